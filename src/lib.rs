@@ -1,0 +1,1 @@
+//! Cache-aside as a Redis module.

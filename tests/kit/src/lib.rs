@@ -1,1 +1,28 @@
 //! Throwaway servers for tests.
+//!
+//! `CACHEASIDE_SERVER` names the server binary (default `redis-server`) and `CACHEASIDE_MODULE`
+//! the module (default `target/release/libcacheaside.so`). Helpers panic on anything unexpected.
+//!
+//! ```no_run
+//! use testkit::{Server, cmd};
+//!
+//! let server = Server::start();
+//! let mut c = server.connect();
+//! let token = c.run("CACHEASIDE.GET k").read().miss();
+//! c.run(cmd!("CACHEASIDE.SET", "k", b"\x00\xff", "TOKEN", token)).ok();
+//! assert_eq!(c.run("CACHEASIDE.INVALIDATE k").int(), 1);
+//! ```
+
+mod conn;
+mod poll;
+mod port;
+mod process;
+mod reply;
+mod server;
+
+pub use conn::{Command, Conn, Info, Protocol};
+pub use poll::{PATIENCE, eventually, eventually_some};
+pub use port::Port;
+pub use redis;
+pub use reply::{Read, Reply};
+pub use server::{Builder, Flavour, Server, module_path, server_binary};

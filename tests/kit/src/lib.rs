@@ -13,16 +13,20 @@
 //! assert_eq!(c.run("CACHEASIDE.INVALIDATE k").int(), 1);
 //! ```
 
+mod cluster;
 mod conn;
 mod poll;
 mod port;
 mod process;
 mod reply;
+mod router;
 mod server;
 
+pub use cluster::{Cluster, Migration};
 pub use conn::{Command, Conn, Info, Protocol};
 pub use poll::{PATIENCE, eventually, eventually_some};
 pub use port::Port;
 pub use redis;
 pub use reply::{Read, Reply};
+pub use router::{Router, SLOTS, slot};
 pub use server::{Builder, Flavour, Server, module_path, server_binary};

@@ -24,6 +24,7 @@ mod server;
 
 pub use cluster::{Cluster, Migration};
 pub use conn::{Command, Conn, Info, Protocol};
+pub use libc::{SIGCONT, SIGSTOP};
 pub use poll::{PATIENCE, eventually, eventually_some};
 pub use port::Port;
 pub use redis;

@@ -1,0 +1,40 @@
+//! When each stated edge of the promises applied.
+
+use super::timeline::Timeline;
+use crate::history::{Call, Edge, Fault, Node, Scope, Span, Time};
+
+pub struct Edges(Timeline<Edge>);
+
+impl Edges {
+    pub fn new(faults: &[Fault]) -> Self {
+        let edges = faults.iter().flat_map(|fault| &fault.edges);
+        Self(Timeline::new(edges.map(|&(e, span)| (span, e)).collect()))
+    }
+
+    pub fn any(&self, edge: Edge, span: Span) -> bool {
+        self.0.during(span).any(|&other| other == edge)
+    }
+
+    /// Whether a crash or failover before `until` may have lost what `call` did.
+    pub fn may_be_lost(&self, call: Call, scope: Scope, until: Time) -> bool {
+        self.0.during(Span::new(call.sent, until)).any(|edge| {
+            matches!(*edge, Edge::Loses { node, since }
+                if call.done >= since && involves(call, scope, node))
+        })
+    }
+
+    /// Whether `call` may have been answered by a primary that was cut off and replaced.
+    pub fn is_cut_off(&self, call: Call, scope: Scope) -> bool {
+        let mut edges = self.0.during(call.span());
+        edges.any(|edge| matches!(*edge, Edge::CutOff(node) if involves(call, scope, node)))
+    }
+
+    pub fn may_be_undone(&self, call: Call, scope: Scope, until: Time) -> bool {
+        self.is_cut_off(call, scope) || self.may_be_lost(call, scope, until)
+    }
+}
+
+/// A purge involves every node, whichever one took the command.
+fn involves(call: Call, scope: Scope, node: Node) -> bool {
+    call.node == node || !matches!(scope, Scope::Key(_))
+}

@@ -1,0 +1,164 @@
+//! Reads a history against the promises.
+//!
+//! A fault excuses nothing by itself. Only the [`Edge`]s recorded with it do, each for the
+//! promises that name it. "Doubt means a miss" is the rule that none of them excuses a `hit`
+//! that breaks promise 1 or 2, except on a primary that was cut off.
+
+mod edges;
+mod leases;
+#[cfg(test)]
+mod tests;
+mod timeline;
+mod values;
+
+use std::collections::HashMap;
+
+use crate::history::{
+    Ack, Call, Edge, Force, History, Hold, Invalidation, Load, MS, Scope, Span, Time, Trouble,
+    Write,
+};
+use crate::source::Key;
+use edges::Edges;
+use timeline::Timelines;
+
+/// The server counts whole milliseconds, at both ends of a duration.
+const ROUNDING: Time = 2 * MS;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    NoStaleFill,
+    BoundedAge,
+    OneLoad,
+    Progress,
+    VersionsNeverGoBack,
+    NothingStoredWhileHeld,
+    TokensRise,
+    /// A reply carries what was written for its key, and meets the read's options.
+    FaithfulReplies,
+    NoStuckWaiter,
+}
+
+#[derive(Debug)]
+pub struct Violation {
+    pub promise: Promise,
+    pub at: Time,
+    pub evidence: String,
+}
+
+impl Promise {
+    fn broken(self, call: Call, evidence: String) -> Violation {
+        Violation {
+            promise: self,
+            at: call.done,
+            evidence,
+        }
+    }
+}
+
+/// Every violation in the history, earliest first.
+pub fn check(history: &History) -> Vec<Violation> {
+    let index = Index::new(history);
+    let mut found = values::check(&index);
+    found.extend(leases::check(&index));
+    found.extend(troubles(history));
+    found.sort_by_key(|violation| violation.at);
+    found
+}
+
+fn troubles(history: &History) -> impl Iterator<Item = Violation> {
+    let in_fault = |call: &Call| history.faults.iter().any(|f| f.span.overlaps(call.span()));
+    history.troubles.iter().filter_map(move |(call, trouble)| {
+        let promise = match trouble {
+            Trouble::Transient(_) if in_fault(call) => return None,
+            Trouble::Transient(_) | Trouble::Unexpected(_) => Promise::FaithfulReplies,
+            Trouble::Stuck(_) => Promise::NoStuckWaiter,
+        };
+        let (Trouble::Transient(text) | Trouble::Unexpected(text) | Trouble::Stuck(text)) = trouble;
+        Some(promise.broken(*call, format!("{text}\n{call:?}")))
+    })
+}
+
+/// The history, arranged for the questions that the promises ask.
+struct Index<'h> {
+    history: &'h History,
+    edges: Edges,
+    loads: HashMap<u64, &'h Load>,
+    /// By the span of the write.
+    writes: Timelines<Key, (&'h Load, Write)>,
+    /// With the one that each hold makes if it runs out.
+    invalidations: Timelines<Scope, Invalidation>,
+    /// For as long as each may have lasted.
+    holds: Timelines<Scope, &'h Hold>,
+}
+
+impl<'h> Index<'h> {
+    fn new(history: &'h History) -> Self {
+        let by_scope = |i: Invalidation| (i.scope, i.call.span(), i);
+        let explicit = || history.invalidations.iter().copied();
+        let written = |load: &'h Load| load.write.map(|w| (load.key, w.call.span(), (load, w)));
+        let mut index = Self {
+            history,
+            edges: Edges::new(&history.faults),
+            loads: history.loads.iter().map(|load| (load.id, load)).collect(),
+            writes: history.loads.iter().filter_map(written).collect(),
+            invalidations: explicit().map(by_scope).collect(),
+            holds: Timelines::from_iter([]),
+        };
+        let run_outs = history.holds.iter().filter_map(|hold| index.run_out(hold));
+        index.invalidations = explicit().chain(run_outs).map(by_scope).collect();
+        let lifetime = |hold| (Hold::scope(hold), index.longest_life(hold), hold);
+        index.holds = history.holds.iter().map(lifetime).collect();
+        index
+    }
+
+    fn longest_life(&self, hold: &Hold) -> Span {
+        let ran_out = hold.start.call.done + hold.ttl + ROUNDING;
+        let lasting = |end: &Invalidation| {
+            end.ack == Ack::Confirmed && !self.edges.may_be_undone(end.call, end.scope, ran_out)
+        };
+        let ended = hold.end.filter(lasting).map(|end| end.call.done);
+        Span::new(hold.start.call.sent, ended.unwrap_or(ran_out).min(ran_out))
+    }
+
+    /// The invalidation that a hold makes by running out, unless it surely ended before.
+    fn run_out(&self, hold: &Hold) -> Option<Invalidation> {
+        let call = Call {
+            sent: hold.start.call.sent + hold.ttl - ROUNDING,
+            done: hold.start.call.done + hold.ttl + ROUNDING,
+            ..hold.start.call
+        };
+        let ack = match self.surely_kept(hold, call.done) {
+            true => Ack::Confirmed,
+            false => Ack::Unknown,
+        };
+        (self.longest_life(hold).to >= call.sent).then_some(Invalidation {
+            call,
+            ack,
+            force: Force::Hard,
+            ..hold.start
+        })
+    }
+
+    /// Whether the hold began, and nothing but time can have ended it before `until`.
+    fn surely_kept(&self, hold: &Hold, until: Time) -> bool {
+        hold.start.ack == Ack::Confirmed
+            && hold.end.is_none_or(|end| end.call.sent > until)
+            && !self.may_have_forgotten(hold.scope(), hold.start.call, until)
+    }
+
+    /// Whether the key may have lost, by `until`, the hold or the version that `call` gave it.
+    fn may_have_forgotten(&self, key: Scope, call: Call, until: Time) -> bool {
+        let span = Span::new(call.sent, until);
+        let mut since = self.invalidations.during(key, span);
+        since.any(|invalidation| invalidation.force == Force::Delete)
+            || self.edges.any(Edge::ForgetsEntries, span)
+            || self.edges.any(Edge::ClocksDiffer, span)
+            || self.edges.may_be_undone(call, key, until)
+    }
+
+    /// The invalidations during `span` that may have reached the key.
+    fn reaching(&self, key: Key, span: Span) -> impl Iterator<Item = &Invalidation> {
+        let scopes = key.scopes().into_iter();
+        scopes.flat_map(move |scope| self.invalidations.during(scope, span))
+    }
+}

@@ -1,0 +1,57 @@
+//! A wall clock of its own for a server, through libfaketime. The monotonic clock stays real.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use tempfile::TempDir;
+use testkit::{Builder, Server, eventually};
+
+pub struct Clock(TempDir);
+
+impl Clock {
+    pub fn new() -> Self {
+        let clock = Self(TempDir::with_prefix("cacheaside-clock-").expect("a directory"));
+        clock.write(0);
+        clock
+    }
+
+    pub fn drive(&self, builder: Builder, libfaketime: &Path) -> Builder {
+        // libfaketime deadlocks with Debian's shared jemalloc, so libc's malloc goes first.
+        let preload = format!("{} libc.so.6", libfaketime.display());
+        builder
+            .env("LD_PRELOAD", preload)
+            .env("FAKETIME_TIMESTAMP_FILE", self.file())
+            .env("FAKETIME_CACHE_DURATION", "0")
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+    }
+
+    /// Puts the clock `seconds` ahead of the real one, and waits until the server shows it.
+    pub fn set(&self, server: &Server, seconds: i64) {
+        self.write(seconds);
+        let mut conn = server.connect();
+        eventually("the server's clock jumps", || {
+            let (whole, micros): (f64, f64) = conn.run("TIME").to();
+            let real = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+            (whole + micros / 1e6 - real.as_secs_f64() - seconds as f64).abs() < 0.5
+        });
+    }
+
+    /// libfaketime removes these only on a clean exit, and a running server no longer needs them.
+    pub fn tidy(server: &Server) {
+        for name in ["faketime_shm", "sem.faketime_sem"] {
+            fs::remove_file(format!("/dev/shm/{name}_{}", server.pid())).ok();
+        }
+    }
+
+    fn file(&self) -> PathBuf {
+        self.0.path().join("offset")
+    }
+
+    /// By renaming, as libfaketime ends the process if it reads half a file.
+    fn write(&self, seconds: i64) {
+        let draft = self.0.path().join("draft");
+        fs::write(&draft, format!("{seconds:+}\n")).expect("writing the clock's offset");
+        fs::rename(draft, self.file()).expect("moving the clock's offset");
+    }
+}

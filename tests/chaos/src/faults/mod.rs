@@ -1,0 +1,157 @@
+//! The faults. Each checks that it really happened, and records the edges that it opens.
+
+mod clock;
+mod cluster;
+mod deployment;
+mod node;
+mod replication;
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use testkit::{Conn, eventually};
+
+use crate::history::{Edge, FOREVER, Fault, History, Span, Time, now};
+use crate::workload::World;
+pub use deployment::{Deployment, Topology};
+
+pub const EVICTION_POLICIES: [&str; 8] = [
+    "allkeys-lru",
+    "allkeys-lfu",
+    "allkeys-random",
+    "volatile-lru",
+    "volatile-lfu",
+    "volatile-random",
+    "volatile-ttl",
+    "noeviction",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    KillLoaders,
+    KillWriters,
+    KillConnections,
+    Evict(&'static str),
+    Flush,
+    PauseWrites,
+    ClockForward,
+    ClockBack,
+    RestartFromRdb,
+    RestartFromAof,
+    RestartFromAofWithPreamble,
+    PartialResync,
+    FullResync,
+    DisklessLoad,
+    Failover,
+    CrashAndPromote,
+    SentinelFailover,
+    SentinelCrash,
+    ClusterFailover,
+    ClusterTakeover,
+    ClusterCrash,
+    Migrate,
+    AtomicMigration,
+}
+
+pub struct Injector<'w> {
+    pub deployment: Deployment,
+    pub history: History,
+    world: &'w World,
+    rng: Rng,
+    /// Those of the fault under way.
+    edges: Vec<(Edge, Span)>,
+    /// Rises with each fault that needs a shard, as a cluster resists repeated failovers of one.
+    turn: usize,
+    clock_has_jumped: bool,
+}
+
+impl<'w> Injector<'w> {
+    pub fn new(deployment: Deployment, world: &'w World, rng: Rng) -> Self {
+        Self {
+            deployment,
+            history: History::default(),
+            world,
+            rng,
+            edges: Vec::new(),
+            turn: 0,
+            clock_has_jumped: false,
+        }
+    }
+
+    /// Returns once the servers have recovered.
+    pub fn inject(&mut self, kind: Kind) {
+        let from = now();
+        match kind {
+            Kind::KillLoaders => drop(self.world.loader_kills.fetch_add(1, SeqCst)),
+            Kind::KillWriters => drop(self.world.writer_kills.fetch_add(1, SeqCst)),
+            Kind::KillConnections => self.kill_connections(),
+            Kind::Evict(policy) => self.evict(policy),
+            Kind::Flush => self.flush(),
+            Kind::PauseWrites => self.pause_writes(),
+            Kind::ClockForward => self.jump_clock(1),
+            Kind::ClockBack => self.jump_clock(-1),
+            Kind::RestartFromRdb => self.restart_from_rdb(),
+            Kind::RestartFromAof => self.restart_from_aof("no"),
+            Kind::RestartFromAofWithPreamble => self.restart_from_aof("yes"),
+            Kind::PartialResync => self.partial_resync(),
+            Kind::FullResync => self.full_resync("disabled"),
+            Kind::DisklessLoad => self.full_resync("swapdb"),
+            Kind::Failover => self.failover(),
+            Kind::CrashAndPromote => self.crash_and_promote(),
+            Kind::SentinelFailover => self.sentinel_failover(),
+            Kind::SentinelCrash => self.sentinel_crash(),
+            Kind::ClusterFailover => self.cluster_failover(),
+            Kind::ClusterTakeover => self.cluster_takeover(),
+            Kind::ClusterCrash => self.cluster_crash(),
+            Kind::Migrate => self.migrate(),
+            Kind::AtomicMigration => self.migrate_atomically(),
+        }
+        self.history.faults.push(Fault {
+            name: format!("{kind:?}"),
+            span: Span::new(from, now()),
+            edges: std::mem::take(&mut self.edges),
+        });
+    }
+
+    /// Records that an edge has applied since `from`.
+    fn opened(&mut self, edge: Edge, from: Time) {
+        self.edges.push((edge, Span::new(from, now())));
+    }
+
+    /// Records that, since `from`, entries have passed to another process.
+    fn handed_over(&mut self, from: Time) {
+        self.opened(Edge::EndsLeases, from);
+        if self.clock_has_jumped {
+            let for_good = Span::new(from, FOREVER);
+            self.edges.push((Edge::ClocksDiffer, for_good));
+        }
+    }
+
+    fn connect(&self, node: usize) -> Conn {
+        self.deployment.nodes()[node].connect()
+    }
+
+    fn counter(&self, node: usize, name: &str) -> i64 {
+        self.deployment.nodes()[node].info("everything").int(name)
+    }
+
+    /// Lets the clients work for a moment.
+    fn dwell(&mut self) {
+        let before = self.world.operations();
+        thread::sleep(Duration::from_millis(self.rng.u64(80..250)));
+        self.await_operations(before + 100);
+    }
+
+    /// Waits until the clients have done this many, for as long as they make headway.
+    pub fn await_operations(&self, total: u64) {
+        let mut done = self.world.operations();
+        while done < total && !self.world.stop.load(SeqCst) {
+            eventually("the clients make headway", || {
+                self.world.operations() > done || self.world.stop.load(SeqCst)
+            });
+            done = self.world.operations();
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! What the clients saw and what was done to the servers, on the run's own monotonic clock.
+//!
+//! A client knows only that a command ran at some instant between sending it and reading its
+//! reply. So every event is a span, and the checker convicts only if no such instants fit.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use crate::source::{Key, Row};
+
+/// Nanoseconds since the run began.
+pub type Time = i64;
+/// A server, named by its port.
+pub type Node = u16;
+
+pub const MS: Time = 1_000_000;
+pub const FOREVER: Time = Time::MAX / 2;
+/// The servers' `cacheaside.remember-ms`: short, so that the run outlasts it often.
+pub const REMEMBER: Time = 2_000 * MS;
+
+pub fn now() -> Time {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as Time
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub from: Time,
+    pub to: Time,
+}
+
+impl Span {
+    pub fn new(from: Time, to: Time) -> Self {
+        Self { from, to }
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.from <= other.to && other.from <= self.to
+    }
+}
+
+/// One command's trip to a server.
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    pub node: Node,
+    pub sent: Time,
+    pub done: Time,
+}
+
+impl Call {
+    pub fn span(self) -> Span {
+        Span::new(self.sent, self.done)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Status {
+    Hit,
+    Stale,
+    Miss,
+    Wait,
+    Unavailable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Via {
+    Get,
+    Peek,
+    /// PEEK on a replica that had applied all that its primary did before `call.sent`.
+    CaughtUpReplica,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    Nil,
+    /// The bytes that this load wrote.
+    Load(u64),
+    /// Bytes that no client would write.
+    Garbage,
+}
+
+/// The options of a read that narrow what it accepts.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Wants {
+    pub no_stale: bool,
+    pub max_age: Option<Time>,
+    pub min_version: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Blocking {
+    pub patience: Time,
+    /// The server had run the command by then.
+    pub arrived: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub key: Key,
+    pub call: Call,
+    pub via: Via,
+    pub wants: Wants,
+    pub blocking: Option<Blocking>,
+    pub status: Status,
+    pub content: Content,
+    pub version: Option<u64>,
+}
+
+impl Read {
+    pub fn has_value(&self) -> bool {
+        matches!(self.status, Status::Hit | Status::Stale)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Grant {
+    pub call: Call,
+    pub token: u64,
+    /// The lease cannot have run out before this.
+    pub runs_out: Time,
+    /// Its holder had done nothing to end it before this.
+    pub kept_until: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Stored,
+    Fenced,
+    /// OUTDATED or CONFLICT.
+    Rejected,
+    /// The reply was lost, or was an error.
+    Unknown,
+    /// Not a write to the key: an existence filter that left it out was committed.
+    Filtered,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub call: Call,
+    pub ttl: Time,
+    pub version: Option<u64>,
+    pub tagged: bool,
+    pub outcome: Outcome,
+}
+
+/// One look at the source, and what became of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Load {
+    pub id: u64,
+    pub key: Key,
+    /// The load had begun by then. Without a token, a value counts from its write.
+    pub began: Time,
+    pub row: Row,
+    /// It read a database replica that was behind.
+    pub lagging: bool,
+    pub grant: Option<Grant>,
+    pub write: Option<Write>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Key(Key),
+    Tag(u16),
+    Prefix(u16),
+    Everything,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Force {
+    Soft,
+    Hard,
+    /// DEL, UNLINK or a flush, which take holds and remembered versions with them.
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ack {
+    Confirmed,
+    /// It has fenced, but may remember nothing.
+    OutOfMemory,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Invalidation {
+    pub scope: Scope,
+    pub call: Call,
+    pub force: Force,
+    pub version: Option<u64>,
+    pub ack: Ack,
+}
+
+/// A hold. Its start and its explicit end are also recorded as invalidations.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    pub start: Invalidation,
+    pub ttl: Time,
+    pub end: Option<Invalidation>,
+}
+
+impl Hold {
+    pub fn scope(&self) -> Scope {
+        self.start.scope
+    }
+}
+
+/// What a fault excuses while it lasts. Each is an edge that the promises state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Edge {
+    /// Entries may vanish with their leases, holds and remembered versions.
+    ForgetsEntries,
+    /// Leases may end, and tokens become unknown.
+    EndsLeases,
+    /// Commands may be put off after they have arrived.
+    Pauses,
+    /// What this node confirmed after `since` may be lost.
+    Loses { node: Node, since: Time },
+    /// This node acts as a primary, but may have been replaced.
+    CutOff(Node),
+    /// This node may have become a replica, where PEEK still answers.
+    Demoted(Node),
+    /// Data is served under another clock than the one that it was written under.
+    ClocksDiffer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub name: String,
+    pub span: Span,
+    pub edges: Vec<(Edge, Span)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Trouble {
+    /// An error that a fault explains, if one was under way.
+    Transient(String),
+    /// An error or a reply that nothing explains.
+    Unexpected(String),
+    /// No reply came.
+    Stuck(String),
+}
+
+#[derive(Debug, Default)]
+pub struct History {
+    /// Whether several primaries served at once.
+    pub sharded: bool,
+    pub reads: Vec<Read>,
+    pub loads: Vec<Load>,
+    pub invalidations: Vec<Invalidation>,
+    pub holds: Vec<Hold>,
+    pub faults: Vec<Fault>,
+    pub troubles: Vec<(Call, Trouble)>,
+}
+
+impl History {
+    pub fn merge(&mut self, other: Self) {
+        self.reads.extend(other.reads);
+        self.loads.extend(other.loads);
+        self.invalidations.extend(other.invalidations);
+        self.holds.extend(other.holds);
+        self.faults.extend(other.faults);
+        self.troubles.extend(other.troubles);
+    }
+}

@@ -1,0 +1,159 @@
+//! One stage of the run: a topology on one server binary, under load, through a list of faults.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use testkit::eventually;
+
+use crate::faults::{Deployment, EVICTION_POLICIES, Injector, Kind, Topology};
+use crate::history::{Content, History, Outcome, Status};
+use crate::workload::{self, World};
+
+pub struct Stage {
+    pub topology: Topology,
+    pub server: PathBuf,
+    pub seed: u64,
+    pub operations: u64,
+    pub short: bool,
+}
+
+pub struct Record {
+    pub history: History,
+    pub operations: u64,
+}
+
+/// Stops the clients even if a fault fails, so that the failure is reported.
+struct Curtain<'w>(&'w World);
+
+impl Drop for Curtain<'_> {
+    fn drop(&mut self) {
+        self.0.stop.store(true, SeqCst);
+    }
+}
+
+impl Stage {
+    /// Panics if a server crashes or a fault does not take.
+    pub fn run(&self, libfaketime: Option<&Path>) -> Record {
+        let mut rng = Rng::with_seed(self.seed);
+        let deployment = Deployment::start(self.topology, &self.server, libfaketime);
+        let mut plan = self.plan(&deployment, &mut rng);
+        plan.retain(|kind| {
+            libfaketime.is_some() || !matches!(kind, Kind::ClockForward | Kind::ClockBack)
+        });
+        let world = World::new(deployment.seeds());
+        let mut injector = Injector::new(deployment, &world, rng.fork());
+        injector.history.sharded = world.routes.is_cluster();
+        thread::scope(|threads| {
+            let clients = workload::spawn(threads, &world, &mut rng);
+            let curtain = Curtain(&world);
+            self.inject_all(&plan, &mut injector, &world);
+            drop(curtain);
+            for client in clients {
+                let history = client.join().expect("a client's history");
+                injector.history.merge(history);
+            }
+        });
+        for node in injector.deployment.nodes() {
+            eventually("no waiter outlives its client", || {
+                node.info("clients").int("blocked_clients") == 0
+            });
+        }
+        injector.deployment.shut_down();
+        Record {
+            history: injector.history,
+            operations: world.operations(),
+        }
+    }
+
+    /// Spreads the faults evenly over the operations.
+    fn inject_all(&self, plan: &[Kind], injector: &mut Injector, world: &World) {
+        let share = self.operations.div_ceil(plan.len() as u64 + 1);
+        for nth in 0..=plan.len() {
+            // What a fault breaks often shows only after it.
+            thread::sleep(Duration::from_millis(150));
+            injector.await_operations(share * (nth as u64 + 1));
+            if let Some(&kind) = plan.get(nth).filter(|_| !world.stop.load(SeqCst)) {
+                let done = world.operations();
+                eprintln!("  {:>2}/{} at {done:>7}: {kind:?}", nth + 1, plan.len());
+                injector.inject(kind);
+            }
+        }
+    }
+
+    /// Clock jumps come late: a handover after one leaves only promises 1 and 2 to check.
+    fn plan(&self, deployment: &Deployment, rng: &mut Rng) -> Vec<Kind> {
+        use Kind::*;
+        let mut own = match self.topology {
+            Topology::Standalone => {
+                vec![RestartFromRdb, RestartFromAof, RestartFromAofWithPreamble]
+            }
+            Topology::Replica => vec![
+                PartialResync,
+                FullResync,
+                DisklessLoad,
+                Failover,
+                CrashAndPromote,
+            ],
+            Topology::Sentinel => vec![SentinelFailover, SentinelCrash],
+            Topology::Cluster => vec![ClusterFailover, ClusterTakeover, ClusterCrash, Migrate],
+        };
+        if deployment
+            .cluster()
+            .is_some_and(|c| c.has_atomic_migration())
+        {
+            own.push(AtomicMigration);
+        }
+        let mut early = vec![
+            KillLoaders,
+            KillWriters,
+            KillConnections,
+            Flush,
+            PauseWrites,
+        ];
+        early.extend(&own);
+        let mut late = vec![ClockForward, ClockBack];
+        rng.shuffle(&mut late);
+        rng.shuffle(&mut own);
+        if !self.short {
+            early.extend(EVICTION_POLICIES.map(Evict));
+            if self.topology == Topology::Cluster {
+                early.extend([Migrate, PartialResync, DisklessLoad]);
+            }
+            late.extend(own);
+        } else if self.topology == Topology::Standalone {
+            early.extend(EVICTION_POLICIES.map(Evict));
+            late.push(own[0]);
+        } else {
+            early.extend(rng.choice(EVICTION_POLICIES).map(Evict));
+            late.clear();
+        }
+        rng.shuffle(&mut early);
+        [early, late].concat()
+    }
+}
+
+/// How often each thing that the checker judges came up. A stage in which one never did is void.
+pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
+    let reads = |status| history.reads.iter().filter(|r| r.status == status).count();
+    let writes = |outcome| {
+        let writes = history.loads.iter().filter_map(|load| load.write);
+        writes.filter(|write| write.outcome == outcome).count()
+    };
+    let answered = history.reads.iter().filter(|read| {
+        read.blocking.is_some() && read.status == Status::Hit && read.content != Content::Nil
+    });
+    BTreeMap::from([
+        ("hit", reads(Status::Hit)),
+        ("stale", reads(Status::Stale)),
+        ("miss", reads(Status::Miss)),
+        ("blocking hit", answered.count()),
+        ("stored", writes(Outcome::Stored)),
+        ("fenced", writes(Outcome::Fenced)),
+        ("invalidation", history.invalidations.len()),
+        ("hold", history.holds.len()),
+    ])
+}

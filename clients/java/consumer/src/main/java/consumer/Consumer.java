@@ -1,0 +1,80 @@
+package consumer;
+
+import io.cacheaside.Cacheaside;
+import io.cacheaside.Entry;
+import io.cacheaside.Purge;
+import io.cacheaside.Region;
+import io.cacheaside.spring.CacheasideCacheManager;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import org.springframework.boot.SpringApplication;
+import org.springframework.boot.autoconfigure.SpringBootApplication;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.context.annotation.Bean;
+import org.springframework.data.redis.core.StringRedisTemplate;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.util.Assert;
+
+/** Runs the code that docs/java.md shows, and fails if it does not cache. */
+@SpringBootApplication
+@EnableCaching
+public class Consumer {
+  @Bean
+  CacheasideCacheManager.Customizer tagShops() {
+    return (name, region) -> name.equals("shops") ? region.tags("shops") : region;
+  }
+
+  public static void main(String[] args) {
+    try (var context = SpringApplication.run(Consumer.class, args)) {
+      Assert.isInstanceOf(CacheasideCacheManager.class, context.getBean(CacheManager.class));
+      context
+          .getBean(StringRedisTemplate.class)
+          .delete(List.of("shop:1", "shop:2", "shop:3", "shop:42"));
+      Database db = context.getBean(Database.class);
+      annotations(context.getBean(Shops.class), db);
+      client(context.getBean(Cacheaside.class), db);
+    }
+  }
+
+  private static void annotations(Shops shops, Database db) {
+    for (String name : List.of("old", "new")) {
+      shops.rename(7, name);
+      Assert.state(name.equals(shops.find(7).name()) && name.equals(shops.find(7).name()), "stale");
+    }
+    Assert.state(db.queries.getAndSet(0) == 2, "not cached");
+  }
+
+  private static void client(Cacheaside cache, Database db) {
+    @SuppressWarnings("unchecked")
+    RedisSerializer<Shop> serializer =
+        (RedisSerializer<Shop>) (RedisSerializer<?>) RedisSerializer.java();
+    cache.write("shop:42", () -> db.rename(42, "Noodles"));
+
+    Region<Shop> shops = cache.region(serializer).ttl(Duration.ofMinutes(5)).version(Shop::version);
+
+    Shop shop = shops.get("shop:42", () -> db.find(42));
+    Entry<Shop> entry = shops.getEntry("shop:42", () -> db.find(42));
+    Map<Long, Shop> some = shops.getMany(List.of(1L, 2L, 42L), id -> "shop:" + id, db::findAll);
+    long stored = shops.preload(List.of(1L, 2L, 3L), id -> "shop:" + id, db::findAll);
+    Assert.state(
+        entry.status() == Entry.Status.HIT && some.equals(Map.of(42L, shop)) && stored == 3,
+        "reads");
+
+    Shop renamed = shops.writeThrough("shop:42", () -> db.rename(42, "Dumplings"));
+    Shop mine = shops.minVersion(renamed.version()).get("shop:42", () -> db.find(42));
+    cache
+        .filter("shop:")
+        .build(1_000_000, Duration.ofHours(1), () -> db.streamIds().map(id -> "shop:" + id));
+    Assert.state(mine.equals(renamed) && shops.get("shop:9", () -> db.find(9)) == null, "writes");
+    Assert.state(db.queries.get() == 3, "too many queries");
+
+    cache.purge(Purge.tags("city:oslo"));
+    cache.purge(Purge.prefixes("shop:").soft());
+    Assert.state(
+        shops.noStale().getEntry("shop:42", () -> db.find(42)).status() == Entry.Status.LOADED,
+        "purge");
+    cache.filter("shop:").drop();
+  }
+}

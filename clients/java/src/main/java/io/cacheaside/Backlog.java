@@ -1,0 +1,115 @@
+package io.cacheaside;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.LinkedBlockingQueue;
+
+/**
+ * Sends invalidations, and retries those that an outage stopped. Until one gets through, this
+ * process reads its key from the source: a Redis that only hung still has the old value.
+ */
+final class Backlog {
+  private static final int LIMIT = 10_000;
+  private static final int RETRY_BATCH = 256;
+  private static final Duration RETRY_EVERY = Duration.ofMillis(500);
+
+  /** Stands for the key of a purge, which may cover any key. */
+  private static final Object EVERY_KEY = new Object();
+
+  private record Pending(Object key, Command command) {}
+
+  private final Link link;
+  private final Counters counters;
+  private final BlockingQueue<Pending> queue = new LinkedBlockingQueue<>(LIMIT);
+  private final Map<Object, Integer> covered = new ConcurrentHashMap<>();
+
+  Backlog(Link link, Threads threads, Counters counters) {
+    this.link = link;
+    this.counters = counters;
+    threads.every(RETRY_EVERY, this::retry);
+  }
+
+  boolean covers(String key) {
+    return !covered.isEmpty() && (covered.containsKey(key) || covered.containsKey(EVERY_KEY));
+  }
+
+  void announce(List<Change> changes, boolean committed) {
+    List<Command> commands =
+        changes.stream().map(change -> committed ? change.onCommit() : change.always()).toList();
+    List<Outcome> outcomes = link.insist(commands);
+    List<String> failedKeys = new ArrayList<>();
+    CacheasideException failure = null;
+    for (int i = 0; i < changes.size(); i++) {
+      CacheasideException error = outcomes.get(i).error();
+      if (error == null) {
+        continue;
+      }
+      failure = error;
+      String key = changes.get(i).key();
+      if (key != null) {
+        failedKeys.add(key);
+      }
+      counters.warn(
+          Counter.FAILED_INVALIDATIONS, "An invalidation failed: " + error.getMessage(), null);
+      if (error instanceof Outage) {
+        add(new Pending(key == null ? EVERY_KEY : key, commands.get(i)));
+      }
+    }
+    if (failure != null) {
+      throw new InvalidationException(failedKeys, failure);
+    }
+    if (committed) {
+      Link.throwRefusal(
+          link.send(changes.stream().map(Change::through).filter(Objects::nonNull).toList()));
+    }
+  }
+
+  private void add(Pending pending) {
+    covered.merge(pending.key(), 1, Integer::sum);
+    if (!queue.offer(pending)) {
+      uncover(pending);
+      Counters.LOG.error("Too many failed invalidations: giving up on " + describe(pending));
+    }
+  }
+
+  private void uncover(Pending pending) {
+    covered.computeIfPresent(pending.key(), (key, count) -> count == 1 ? null : count - 1);
+  }
+
+  private static String describe(Pending pending) {
+    return pending.key() == EVERY_KEY ? "a purge" : Counters.quote(pending.key());
+  }
+
+  private synchronized void retry() {
+    boolean progress = true;
+    while (progress) {
+      List<Pending> batch = new ArrayList<>();
+      queue.drainTo(batch, RETRY_BATCH);
+      List<Outcome> outcomes = link.insist(batch.stream().map(Pending::command).toList());
+      progress = false;
+      for (int i = 0; i < batch.size(); i++) {
+        CacheasideException error = outcomes.get(i).error();
+        if (error instanceof Outage) {
+          add(batch.get(i));
+        } else if (error != null) {
+          Counters.LOG.error("Redis refused the retry of " + describe(batch.get(i)), error);
+        }
+        progress |= !(error instanceof Outage);
+        uncover(batch.get(i));
+      }
+    }
+  }
+
+  void close() {
+    retry();
+    if (!queue.isEmpty()) {
+      Counters.LOG.error(
+          "Closing with " + queue.size() + " invalidations that Redis never confirmed");
+    }
+  }
+}

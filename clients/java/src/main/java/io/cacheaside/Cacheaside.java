@@ -1,0 +1,195 @@
+package io.cacheaside;
+
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Supplier;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.util.Assert;
+
+/**
+ * The client of the cacheaside Redis module. Make one for each Redis and share it. Values are read
+ * through a {@link Region}; writes and purges are announced here.
+ *
+ * <p>In a Spring transaction, invalidations and purges are sent when it ends, and the commit throws
+ * any {@link InvalidationException}.
+ */
+public final class Cacheaside implements AutoCloseable {
+  private final Counters counters = new Counters();
+  private final AtomicBoolean closed = new AtomicBoolean();
+  private final Threads threads;
+  private final Link link;
+  private final Backlog backlog;
+  private final Transactions transactions;
+  private final Lookups lookups;
+  private final Reads reads;
+  private final Writes writes;
+
+  private Cacheaside(Builder config) {
+    threads = new Threads(config.refreshExecutor);
+    link = new Link(Driver.of(config.factory, config, threads.io), config, threads.io, counters);
+    backlog = new Backlog(link, threads, counters);
+    transactions = new Transactions(link, backlog);
+    Loads loads = new Loads(link, transactions, threads, counters);
+    Fallback fallback = new Fallback(loads, config.maxFallbackLoads, counters);
+    lookups = new Lookups(link, loads, fallback, backlog, transactions, counters);
+    reads = new Reads(link, loads, fallback, lookups, transactions, counters);
+    writes = new Writes(link, backlog, transactions, config.hold);
+  }
+
+  /** A client with the default settings, for a started Lettuce or Jedis factory. */
+  public static Cacheaside create(RedisConnectionFactory factory) {
+    return builder(factory).build();
+  }
+
+  public static Builder builder(RedisConnectionFactory factory) {
+    return new Builder(Objects.requireNonNull(factory, "factory"));
+  }
+
+  /** Values that this serializer reads and writes. It never sees null. */
+  public <V> Region<V> region(RedisSerializer<V> serializer) {
+    return new Region<>(reads, lookups, writes, new Options<>(serializer));
+  }
+
+  /**
+   * Runs a database write with its key held, and invalidates the key after the commit, or after an
+   * exception. Even if this process dies in between, nothing stale is left.
+   *
+   * @throws InvalidationException if the action ran, but Redis did not confirm the invalidation
+   */
+  public <T> T write(String key, Supplier<T> action) {
+    return write(List.of(key), action);
+  }
+
+  /** Like {@link #write(String, Supplier)}, for several keys. */
+  public <T> T write(Collection<String> keys, Supplier<T> action) {
+    return writes.write(keys, action, (plain, result) -> plain);
+  }
+
+  /** Like {@link #write(String, Supplier)}, for an action without a result. */
+  public void write(String key, Runnable action) {
+    write(List.of(key), action);
+  }
+
+  /** Like {@link #write(String, Supplier)}, for several keys and an action without a result. */
+  public void write(Collection<String> keys, Runnable action) {
+    write(
+        keys,
+        () -> {
+          action.run();
+          return null;
+        });
+  }
+
+  /** Drops the values and fences their running loads. */
+  public void invalidate(String... keys) {
+    writes.invalidate(List.of(keys), null);
+  }
+
+  /** Says that the source is at this version or later. A value that is already there stays. */
+  public void invalidate(String key, long version) {
+    writes.invalidate(List.of(key), version);
+  }
+
+  /** Only makes the values stale, so that they are served while they are refreshed. */
+  public void softInvalidate(String... keys) {
+    writes.softInvalidate(List.of(keys));
+  }
+
+  /** Invalidates now, and caches nothing for this long: the "delayed double delete". */
+  public void hold(String key, Duration time) {
+    backlog.announce(
+        List.of(new Change(key, Writes.hold(key, Options.positive("time", time)))), true);
+  }
+
+  /** Invalidates by tag or prefix, on every node of a cluster. */
+  public void purge(Purge purge) {
+    writes.purge(purge);
+  }
+
+  /** The existence filter for keys under this prefix. */
+  public Filter filter(String prefix) {
+    return new Filter(link, prefix, null);
+  }
+
+  /**
+   * Lets the client see this manager's transactions begin and roll back. Without that, nothing
+   * loaded in a transaction is cached. Boot's auto-configuration calls it for every manager.
+   */
+  public void observe(ConfigurableTransactionManager manager) {
+    if (!manager.getTransactionExecutionListeners().contains(transactions)) {
+      manager.addListener(transactions);
+    }
+  }
+
+  /** The total since this client was made. */
+  public long count(Counter counter) {
+    return counters.get(counter);
+  }
+
+  /** Tries failed invalidations once more, and closes the client's connections, not the factory. */
+  @Override
+  public void close() {
+    if (!closed.getAndSet(true)) {
+      backlog.close();
+      threads.close();
+      link.close();
+    }
+  }
+
+  /** Settings for the whole client. */
+  public static final class Builder {
+    final RedisConnectionFactory factory;
+    Duration timeout = Duration.ofSeconds(1);
+    Duration hold = Duration.ofSeconds(10);
+    int maxFallbackLoads = 8;
+    int maxWaiting = 32;
+    Executor refreshExecutor;
+
+    private Builder(RedisConnectionFactory factory) {
+      this.factory = factory;
+    }
+
+    /** How long Redis may take over a command before it counts as down. The default is a second. */
+    public Builder timeout(Duration timeout) {
+      this.timeout = Options.positive("timeout", timeout);
+      return this;
+    }
+
+    /** How long a write's hold lasts if its writer dies. The default is 10 seconds. */
+    public Builder hold(Duration hold) {
+      this.hold = Options.positive("hold", hold);
+      return this;
+    }
+
+    /** How many loads may run at once while Redis is down. The default is 8. */
+    public Builder maxFallbackLoads(int limit) {
+      Assert.isTrue(limit >= 1, "maxFallbackLoads must be at least 1");
+      maxFallbackLoads = limit;
+      return this;
+    }
+
+    /** How many keys may be waited for in the server, each on a connection. Others are polled. */
+    public Builder maxWaiting(int limit) {
+      Assert.isTrue(limit >= 0, "maxWaiting cannot be negative");
+      maxWaiting = limit;
+      return this;
+    }
+
+    /** Where background refreshes run, in place of the client's own four threads. */
+    public Builder refreshExecutor(Executor executor) {
+      refreshExecutor = Objects.requireNonNull(executor, "executor");
+      return this;
+    }
+
+    /** Connects. If Redis is down, the client starts all the same and loads from the source. */
+    public Cacheaside build() {
+      return new Cacheaside(this);
+    }
+  }
+}

@@ -1,0 +1,15 @@
+package io.cacheaside;
+
+/**
+ * What Redis has to hear once a database write is over.
+ *
+ * @param key null for a purge
+ * @param always what to send if the write may not have committed, so it names no version
+ * @param onCommit what to send in its place if it did
+ * @param through the new value, or null
+ */
+record Change(String key, Command always, Command onCommit, Command through) {
+  Change(String key, Command always) {
+    this(key, always, always, null);
+  }
+}

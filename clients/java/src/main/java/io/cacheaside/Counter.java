@@ -1,0 +1,19 @@
+package io.cacheaside;
+
+/** What the server cannot see. Hits, misses and write outcomes are in CACHEASIDE.STATS. */
+public enum Counter {
+  /** Commands that failed because Redis was down, slow or out of memory. */
+  REDIS_ERRORS,
+  /** Loads made without Redis. */
+  FALLBACK_LOADS,
+  /** Exceptions from loaders, in the background too. */
+  LOADER_ERRORS,
+  /** Stale values served in place of an error. */
+  STALE_ON_ERROR,
+  /** Reads that ended in an {@link UnavailableException}. */
+  UNAVAILABLE,
+  /** Reads answered by another thread's wait or load. */
+  COALESCED,
+  /** Invalidations and purges that Redis did not confirm at the first try. */
+  FAILED_INVALIDATIONS
+}

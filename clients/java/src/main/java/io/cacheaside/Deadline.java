@@ -1,0 +1,62 @@
+package io.cacheaside;
+
+import java.time.Duration;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+
+/** An instant on the monotonic clock. */
+record Deadline(long nanos) {
+  static Deadline in(Duration time) {
+    return new Deadline(System.nanoTime() + time.toNanos());
+  }
+
+  long nanosLeft() {
+    return nanos - System.nanoTime();
+  }
+
+  boolean passed() {
+    return nanosLeft() <= 0;
+  }
+
+  /** Waits for a future whose failure is unchecked. */
+  <T> T await(Future<T> future) throws TimeoutException {
+    try {
+      return future.get(nanosLeft(), TimeUnit.NANOSECONDS);
+    } catch (InterruptedException e) {
+      throw interrupted(e);
+    } catch (ExecutionException e) {
+      if (e.getCause() instanceof Error error) {
+        throw error;
+      }
+      throw e.getCause() instanceof RuntimeException cause
+          ? cause
+          : new CompletionException(e.getCause());
+    }
+  }
+
+  boolean acquire(Semaphore permits) {
+    try {
+      return permits.tryAcquire(nanosLeft(), TimeUnit.NANOSECONDS);
+    } catch (InterruptedException e) {
+      throw interrupted(e);
+    }
+  }
+
+  /** Sleeps that long, or until the deadline. */
+  void pause(long millis) {
+    try {
+      TimeUnit.NANOSECONDS.sleep(Math.min(nanosLeft(), TimeUnit.MILLISECONDS.toNanos(millis)));
+    } catch (InterruptedException e) {
+      throw interrupted(e);
+    }
+  }
+
+  private static CacheasideException interrupted(InterruptedException e) {
+    Thread.currentThread().interrupt();
+    return new CacheasideException("Interrupted while waiting", e);
+  }
+}

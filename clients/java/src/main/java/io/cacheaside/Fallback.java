@@ -1,0 +1,76 @@
+package io.cacheaside;
+
+import io.cacheaside.UnavailableException.Reason;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.Semaphore;
+import java.util.function.Supplier;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+
+/** Loads without Redis, a few at a time, so that an outage of the cache spares the source. */
+final class Fallback {
+  private final Loads loads;
+  private final Counters counters;
+  private final Flights flights;
+  private final Semaphore permits;
+
+  // Transactions hold database connections, which the holders of the other permits may be waiting
+  // for.
+  private final Semaphore permitsInTransactions;
+
+  // A loader that reads through the cache itself would otherwise wait for its own permit.
+  private final ThreadLocal<Boolean> loading = new ThreadLocal<>();
+
+  Fallback(Loads loads, int limit, Counters counters) {
+    this.loads = loads;
+    this.counters = counters;
+    flights = new Flights(counters);
+    permits = new Semaphore(limit, true);
+    permitsInTransactions = new Semaphore(limit, true);
+  }
+
+  <V> Answer<V> load(Options<V> options, String key, Source<V> source, Deadline deadline) {
+    Supplier<Answer<V>> load = () -> load(options, List.of(key), source, deadline).get(key);
+    return loading.get() != null
+        ? load.get()
+        : flights.share(options, key, deadline, makeWay -> load.get());
+  }
+
+  <V> Map<String, Answer<V>> load(
+      Options<V> options, List<String> keys, Source<V> source, Deadline deadline) {
+    if (keys.isEmpty()) {
+      return Map.of();
+    }
+    Runnable leave = enter(keys.get(0), deadline);
+    try {
+      return loads.fetch(options, keys, Map.of(), source);
+    } finally {
+      leave.run();
+    }
+  }
+
+  /** Takes a permit for this thread, and returns what gives it back. */
+  Runnable enter(String key, Deadline deadline) {
+    if (loading.get() != null) {
+      note();
+      return () -> {};
+    }
+    Semaphore limit =
+        TransactionSynchronizationManager.isActualTransactionActive()
+            ? permitsInTransactions
+            : permits;
+    if (!deadline.acquire(limit)) {
+      throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
+    }
+    note();
+    loading.set(true);
+    return () -> {
+      loading.remove();
+      limit.release();
+    };
+  }
+
+  private void note() {
+    counters.warn(Counter.FALLBACK_LOADS, "Loading from the source without the cache", null);
+  }
+}

@@ -1,0 +1,192 @@
+package io.cacheaside;
+
+import io.lettuce.core.AbstractRedisClient;
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisCommandExecutionException;
+import io.lettuce.core.RedisURI;
+import io.lettuce.core.api.StatefulConnection;
+import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.cluster.SlotHash;
+import io.lettuce.core.cluster.api.StatefulRedisClusterConnection;
+import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.output.CommandOutput;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.ProtocolKeyword;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeoutException;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+
+/** One shared connection for prompt commands, and a small pool for blocked reads. */
+final class LettuceDriver implements Driver {
+  private static final ByteArrayCodec CODEC = ByteArrayCodec.INSTANCE;
+
+  private final LettuceConnectionFactory factory;
+  private final Duration timeout;
+  private final Connector<StatefulConnection<byte[], byte[]>> shared;
+  private final Queue<StatefulConnection<byte[], byte[]>> idle = new ConcurrentLinkedQueue<>();
+  private volatile boolean closed;
+
+  LettuceDriver(LettuceConnectionFactory factory, Duration timeout, Executor threads) {
+    this.factory = factory;
+    this.timeout = timeout;
+    // A lost connection is replaced, because Lettuce would queue commands and retry ever more
+    // slowly.
+    shared =
+        new Connector<>(
+            () -> connect(timeout),
+            StatefulConnection::isOpen,
+            StatefulConnection::closeAsync,
+            threads);
+  }
+
+  private StatefulConnection<byte[], byte[]> connect(Duration limit) {
+    AbstractRedisClient client = factory.getRequiredNativeClient();
+    StatefulConnection<byte[], byte[]> connection =
+        client instanceof RedisClusterClient cluster
+            ? cluster.connect(CODEC)
+            : ((RedisClient) client).connect(CODEC);
+    connection.setTimeout(limit);
+    return connection;
+  }
+
+  @Override
+  public boolean isCluster() {
+    return factory.isClusterAware();
+  }
+
+  @Override
+  public void warmUp(Deadline deadline) {
+    shared.get(deadline);
+  }
+
+  @Override
+  public List<Outcome> send(List<Command> commands) {
+    List<Future<List<Object>>> replies = new ArrayList<>(commands.size());
+    Deadline deadline = Deadline.in(timeout);
+    try {
+      StatefulConnection<byte[], byte[]> connection = shared.get(deadline);
+      for (Command command : commands) {
+        replies.add(dispatch(connection, command));
+      }
+    } catch (RuntimeException e) {
+      return Collections.nCopies(commands.size(), failed(e));
+    }
+    List<Outcome> outcomes = new ArrayList<>(replies.size());
+    for (Future<List<Object>> reply : replies) {
+      Outcome outcome = await(reply, deadline);
+      outcomes.add(outcome);
+      // A long pipeline is not an outage while replies keep coming.
+      deadline = outcome.isSilence() ? deadline : Deadline.in(timeout);
+    }
+    return outcomes;
+  }
+
+  @Override
+  public Outcome block(Command command) {
+    StatefulConnection<byte[], byte[]> connection = idle.poll();
+    while (connection != null && !connection.isOpen()) {
+      connection.closeAsync();
+      connection = idle.poll();
+    }
+    boolean reusable = false;
+    try {
+      connection = connection != null ? connection : connect(BLOCK_TIMEOUT);
+      if (connection instanceof StatefulRedisClusterConnection<byte[], byte[]> cluster) {
+        // A node's connection has the application's command time-out, which would cut BLOCK short.
+        RedisURI node =
+            cluster
+                .getPartitions()
+                .getPartitionBySlot(SlotHash.getSlot(command.args()[0]))
+                .getUri();
+        cluster.getConnection(node.getHost(), node.getPort()).setTimeout(BLOCK_TIMEOUT);
+      }
+      Outcome outcome = await(dispatch(connection, command), Deadline.in(BLOCK_TIMEOUT));
+      reusable = !outcome.isSilence() && !closed;
+      return outcome;
+    } catch (RuntimeException e) {
+      return failed(e);
+    } finally {
+      if (reusable) {
+        idle.add(connection);
+      } else if (connection != null) {
+        connection.closeAsync();
+      }
+    }
+  }
+
+  private static Future<List<Object>> dispatch(
+      StatefulConnection<byte[], byte[]> connection, Command command) {
+    CommandArgs<byte[], byte[]> args = new CommandArgs<>(CODEC);
+    for (int i = 0; i < command.args().length; i++) {
+      if (i == command.routingIndex()) {
+        args.addKey(command.args()[i]);
+      } else {
+        args.add(command.args()[i]);
+      }
+    }
+    var reply =
+        new AsyncCommand<>(
+            new io.lettuce.core.protocol.Command<>(
+                new Keyword(command.verb()), new Leaves(), args));
+    connection.dispatch(reply);
+    return reply;
+  }
+
+  private static Outcome await(Future<List<Object>> reply, Deadline deadline) {
+    try {
+      return Outcome.of(deadline.await(reply));
+    } catch (TimeoutException | RuntimeException e) {
+      reply.cancel(false);
+      return failed(e);
+    }
+  }
+
+  private static Outcome failed(Exception e) {
+    return Outcome.failed(
+        e instanceof RedisCommandExecutionException ? Outage.ofReply(e) : Outage.silence(e));
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    shared.close();
+    idle.forEach(StatefulConnection::closeAsync);
+  }
+
+  private record Keyword(Command.Verb verb) implements ProtocolKeyword {
+    @Override
+    public byte[] getBytes() {
+      return verb.bytes;
+    }
+
+    @Override
+    public String toString() {
+      return verb.text;
+    }
+  }
+
+  private static final class Leaves extends CommandOutput<byte[], byte[], List<Object>> {
+    Leaves() {
+      super(CODEC, new ArrayList<>(Reply.FIELDS));
+    }
+
+    @Override
+    public void set(ByteBuffer bytes) {
+      output.add(bytes == null ? null : codec.decodeValue(bytes));
+    }
+
+    @Override
+    public void set(long integer) {
+      output.add(integer);
+    }
+  }
+}

@@ -1,0 +1,205 @@
+package io.cacheaside;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheaside.Command.Verb;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicReference;
+import org.springframework.data.redis.connection.ClusterSlotHashUtil;
+import org.springframework.util.Assert;
+
+/** The way to Redis, with a circuit breaker so that an outage costs few callers a time-out. */
+final class Link {
+  private static final int SILENCES_TO_PAUSE = 3;
+  private static final Duration PAUSE = Duration.ofSeconds(1);
+  private static final int MGET_KEYS = 1000;
+
+  private final Driver driver;
+  private final Duration timeout;
+  private final Semaphore waiting;
+  private final Executor threads;
+  private final Counters counters;
+  private final AtomicInteger silences = new AtomicInteger();
+  private final AtomicReference<Deadline> pausedUntil = new AtomicReference<>();
+  private volatile boolean closed;
+
+  Link(Driver driver, Cacheaside.Builder config, Executor threads, Counters counters) {
+    this.driver = driver;
+    this.timeout = config.timeout;
+    this.waiting = new Semaphore(config.maxWaiting);
+    this.threads = threads;
+    this.counters = counters;
+    try {
+      driver.warmUp(Deadline.in(timeout.plusSeconds(5)));
+    } catch (Outage e) {
+      counters.warn(Counter.REDIS_ERRORS, e.getMessage(), null);
+    }
+  }
+
+  /** Sends what the cache can do without, unless Redis failed a moment ago. */
+  List<Outcome> send(List<Command> commands) {
+    return commands.isEmpty() || admits()
+        ? insist(commands)
+        : Collections.nCopies(commands.size(), Outcome.failed(Outage.paused()));
+  }
+
+  /** Sends whatever the breaker says: a skipped invalidation would leave old values. */
+  List<Outcome> insist(List<Command> commands) {
+    Assert.state(!closed, "This Cacheaside is closed");
+    if (commands.isEmpty()) {
+      return List.of();
+    }
+    // An interrupted thread must still end its leases and invalidate. The time-out bounds this.
+    boolean interrupted = Thread.interrupted();
+    try {
+      return note(driver.send(commands));
+    } finally {
+      if (interrupted) {
+        Thread.currentThread().interrupt();
+      }
+    }
+  }
+
+  List<Object> call(Command command) {
+    return send(List.of(command)).get(0).orThrow();
+  }
+
+  Reply read(Verb verb, String key, byte[][] options) {
+    byte[][] args = new byte[options.length + 1][];
+    args[0] = key.getBytes(UTF_8);
+    System.arraycopy(options, 0, args, 1, options.length);
+    return Reply.parse(call(new Command(verb, args)), 0);
+  }
+
+  /** Reads with MGET, one for each slot in a cluster. Keys that an outage hid are left out. */
+  Map<String, Reply> readMany(Collection<String> keys, byte[][] options) {
+    Map<Integer, List<String>> open = new HashMap<>();
+    List<List<String>> groups = new ArrayList<>();
+    for (String key : keys) {
+      int slot = driver.isCluster() ? ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8)) : 0;
+      List<String> group = open.get(slot);
+      if (group == null || group.size() == MGET_KEYS) {
+        group = new ArrayList<>();
+        open.put(slot, group);
+        groups.add(group);
+      }
+      group.add(key);
+    }
+    List<Outcome> outcomes =
+        send(
+            groups.stream()
+                .map(group -> Command.of(Verb.MGET, group.size(), group, options))
+                .toList());
+    Map<String, Reply> replies = new LinkedHashMap<>();
+    for (int g = 0; g < groups.size(); g++) {
+      List<Object> fields = outcomes.get(g).fields();
+      for (int i = 0; fields != null && i < groups.get(g).size(); i++) {
+        replies.put(groups.get(g).get(i), Reply.parse(fields, i * Reply.FIELDS));
+      }
+    }
+    try {
+      throwRefusal(outcomes);
+    } catch (CacheasideException e) {
+      toTokens(Verb.RELEASE, replies, List.of());
+      throw e;
+    }
+    return replies;
+  }
+
+  /** EXTEND, RELEASE or FAIL for each reply that has a token. */
+  List<Outcome> toTokens(Verb verb, Map<String, Reply> replies, List<Object> options) {
+    return send(
+        replies.entrySet().stream()
+            .filter(reply -> reply.getValue().token() != null)
+            .map(reply -> Command.of(verb, reply.getKey(), reply.getValue().token(), options))
+            .toList());
+  }
+
+  /** Reads with BLOCK, or returns null if all the connections for that are taken. */
+  Reply tryBlock(String key, byte[][] options, Deadline deadline) {
+    if (pausedUntil.get() != null || !waiting.tryAcquire()) {
+      return null;
+    }
+    long millis =
+        Math.max(
+            1,
+            Math.min(
+                TimeUnit.NANOSECONDS.toMillis(deadline.nanosLeft()),
+                Driver.LONGEST_BLOCK.toMillis()));
+    Command command = Command.of(Verb.GET, key, options, "BLOCK", millis);
+    // On another thread, because a driver's connecting and retrying know nothing of the deadline.
+    CompletableFuture<Outcome> reply =
+        CompletableFuture.supplyAsync(() -> driver.block(command), threads);
+    reply.whenComplete((outcome, error) -> waiting.release());
+    Outcome outcome = null;
+    try {
+      outcome = Deadline.in(timeout.plusMillis(millis)).await(reply);
+    } catch (TimeoutException e) {
+      note(List.of(Outcome.failed(Outage.silence(e))));
+      throw Outage.silence(e);
+    } finally {
+      if (outcome == null) {
+        reply.thenAcceptAsync(
+            late -> toTokens(Verb.RELEASE, Map.of(key, Reply.parse(late.orThrow(), 0)), List.of()),
+            threads);
+      }
+    }
+    return Reply.parse(note(List.of(outcome)).get(0).orThrow(), 0);
+  }
+
+  /** Throws the first error that is the caller's mistake, and lets outages pass. */
+  static void throwRefusal(List<Outcome> outcomes) {
+    for (Outcome outcome : outcomes) {
+      if (outcome.error() != null && !(outcome.error() instanceof Outage)) {
+        throw outcome.error();
+      }
+    }
+  }
+
+  /** While paused, one caller a second finds out whether Redis is back. */
+  private boolean admits() {
+    Deadline until = pausedUntil.get();
+    return until == null || until.passed() && pausedUntil.compareAndSet(until, Deadline.in(PAUSE));
+  }
+
+  private List<Outcome> note(List<Outcome> outcomes) {
+    Outage outage = null;
+    boolean answered = false;
+    for (Outcome outcome : outcomes) {
+      outage = outcome.error() instanceof Outage e ? e : outage;
+      answered |= !outcome.isSilence();
+    }
+    if (outage != null) {
+      counters.warn(Counter.REDIS_ERRORS, outage.getMessage(), null);
+    }
+    if (!answered) {
+      if (silences.incrementAndGet() >= SILENCES_TO_PAUSE) {
+        pausedUntil.set(Deadline.in(PAUSE));
+      }
+    } else if (silences.get() != 0 || pausedUntil.get() != null) {
+      silences.set(0);
+      if (pausedUntil.getAndSet(null) != null) {
+        Counters.LOG.info("Redis answers again");
+      }
+    }
+    return outcomes;
+  }
+
+  void close() {
+    closed = true;
+    driver.close();
+  }
+}

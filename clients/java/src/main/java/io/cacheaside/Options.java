@@ -1,0 +1,190 @@
+package io.cacheaside;
+
+import static io.cacheaside.Command.flag;
+import static io.cacheaside.Command.option;
+
+import io.cacheaside.Command.Verb;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.function.Predicate;
+import java.util.function.ToLongFunction;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.util.Assert;
+
+/** A region's settings, and the arguments that they become. Null means the server's policy. */
+final class Options<V> implements Cloneable {
+  private static final Duration DEFAULT_NULL_TTL = Duration.ofSeconds(30);
+
+  /** When a stale value is served. */
+  enum Stale {
+    SERVE,
+    NEVER,
+    IF_ERROR
+  }
+
+  final RedisSerializer<V> serializer;
+  Function<? super V, Duration> ttl = value -> null;
+  Duration nullTtl;
+  Duration grace;
+  Integer jitter;
+  List<String> tags = List.of();
+  Function<? super V, ? extends Collection<String>> tagsOf = value -> List.of();
+  ToLongFunction<? super V> versionOf;
+  boolean primary;
+  boolean cacheNulls = true;
+  Duration lease;
+  Duration extendFor = Duration.ofMinutes(1);
+  Duration backoff;
+  // Longer than the server's default lease, so that a waiter outlasts a lost loader.
+  Duration maxWait = Duration.ofSeconds(15);
+  boolean waitForSlot;
+  Stale stale = Stale.SERVE;
+  boolean background = true;
+  boolean early;
+  Duration maxAge;
+  Long minVersion;
+  Predicate<Throwable> expected = error -> false;
+
+  // Encoded on first use, so that a hit does not pay for it again.
+  private volatile byte[][] leasing;
+  private volatile byte[][] fencing;
+
+  Options(RedisSerializer<V> serializer) {
+    this.serializer = Objects.requireNonNull(serializer, "serializer");
+  }
+
+  @SuppressWarnings("unchecked")
+  Options<V> with(Consumer<Options<V>> change) {
+    try {
+      Options<V> copy = (Options<V>) clone();
+      copy.leasing = null;
+      copy.fencing = null;
+      change.accept(copy);
+      return copy;
+    } catch (CloneNotSupportedException e) {
+      throw new AssertionError(e);
+    }
+  }
+
+  /** The options of a read that takes a lease, which BOUND ends at once if this process dies. */
+  byte[][] leasing() {
+    if (leasing == null) {
+      leasing = Command.words(option("LEASE", lease), "BOUND", flag("EARLY", early), accepting());
+    }
+    return leasing;
+  }
+
+  /** The options of a read that may never write back. */
+  byte[][] fencing() {
+    if (fencing == null) {
+      fencing = Command.words("LEASE", 0, accepting());
+    }
+    return fencing;
+  }
+
+  /** The options that say which values this region accepts. */
+  List<Object> accepting() {
+    return List.of(
+        flag("NOSTALE", stale != Stale.SERVE),
+        option("MAXAGE", maxAge),
+        option("MINVERSION", minVersion));
+  }
+
+  boolean accepts(Reply reply) {
+    return reply.hasValue()
+        && (maxAge == null || reply.ageMillis() <= maxAge.toMillis())
+        && (minVersion == null || reply.version() != null && reply.version() >= minVersion);
+  }
+
+  V decode(byte[] data) {
+    return data == null ? null : serializer.deserialize(data);
+  }
+
+  Answer<V> cached(Reply reply) {
+    Entry.Status status =
+        reply.status() == Reply.Status.HIT ? Entry.Status.HIT : Entry.Status.STALE;
+    Entry<V> entry =
+        new Entry<>(
+            decode(reply.data()), status, reply.version(), Duration.ofMillis(reply.ageMillis()));
+    return new Answer<>(entry, reply.data(), true);
+  }
+
+  Answer<V> loaded(V value, Duration age, boolean committed) {
+    byte[] data =
+        value == null
+            ? null
+            : Objects.requireNonNull(serializer.serialize(value), "the serializer returned null");
+    return new Answer<>(
+        new Entry<>(value, Entry.Status.LOADED, version(value), age), data, committed);
+  }
+
+  Long version(V value) {
+    if (value == null || versionOf == null) {
+      return null;
+    }
+    long version = versionOf.applyAsLong(value);
+    Assert.isTrue(version >= 0, "A version cannot be negative");
+    return version;
+  }
+
+  /** What ends a token once its load is done. */
+  Command writeBack(String key, Answer<V> answer, Reply grant) {
+    if (!answer.committed() || answer.data() == null && !cacheNulls) {
+      return Command.of(Verb.RELEASE, key, grant.token());
+    }
+    Long version = answer.entry().version();
+    return store(
+        key,
+        answer,
+        List.of(
+            "TOKEN",
+            grant.token(),
+            option("VERSION", version == null && primary ? grant.version() : version)));
+  }
+
+  Command store(String key, Answer<V> answer, List<Object> guard) {
+    V value = answer.entry().value();
+    List<Object> rest = List.of(guard, option("JITTER", jitter), Command.each("TAG", tags));
+    if (value == null) {
+      return Command.of(Verb.SETNULL, key, option("PX", ttlOfNull()), rest);
+    }
+    return Command.of(
+        Verb.SET,
+        key,
+        answer.data(),
+        option("PX", ttl.apply(value)),
+        option("GRACE", grace),
+        rest,
+        Command.each("TAG", tagsOf.apply(value)));
+  }
+
+  /** A short TTL shortens that of null rows too, or they would outlive real ones. */
+  private Duration ttlOfNull() {
+    if (nullTtl != null) {
+      return nullTtl;
+    }
+    Duration time = ttl.apply(null);
+    return time != null && time.compareTo(DEFAULT_NULL_TTL) < 0 ? time : null;
+  }
+
+  /** Whether the error is an ordinary answer, such as "not found", and no fault of the source. */
+  boolean expects(Throwable error) {
+    return error != null && (expected.test(error) || expects(error.getCause()));
+  }
+
+  static Duration positive(String name, Duration time) {
+    Assert.isTrue(
+        time != null && time.toMillis() > 0, () -> name + " must be at least 1 ms, not " + time);
+    return time;
+  }
+
+  static Duration notNegative(String name, Duration time) {
+    Assert.isTrue(
+        time != null && !time.isNegative(), () -> name + " must be 0 or more, not " + time);
+    return time;
+  }
+}

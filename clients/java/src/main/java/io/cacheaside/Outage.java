@@ -1,0 +1,53 @@
+package io.cacheaside;
+
+import java.util.Set;
+import org.springframework.core.NestedExceptionUtils;
+
+/** Redis cannot serve a valid command just now. Reads go to the source instead. */
+final class Outage extends CacheasideException {
+  private static final long serialVersionUID = 1;
+  private static final Set<String> PASSING =
+      Set.of(
+          "ASK",
+          "BUSY",
+          "CLUSTERDOWN",
+          "LOADING",
+          "MASTERDOWN",
+          "MISCONF",
+          "MOVED",
+          "NOREPLICAS",
+          "OOM",
+          "READONLY",
+          "TRYAGAIN",
+          "UNBLOCKED");
+
+  /** No reply came, as opposed to a prompt refusal such as OOM. */
+  final boolean silent;
+
+  private Outage(String message, Throwable cause, boolean silent) {
+    super(message, cause);
+    this.silent = silent;
+  }
+
+  static Outage silence(Throwable cause) {
+    return new Outage(
+        "Redis did not answer: " + NestedExceptionUtils.getMostSpecificCause(cause), cause, true);
+  }
+
+  static Outage paused() {
+    return new Outage("Redis failed a moment ago", null, false);
+  }
+
+  /** An error reply is an outage if it will pass by itself, and otherwise the caller's mistake. */
+  static CacheasideException ofReply(Throwable reply) {
+    String text = String.valueOf(reply.getMessage());
+    if (PASSING.contains(text.split(" ", 2)[0]) || text.startsWith("ERR max number of clients")) {
+      return new Outage(text, reply, false);
+    }
+    return new CacheasideException(
+        text.startsWith("ERR unknown command")
+            ? "This server has not loaded the cacheaside module"
+            : text,
+        reply);
+  }
+}

@@ -1,0 +1,242 @@
+package io.cacheaside;
+
+import java.time.Duration;
+import java.util.Collection;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.function.ToLongFunction;
+import java.util.stream.Stream;
+import org.springframework.util.Assert;
+
+/**
+ * Values of one type, with the options that they are cached under. A region is immutable and safe
+ * to share: each option returns a copy, so options can also be added for one call. Times that are
+ * not set come from the server's policy for the key.
+ */
+public final class Region<V> {
+  private final Reads reads;
+  private final Lookups lookups;
+  private final Writes writes;
+  private final Options<V> options;
+
+  Region(Reads reads, Lookups lookups, Writes writes, Options<V> options) {
+    this.reads = reads;
+    this.lookups = lookups;
+    this.writes = writes;
+    this.options = options;
+  }
+
+  /**
+   * The cached value, or else the loader's. Null means "no such row", and is cached too.
+   *
+   * @throws UnavailableException if there is no value and the source must not be asked
+   */
+  public V get(String key, Supplier<? extends V> loader) {
+    return getEntry(key, loader).value();
+  }
+
+  /** Like {@link #get}, with the value's status, version and age. */
+  public Entry<V> getEntry(String key, Supplier<? extends V> loader) {
+    return reads.get(options, Objects.requireNonNull(key, "key"), Source.of(loader));
+  }
+
+  /**
+   * The values of many ids, in their order, with all misses loaded in one call. An id that has no
+   * row is left out, by the loader and from the result.
+   */
+  public <K> Map<K, V> getMany(
+      Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
+    Map<String, K> byKey = index(ids, keyOf);
+    Map<String, Answer<V>> answers =
+        reads.getMany(options, List.copyOf(byKey.keySet()), Source.of(byKey, loader));
+    Map<K, V> values = new LinkedHashMap<>();
+    byKey.forEach(
+        (key, id) -> values.compute(id, (same, none) -> answers.get(key).entry().value()));
+    return values;
+  }
+
+  /**
+   * Loads ids in batches, cached or not, except those that someone else is loading.
+   *
+   * @return how many were stored
+   */
+  public <K> long preload(
+      Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
+    Map<String, K> byKey = index(ids, keyOf);
+    return reads.preload(options, List.copyOf(byKey.keySet()), Source.of(byKey, loader));
+  }
+
+  /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
+  public Lookup<V> lookup(String key) {
+    return lookups.lookup(options, Objects.requireNonNull(key, "key"));
+  }
+
+  /**
+   * Like {@link Cacheaside#write(String, Supplier)}, for an action that returns the new row, or
+   * null if it deleted it. The row's {@link #version} is announced, and no lower one is cached.
+   */
+  public V write(String key, Supplier<V> action) {
+    return writes.write(
+        List.of(key), action, (plain, row) -> Writes.atVersion(plain, options.version(row), null));
+  }
+
+  /**
+   * Like {@link #write}, and stores the new row after the commit. Only its version orders it, so
+   * every other invalidation of the key must carry a version too.
+   */
+  public V writeThrough(String key, Supplier<V> action) {
+    Assert.state(options.versionOf != null, "writeThrough needs a region with version(...)");
+    return writes.write(
+        List.of(key),
+        action,
+        (plain, row) -> {
+          if (row == null) {
+            return plain;
+          }
+          Answer<V> answer = options.loaded(row, Duration.ZERO, true);
+          Long version = answer.entry().version();
+          return Writes.atVersion(
+              plain, version, options.store(key, answer, Command.option("VERSION", version)));
+        });
+  }
+
+  /** How long a value is fresh, from the start of its load. */
+  public Region<V> ttl(Duration ttl) {
+    Options.positive("ttl", ttl);
+    return ttlOf(value -> ttl);
+  }
+
+  /** A TTL for each value, which is null for a null row. Returning null leaves it to the policy. */
+  public Region<V> ttlOf(Function<? super V, Duration> ttlOf) {
+    return with(o -> o.ttl = Objects.requireNonNull(ttlOf, "ttlOf"));
+  }
+
+  /** The TTL of "no such row". */
+  public Region<V> nullTtl(Duration ttl) {
+    return with(o -> o.nullTtl = Options.positive("nullTtl", ttl));
+  }
+
+  /** Does not cache "no such row". */
+  public Region<V> noNulls() {
+    return with(o -> o.cacheNulls = false);
+  }
+
+  /** How long a value is kept, as stale, after its TTL. */
+  public Region<V> grace(Duration grace) {
+    return with(o -> o.grace = Options.notNegative("grace", grace));
+  }
+
+  /** Shortens each TTL by a random part of up to this percentage. */
+  public Region<V> jitter(int percent) {
+    Assert.isTrue(percent >= 0 && percent <= 100, "jitter is a percentage, from 0 to 100");
+    return with(o -> o.jitter = percent);
+  }
+
+  /** Adds tags to every value and null row. */
+  public Region<V> tags(String... tags) {
+    return with(o -> o.tags = Stream.concat(o.tags.stream(), List.of(tags).stream()).toList());
+  }
+
+  /** Tags that come from the value. */
+  public Region<V> tagsOf(Function<? super V, ? extends Collection<String>> tagsOf) {
+    return with(o -> o.tagsOf = Objects.requireNonNull(tagsOf, "tagsOf"));
+  }
+
+  /** The source's own number for a row, which rises with every change. */
+  public Region<V> version(ToLongFunction<? super V> versionOf) {
+    return with(o -> o.versionOf = Objects.requireNonNull(versionOf, "versionOf"));
+  }
+
+  /**
+   * Says that loaders read the database's primary, so a result without a version, such as a deleted
+   * row, counts as being at the version last announced and can be cached.
+   */
+  public Region<V> primary() {
+    return with(o -> o.primary = true);
+  }
+
+  /** How long others are kept from loading, from the last extension. */
+  public Region<V> lease(Duration lease) {
+    return with(o -> o.lease = Options.positive("lease", lease));
+  }
+
+  /** How long a running load's lease is extended. The default is a minute. */
+  public Region<V> extendFor(Duration time) {
+    return with(o -> o.extendFor = Options.notNegative("extendFor", time));
+  }
+
+  /** How long nobody loads a key after its loader has thrown. */
+  public Region<V> backoff(Duration backoff) {
+    return with(o -> o.backoff = Options.notNegative("backoff", backoff));
+  }
+
+  /** An exception that is an ordinary answer, such as "not found", and so starts no back-off. */
+  public Region<V> expect(Class<? extends Throwable> type) {
+    return with(o -> o.expected = o.expected.or(type::isInstance));
+  }
+
+  /** How long to wait for another caller's load or a load slot. The default is 15 seconds. */
+  public Region<V> maxWait(Duration time) {
+    return with(o -> o.maxWait = Options.notNegative("maxWait", time));
+  }
+
+  /** Waits for a slot when the source is at its load limit, where the default is to fail fast. */
+  public Region<V> waitForSlot() {
+    return with(o -> o.waitForSlot = true);
+  }
+
+  /** Serves a stale value while one caller refreshes it: logical expiry. This is the default. */
+  public Region<V> serveStale() {
+    return with(o -> o.stale = Options.Stale.SERVE);
+  }
+
+  /** Treats a stale value as missing: the mutex strategy. */
+  public Region<V> noStale() {
+    return with(o -> o.stale = Options.Stale.NEVER);
+  }
+
+  /** Serves a stale value only when the loader fails or the source is unavailable. */
+  public Region<V> staleIfError() {
+    return with(o -> o.stale = Options.Stale.IF_ERROR);
+  }
+
+  /** Refreshes on the caller's thread, for loaders that need its context. */
+  public Region<V> foreground() {
+    return with(o -> o.background = false);
+  }
+
+  /** Refreshes a value that is read shortly before its TTL. */
+  public Region<V> early() {
+    return with(o -> o.early = true);
+  }
+
+  /** Treats an older value as missing. */
+  public Region<V> maxAge(Duration age) {
+    return with(o -> o.maxAge = Options.notNegative("maxAge", age));
+  }
+
+  /** Treats a value with a lower version, or none, as missing: read your own write. */
+  public Region<V> minVersion(long version) {
+    Assert.isTrue(version >= 0, "A version cannot be negative");
+    return with(o -> o.minVersion = version);
+  }
+
+  private Region<V> with(Consumer<Options<V>> change) {
+    return new Region<>(reads, lookups, writes, options.with(change));
+  }
+
+  private <K> Map<String, K> index(Collection<K> ids, Function<? super K, String> keyOf) {
+    Assert.isNull(options.minVersion, "minVersion is for one key, not for a batch");
+    Map<String, K> byKey = new LinkedHashMap<>();
+    for (K id : ids) {
+      K other = byKey.put(Objects.requireNonNull(keyOf.apply(id), "key"), id);
+      Assert.isTrue(other == null || other.equals(id), "Two different ids have the same key");
+    }
+    return byKey;
+  }
+}

@@ -1,0 +1,45 @@
+package io.cacheaside;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.util.List;
+
+/**
+ * The answer to a read.
+ *
+ * @param data null for "no such row", or if there is no value
+ * @param version the value's, or for a miss the lowest that will be accepted; may be null
+ */
+record Reply(Status status, byte[] data, byte[] token, Long version, long ageMillis) {
+  static final int FIELDS = 5;
+
+  enum Status {
+    HIT,
+    STALE,
+    MISS,
+    WAIT,
+    UNAVAILABLE
+  }
+
+  static Reply parse(List<Object> fields, int at) {
+    Status status =
+        switch (((byte[]) fields.get(at))[0]) {
+          case 'h' -> Status.HIT;
+          case 's' -> Status.STALE;
+          case 'm' -> Status.MISS;
+          case 'w' -> Status.WAIT;
+          default -> Status.UNAVAILABLE;
+        };
+    byte[] version = (byte[]) fields.get(at + 3);
+    return new Reply(
+        status,
+        (byte[]) fields.get(at + 1),
+        (byte[]) fields.get(at + 2),
+        version == null ? null : Long.valueOf(new String(version, UTF_8)),
+        (Long) fields.get(at + 4));
+  }
+
+  boolean hasValue() {
+    return status == Status.HIT || status == Status.STALE;
+  }
+}

@@ -1,0 +1,107 @@
+package io.cacheaside;
+
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+import org.springframework.core.Ordered;
+import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+
+/** What the cache has to do when one Spring transaction ends. */
+final class Transaction implements TransactionSynchronization {
+  final Transactions owner;
+  private final Long beganNanos;
+  private final List<Change> changes = new ArrayList<>();
+  private final Set<String> changedKeys = new HashSet<>();
+  private final List<Command> fills = new ArrayList<>();
+  private boolean purged;
+  private boolean partlyRolledBack;
+  private boolean over;
+
+  /** {@code beganNanos} is null if the transaction's manager is not being observed. */
+  Transaction(Transactions owner, Long beganNanos) {
+    this.owner = owner;
+    this.beganNanos = beganNanos;
+  }
+
+  /** Stands for a transaction whose connection is still bound while its last callbacks run. */
+  static Transaction over(Transactions owner) {
+    Transaction transaction = new Transaction(owner, null);
+    transaction.over = true;
+    return transaction;
+  }
+
+  boolean isOver() {
+    return over;
+  }
+
+  boolean changed(String key) {
+    return !over && (purged || changedKeys.contains(key));
+  }
+
+  boolean mayFill() {
+    if (beganNanos == null && !over) {
+      owner.warnUnobserved();
+    }
+    Integer isolation = TransactionSynchronizationManager.getCurrentTransactionIsolationLevel();
+    return beganNanos != null
+        && !over
+        && !Objects.equals(isolation, TransactionDefinition.ISOLATION_READ_UNCOMMITTED);
+  }
+
+  boolean beganAfter(long nanos) {
+    return beganNanos - nanos > 0;
+  }
+
+  void defer(List<Change> more) {
+    changes.addAll(more);
+    for (Change change : more) {
+      purged |= change.key() == null;
+      changedKeys.add(change.key());
+    }
+  }
+
+  void fill(Command write) {
+    fills.add(write);
+  }
+
+  /** First, so that the application's own after-commit callbacks find the cache invalidated. */
+  @Override
+  public int getOrder() {
+    return Ordered.HIGHEST_PRECEDENCE;
+  }
+
+  @Override
+  public void savepointRollback(Object savepoint) {
+    partlyRolledBack = true;
+  }
+
+  /**
+   * Spring passes an exception from here on to the caller, and only logs one from afterCompletion.
+   */
+  @Override
+  public void afterCommit() {
+    announce(!partlyRolledBack);
+  }
+
+  @Override
+  public void afterCompletion(int status) {
+    boolean committed = status == STATUS_COMMITTED && !partlyRolledBack;
+    if (!over) {
+      announce(committed);
+    }
+    // A transaction that wrote may have loaded a state between its writes, which never was
+    // committed.
+    if (committed && changes.isEmpty()) {
+      Link.throwRefusal(owner.link.send(fills));
+    }
+  }
+
+  private void announce(boolean committed) {
+    over = true;
+    owner.backlog.announce(changes, committed);
+  }
+}

@@ -1,0 +1,89 @@
+package io.cacheaside;
+
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.springframework.transaction.TransactionExecution;
+import org.springframework.transaction.TransactionExecutionListener;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.util.Assert;
+
+/** Follows the calling thread's Spring transactions. */
+final class Transactions implements TransactionExecutionListener {
+  final Link link;
+  final Backlog backlog;
+  private final ThreadLocal<History> history = ThreadLocal.withInitial(History::new);
+  private final AtomicBoolean warned = new AtomicBoolean();
+
+  private static final class History {
+    long beganNanos;
+    long rollbacks;
+  }
+
+  Transactions(Link link, Backlog backlog) {
+    this.link = link;
+    this.backlog = backlog;
+  }
+
+  /** Null outside a transaction. */
+  Transaction current() {
+    if (!TransactionSynchronizationManager.isActualTransactionActive()) {
+      return null;
+    }
+    if (!TransactionSynchronizationManager.isSynchronizationActive()) {
+      return Transaction.over(this);
+    }
+    // Kept among the synchronizations, so that Spring suspends and resumes it with its transaction.
+    for (TransactionSynchronization one : TransactionSynchronizationManager.getSynchronizations()) {
+      if (one instanceof Transaction transaction && transaction.owner == this) {
+        return transaction;
+      }
+    }
+    return register(null);
+  }
+
+  /**
+   * How many this thread has had. A loader's own transaction can roll back without an exception.
+   */
+  long rollbacks() {
+    return history.get().rollbacks;
+  }
+
+  static void refuseInside(String operation) {
+    Assert.state(
+        !TransactionSynchronizationManager.isActualTransactionActive(),
+        () -> operation + " cannot run in a transaction, whose snapshot may be out of date");
+  }
+
+  void warnUnobserved() {
+    if (!warned.getAndSet(true)) {
+      Counters.LOG.warn(
+          "Loads in transactions are not cached: pass the transaction manager to Cacheaside.observe");
+    }
+  }
+
+  @Override
+  public void beforeBegin(TransactionExecution execution) {
+    history.get().beganNanos = System.nanoTime();
+  }
+
+  @Override
+  public void afterBegin(TransactionExecution execution, Throwable failure) {
+    if (failure == null
+        && execution.isNewTransaction()
+        && !execution.isNested()
+        && TransactionSynchronizationManager.isSynchronizationActive()) {
+      register(history.get().beganNanos);
+    }
+  }
+
+  @Override
+  public void afterRollback(TransactionExecution execution, Throwable failure) {
+    history.get().rollbacks++;
+  }
+
+  private Transaction register(Long beganNanos) {
+    Transaction transaction = new Transaction(this, beganNanos);
+    TransactionSynchronizationManager.registerSynchronization(transaction);
+    return transaction;
+  }
+}

@@ -1,0 +1,78 @@
+package io.cacheaside.spring;
+
+import io.cacheaside.Cacheaside;
+import io.cacheaside.Region;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.function.BiFunction;
+import org.springframework.boot.context.properties.ConfigurationProperties;
+import org.springframework.boot.context.properties.bind.DefaultValue;
+
+/** The {@code cacheaside.*} properties. What is not set keeps the client's default. */
+@ConfigurationProperties(prefix = "cacheaside", ignoreUnknownFields = false)
+record CacheasideProperties(
+    Duration timeout,
+    Duration hold,
+    Integer maxFallbackLoads,
+    Integer maxWaiting,
+    @DefaultValue CacheProperties defaults,
+    @DefaultValue Map<String, CacheProperties> caches) {
+
+  /** When a value that is no longer fresh is served. */
+  enum Stale {
+    NEVER,
+    IF_ERROR,
+    WHILE_REFRESHING
+  }
+
+  record CacheProperties(
+      Duration ttl,
+      Duration nullTtl,
+      Duration grace,
+      Integer jitter,
+      Duration lease,
+      Duration backoff,
+      Duration maxWait,
+      Stale stale,
+      @DefaultValue List<Class<? extends Throwable>> expect) {
+
+    Region<Object> applyTo(Region<Object> region) {
+      Region<Object> result = set(region, ttl, Region::ttl);
+      result = set(result, nullTtl, Region::nullTtl);
+      result = set(result, grace, Region::grace);
+      result = set(result, jitter, Region::jitter);
+      result = set(result, lease, Region::lease);
+      result = set(result, backoff, Region::backoff);
+      result = set(result, maxWait, Region::maxWait);
+      result = set(result, stale, CacheProperties::serve);
+      for (Class<? extends Throwable> type : expect) {
+        result = result.expect(type);
+      }
+      return result;
+    }
+
+    private static Region<Object> serve(Region<Object> region, Stale stale) {
+      return switch (stale) {
+        case NEVER -> region.noStale();
+        case IF_ERROR -> region.staleIfError();
+        case WHILE_REFRESHING -> region.serveStale();
+      };
+    }
+  }
+
+  Cacheaside.Builder applyTo(Cacheaside.Builder builder) {
+    set(builder, timeout, Cacheaside.Builder::timeout);
+    set(builder, hold, Cacheaside.Builder::hold);
+    set(builder, maxFallbackLoads, Cacheaside.Builder::maxFallbackLoads);
+    return set(builder, maxWaiting, Cacheaside.Builder::maxWaiting);
+  }
+
+  Region<Object> applyTo(String cacheName, Region<Object> region) {
+    return set(defaults.applyTo(region), caches.get(cacheName), (base, own) -> own.applyTo(base));
+  }
+
+  private static <T, V> T set(T target, V value, BiFunction<T, V, T> setter) {
+    return value == null ? target : setter.apply(target, value);
+  }
+}

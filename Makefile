@@ -1,0 +1,69 @@
+PREFIX ?= /usr/local
+PORT ?= 6379
+# The server that `run`, `test` and `demo` start. `scripts/server.sh valkey-9.1` prints the path of another.
+SERVER ?= $(or $(CACHEASIDE_SERVER),$(shell command -v redis-server || command -v valkey-server || echo redis-server))
+
+MODULE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libcacheaside.$(if $(filter Darwin,$(shell uname)),dylib,so)
+SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-9.1
+
+export CACHEASIDE_SERVER := $(SERVER)
+export CACHEASIDE_MODULE := $(MODULE)
+
+.PHONY: build server run test test-servers test-clients lint demo bench chaos example install package clean
+
+build:
+	@scripts/need.sh cc:build-essential libclang:libclang-dev
+	cargo build --release --locked
+
+server:
+	@scripts/need.sh "$(SERVER):redis-server"
+
+run: build server
+	@mkdir -p .local/run
+	@echo "Starting a server on 127.0.0.1:$(PORT). Connect with: redis-cli -p $(PORT). Port taken? make run PORT=6390"
+	@(grep -v '^loadmodule' redis.conf.example; echo 'loadmodule "$(MODULE)"') > .local/run/redis.conf
+	@"$(SERVER)" .local/run/redis.conf --port $(PORT) --dir .local/run
+
+test: build server
+	cargo test --locked
+
+test-servers: build server
+	@set -e; for name in $(SERVERS); do \
+		echo "== $$name"; \
+		server=$$(scripts/server.sh $$name); \
+		CACHEASIDE_SERVER=$$server cargo test --locked --test server; \
+	done
+
+test-clients: build server
+	clients/python/check
+	clients/java/check
+	examples/check
+	examples/spring/check
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+demo: build server
+	@benches/demo
+
+bench: build server
+	@benches/run $(ARGS)
+
+chaos: build server
+	@tests/chaos/run $(ARGS)
+
+example: build server
+	@examples/spring/run
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/lib/redis/modules" "$(DESTDIR)$(PREFIX)/share/doc/cacheaside"
+	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libcacheaside.so"
+	install -m 644 README.md LICENSE redis.conf.example "$(DESTDIR)$(PREFIX)/share/doc/cacheaside"
+
+package: build
+	@packaging/build $(ARGS)
+
+clean:
+	cargo clean
+	rm -rf dist .local

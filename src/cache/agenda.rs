@@ -1,0 +1,163 @@
+//! Work that no command asked for: deadlines, caps, and keys that need a visit.
+//!
+//! It comes in steps of constant cost, so that the server can stop when its time is up.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use super::Cache;
+use super::limits;
+use super::stats::Counter;
+use super::types::{ClientId, Instant, OwnedKey};
+
+/// Tidying only saves memory sooner than the key's expiry would, so past this it is skipped.
+const TIDY_BYTES: usize = 8 << 20;
+/// With `maxmemory` set, leases and purges may each take this fraction of it.
+const SHARE_OF_MAXMEMORY: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Errand {
+    Visit,
+    /// The key was made by RESTORE, which may have given it no expiry, and whose replicas judged it for themselves.
+    Republish,
+}
+
+#[derive(Default)]
+pub struct Agenda {
+    to_serve: VecDeque<OwnedKey>,
+    is_to_serve: BTreeSet<OwnedKey>,
+    pub serve_all: bool,
+    to_tidy: VecDeque<(OwnedKey, Errand)>,
+    tidy_bytes: usize,
+    pub closed: BTreeSet<ClientId>,
+}
+
+impl Agenda {
+    pub fn serve(&mut self, key: OwnedKey) {
+        if self.is_to_serve.insert(key.clone()) {
+            self.to_serve.push_back(key);
+        }
+    }
+
+    fn bytes_of(key: &OwnedKey) -> usize {
+        size_of::<(OwnedKey, Errand)>() + 16 + key.name.len()
+    }
+
+    pub fn send_on(&mut self, key: OwnedKey, errand: Errand) {
+        if self.tidy_bytes < TIDY_BYTES {
+            self.tidy_bytes += Self::bytes_of(&key);
+            self.to_tidy.push_back((key, errand));
+        }
+    }
+
+    pub fn tidy(&mut self, key: OwnedKey) {
+        self.send_on(key, Errand::Visit);
+    }
+
+    fn next(&mut self) -> Option<(OwnedKey, Errand)> {
+        if let Some(key) = self.to_serve.pop_front() {
+            self.is_to_serve.remove(&key);
+            return Some((key, Errand::Visit));
+        }
+        let Some(errand) = self.to_tidy.pop_front() else {
+            self.to_serve.shrink_to_fit();
+            self.to_tidy.shrink_to_fit();
+            return None;
+        };
+        self.tidy_bytes -= Self::bytes_of(&errand.0);
+        Some(errand)
+    }
+}
+
+impl Cache {
+    /// The next key to visit.
+    pub fn next_errand(&mut self) -> Option<(OwnedKey, Errand)> {
+        if std::mem::take(&mut self.agenda.serve_all) {
+            self.waiters.keys().for_each(|key| self.agenda.serve(key.clone()));
+        }
+        self.agenda.next()
+    }
+
+    pub fn has_errands(&self) -> bool {
+        self.agenda.serve_all || !self.agenda.to_serve.is_empty() || !self.agenda.to_tidy.is_empty()
+    }
+
+    /// When `step` next has something to do, as far as that is urgent.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        if !self.agenda.closed.is_empty() {
+            return Some(Instant::NEVER_SET);
+        }
+        let lease = self.leases.next_deadline().map(|(at, _)| at);
+        let waiter = self.waiters.next_deadline().map(|(at, _)| at);
+        let alarm = self.lines.alarms.keys().next().map(|(at, _)| *at);
+        [lease, waiter, alarm].into_iter().flatten().min()
+    }
+
+    /// Does one thing that needs no key, and says whether there was one.
+    pub fn step(&mut self, now: Instant) -> bool {
+        if let Some(&client) = self.agenda.closed.first() {
+            match self.leases.first_bound_to(client) {
+                Some(token) => drop(
+                    self.with_lease(token, now, |cache, line| cache.run_out(token, line, Counter::Disconnected, now)),
+                ),
+                None => drop(self.agenda.closed.remove(&client)),
+            }
+        } else if let Some((_, client)) = self.waiters.next_deadline().filter(|(at, _)| *at <= now) {
+            let answer = self.stop_waiting(client, now);
+            self.waiters.woken.extend(answer.map(|answer| (client, Ok(answer))));
+        } else if self.lines.alarms.keys().next().is_some_and(|(at, _)| *at <= now) {
+            self.ring_alarm(now);
+        } else if !self.pass_lease_deadline(now) && !self.trim_one_lease(now) {
+            let is_spent = self.purges.oldest_is_spent(self.leases.oldest_epoch(), self.settings.remember, now);
+            if !is_spent && self.purges.bytes() <= self.purge_budget() {
+                return false;
+            }
+            self.forget_purge(is_spent);
+        }
+        true
+    }
+
+    pub(super) fn pass_lease_deadline(&mut self, now: Instant) -> bool {
+        let Some((_, token)) = self.leases.next_deadline().filter(|(at, _)| *at <= now) else { return false };
+        if self.leases.running.contains_key(&token) {
+            self.with_lease(token, now, |cache, line| cache.run_out(token, line, Counter::RanOut, now));
+        } else {
+            self.with_lease(token, now, |cache, line| drop(cache.end_lease(token, line, Counter::Forgotten)));
+        }
+        true
+    }
+
+    /// A visit adds about one lease, so dropping up to two keeps the table within its caps.
+    pub(super) fn trim_leases(&mut self, now: Instant) {
+        if self.trim_one_lease(now) {
+            self.trim_one_lease(now);
+        }
+    }
+
+    fn trim_one_lease(&mut self, now: Instant) -> bool {
+        let is_too_big = self.settings.maxmemory.is_some_and(|most| self.lease_bytes() > most / SHARE_OF_MAXMEMORY);
+        let alarms = self.lines.alarms.len();
+        if alarms > self.settings.max_leases || (is_too_big && alarms > self.leases.count()) {
+            self.ring_alarm(now);
+            return true;
+        }
+        let expendable =
+            (is_too_big || self.leases.count() > self.settings.max_leases).then(|| self.leases.most_expendable());
+        expendable.flatten().inspect(|token| self.revoke(*token, Counter::Evicted, now)).is_some()
+    }
+
+    pub(super) fn lease_bytes(&self) -> usize {
+        self.leases.bytes() + self.lines.bytes
+    }
+
+    pub(super) fn purge_budget(&self) -> usize {
+        self.settings.maxmemory.map_or(usize::MAX, |most| most / SHARE_OF_MAXMEMORY).min(limits::PURGE_BYTES)
+    }
+
+    pub(super) fn forget_purge(&mut self, is_spent: bool) {
+        self.purges.forget_oldest();
+        if !is_spent {
+            self.purges_dropped += 1;
+            self.agenda.serve_all |= !self.waiters.is_empty();
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Every stated limit.
+
+use super::types::Millis;
+
+pub const KEY_BYTES: usize = 4096;
+pub const VALUE_BYTES: usize = 512 << 20;
+pub const TAG_BYTES: usize = 1024;
+/// Tags a command, and prefixes a purge.
+pub const TAGS: usize = 1024;
+pub const BATCH_KEYS: usize = 10_000;
+pub const HOLDS: usize = 1024;
+pub const POLICIES: usize = 10_000;
+pub const FILTERS: usize = 10_000;
+pub const FILTER_BYTES: usize = 1 << 30;
+pub const LISTED_LEASES: usize = 10_000;
+pub const PURGE_BYTES: usize = 64 << 20;
+/// The greatest token or version.
+pub const NUMBER: u64 = i64::MAX as u64;
+
+/// LEASE, BLOCK, BACKOFF and HOLD.
+pub const HOUR: Millis = 3_600_000;
+/// TTL and grace. Ten years have up to three leap days.
+pub const TEN_YEARS: Millis = 3653 * 24 * HOUR;

@@ -1,0 +1,128 @@
+//! The rules, with no server in them. They are handed the time, a seed and a key's bytes, and say what to answer and
+//! what to store.
+//!
+//! | lives in | what | survives a restart |
+//! |---|---|---|
+//! | the key | `entry`, as an `envelope` of bytes, stored by `codec` | yes |
+//! | `Cache` | `lease`s, `waiters`, each key's `line`, `pool`s, `purge`s, `filter`s | no |
+//!
+//! A plain hit is `Cache::hit`. Everything else that concerns one key is a `visit`, which `read`, `write` and
+//! `invalidate` act in. `upheaval` takes the server's events, and `agenda` holds what they leave to do.
+
+mod agenda;
+mod bloom;
+pub mod bus;
+pub mod codec;
+mod entry;
+pub mod envelope;
+mod error;
+mod filter;
+mod invalidate;
+mod lease;
+pub mod limits;
+mod line;
+mod maps;
+mod policy;
+mod pool;
+mod purge;
+mod read;
+mod report;
+mod stats;
+mod types;
+mod upheaval;
+mod visit;
+mod waiters;
+mod write;
+
+use std::rc::Rc;
+
+pub use agenda::Errand;
+pub use entry::Tags;
+pub use envelope::Envelope;
+pub(crate) use error::refuse;
+pub use error::{Error, Result, check_prefix, quoted};
+pub use invalidate::Invalidation;
+pub use policy::PolicySet;
+pub use pool::Batch;
+pub use purge::Purge;
+pub use read::{Answer, ReadOptions, Reader, Status};
+pub use report::Report;
+pub use stats::Counter;
+pub use types::*;
+pub use upheaval::Provenance;
+pub use visit::{Change, Event, Site, Visit};
+pub use waiters::Wakeup;
+pub use write::{Authority, Outcome, Write};
+
+/// A token is the time in milliseconds, then this many bits that start at random.
+const TOKEN_LOW_BITS: u32 = 21;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub remember: Millis,
+    pub max_leases: usize,
+    /// What inheritance does to a value. `None` trusts it.
+    pub inherited: Option<Strength>,
+    pub maxmemory: Option<usize>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { remember: 60_000, max_leases: 100_000, inherited: Some(Strength::Soft), maxmemory: None }
+    }
+}
+
+#[derive(Default)]
+pub struct Cache {
+    pub settings: Settings,
+    pub filters: filter::Filters,
+    policies: policy::Policies,
+    purges: purge::Purges,
+    lines: line::Lines,
+    leases: lease::Leases,
+    waiters: waiters::Waiters,
+    agenda: agenda::Agenda,
+    totals: Rc<stats::Counters>,
+    purges_made: u64,
+    purges_dropped: u64,
+    random: fastrand::Rng,
+    last_token: Token,
+    /// Tells this process's saved entries from those of others.
+    origin: u64,
+    /// The meta that the last visit encoded.
+    scratch: Vec<u8>,
+}
+
+impl Cache {
+    pub fn new(seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut cache = Self { origin: random.u64(..), random, ..Self::default() };
+        cache.set_policies(&PolicySet::parse(b"{}").expect("an empty object is valid"));
+        cache
+    }
+
+    pub fn set_policies(&mut self, set: &PolicySet) {
+        self.policies.replace(set, &self.totals);
+        // Entries note their policy together with the epoch.
+        self.purges.advance();
+        self.rouse_all();
+    }
+
+    /// Rises strictly, and by random steps, so that a primary whose clock is behind does not repeat another's.
+    pub fn next_token(&mut self, now: Instant) -> Token {
+        let random = self.random.u64(..1 << (TOKEN_LOW_BITS - 1));
+        let by_clock = (now.0.min((limits::NUMBER >> TOKEN_LOW_BITS) - limits::HOUR) << TOKEN_LOW_BITS) + random;
+        self.last_token =
+            Token(if by_clock > self.last_token.0 { by_clock } else { self.last_token.0 + 1 + random % 128 });
+        self.last_token
+    }
+
+    /// The answers for blocked clients since the last call.
+    pub fn take_woken(&mut self) -> Vec<Wakeup> {
+        std::mem::take(&mut self.waiters.woken)
+    }
+
+    pub fn has_waiters_on(&self, key: Key<'_>) -> bool {
+        !self.waiters.is_empty() && self.lines.get(key).is_some_and(|line| !line.waiters.is_empty())
+    }
+}

@@ -1,0 +1,260 @@
+//! Reading: the one decision behind GET, MGET, PEEK and a woken waiter.
+
+use std::rc::Rc;
+
+use super::Cache;
+use super::entry::Value;
+use super::envelope::Envelope;
+use super::error::{Error, Result};
+use super::filter::Verdict;
+use super::lease::{Kind, Lease};
+use super::pool::Batch;
+use super::stats::Counter;
+use super::types::{ClientId, Instant, Key, Memory, Millis, Token, Version};
+use super::visit::Visit;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Hit,
+    Stale,
+    Miss,
+    Wait,
+    Unavailable,
+}
+
+impl Status {
+    pub(super) fn counter(self) -> Counter {
+        match self {
+            Self::Hit => Counter::Hit,
+            Self::Stale => Counter::Stale,
+            Self::Miss => Counter::Miss,
+            Self::Wait => Counter::Wait,
+            Self::Unavailable => Counter::Unavailable,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer<B> {
+    pub status: Status,
+    pub value: Option<B>,
+    pub token: Option<Token>,
+    pub version: Option<Version>,
+    pub age: Option<Millis>,
+}
+
+impl<B> Answer<B> {
+    pub fn bare(status: Status) -> Self {
+        Self { status, value: None, token: None, version: None, age: None }
+    }
+}
+
+impl<'a> Answer<&'a [u8]> {
+    #[inline]
+    pub(super) fn of(value: &Value<'a>, status: Status, now: Instant) -> Self {
+        Self { status, value: value.bytes, token: None, version: value.version, age: Some(now.since(value.loaded_at)) }
+    }
+
+    /// Copies the value into `copy`, unless an earlier answer has.
+    pub(super) fn shared(self, copy: &mut Option<Rc<[u8]>>) -> Answer<Rc<[u8]>> {
+        let value = self.value.map(|bytes| copy.get_or_insert_with(|| bytes.into()).clone());
+        Answer { status: self.status, value, token: self.token, version: self.version, age: self.age }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    pub block: Option<Millis>,
+    pub lease: Option<Millis>,
+    pub max_age: Option<Millis>,
+    pub min_version: Option<Version>,
+    pub bound: bool,
+    pub no_stale: bool,
+    pub early: bool,
+    pub reload: bool,
+}
+
+impl ReadOptions {
+    /// `Hit` or `Stale`, if this reader takes the value.
+    #[inline]
+    fn judge(&self, value: &Value<'_>, now: Instant) -> Option<Status> {
+        if !value.exists(now) || !self.takes_age(now.since(value.loaded_at)) || value.version < self.min_version {
+            None
+        } else if value.freshness_left(now) > 0 {
+            Some(Status::Hit)
+        } else {
+            (!self.no_stale).then_some(Status::Stale)
+        }
+    }
+
+    fn takes_age(&self, age: Millis) -> bool {
+        self.max_age.is_none_or(|most| age <= most)
+    }
+
+    #[inline]
+    fn would_refresh(&self, value: &Value<'_>, now: Instant) -> bool {
+        let left = value.freshness_left(now);
+        left == 0 || self.reload || (self.early && left < 2 * value.load_took && 2 * left < value.ttl)
+    }
+}
+
+pub struct Reader<'r> {
+    pub options: &'r ReadOptions,
+    pub client: ClientId,
+    /// A waiter's place in the queues.
+    pub ticket: Option<Token>,
+    pub batch: &'r mut Batch,
+}
+
+enum Need {
+    Load,
+    Refresh,
+}
+
+impl Cache {
+    /// Answers a read that needs no lease: a plain hit, or a key that a filter rules out. It allocates nothing, and
+    /// changes nothing that a replica shares. `None` calls for a visit.
+    #[inline]
+    pub fn hit<'a>(
+        &mut self,
+        key: Key<'_>,
+        stored: Option<Envelope<&'a mut [u8]>>,
+        options: &ReadOptions,
+        now: Instant,
+    ) -> Option<Answer<&'a [u8]>> {
+        let (stored, policy) = self.look(key, stored);
+        let policy = &self.policies.all[policy];
+        if policy.bypass {
+            return None;
+        }
+        let answer = match stored {
+            Some(stored) => {
+                let value = stored.value().filter(|value| !options.would_refresh(value, now))?;
+                Answer::of(&value, options.judge(&value, now)?, now)
+            }
+            None if options.reload || options.min_version.is_some() => return None,
+            None => match self.filters.ask(key, now)? {
+                Verdict::Absent { as_of } if options.takes_age(now.since(as_of)) => {
+                    policy.tally.count(Counter::FilterRejected);
+                    Answer { age: Some(now.since(as_of)), ..Answer::bare(Status::Hit) }
+                }
+                _ => {
+                    policy.tally.count(Counter::FilterPassed);
+                    return None;
+                }
+            },
+        };
+        policy.tally.count(Counter::Hit);
+        Some(answer)
+    }
+
+    pub fn peek<'a>(
+        &mut self,
+        key: Key<'_>,
+        mut stored: Option<Envelope<&'a mut [u8]>>,
+        now: Instant,
+    ) -> Answer<&'a [u8]> {
+        let options = ReadOptions::default();
+        if let Some(absent) = stored.is_none().then(|| self.hit(key, stored.take(), &options, now)).flatten() {
+            return absent;
+        }
+        let (stored, policy) = self.look(key, stored);
+        let policy = &self.policies.all[policy];
+        let value = stored.and_then(Envelope::value).filter(|_| !policy.bypass);
+        let answer =
+            value.and_then(|value| Some(Answer::of(&value, options.judge(&value, now)?, now))).unwrap_or_else(|| {
+                let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+                entry.age(now, self.settings.remember);
+                Answer { version: entry.version(), ..Answer::bare(Status::Miss) }
+            });
+        policy.tally.count(answer.status.counter());
+        answer
+    }
+}
+
+impl<'a> Visit<'_, 'a> {
+    /// `None` means that the client now waits. It is answered through `Cache::take_woken`.
+    pub fn read(&mut self, reader: &mut Reader<'_>) -> Result<Option<Answer<&'a [u8]>>> {
+        // Those who came first go first.
+        self.serve_waiters();
+        let answer = self.decide(reader).inspect_err(|_| self.policy.tally.count(Counter::OutOfMemory))?;
+        if let Some(patience) = reader.options.block.filter(|_| self.is_worth_waiting_out(&answer)) {
+            self.enqueue(reader.options, reader.client, patience);
+            return Ok(None);
+        }
+        self.policy.tally.count(answer.status.counter());
+        Ok(Some(answer))
+    }
+
+    pub(super) fn is_backing_off(&self) -> bool {
+        self.now < self.line.backoff_until
+    }
+
+    pub(super) fn is_worth_waiting_out(&self, answer: &Answer<&[u8]>) -> bool {
+        matches!(answer.status, Status::Wait | Status::Unavailable) && !self.is_backing_off()
+    }
+
+    pub(super) fn acceptable(&self, options: &ReadOptions) -> Option<(Value<'a>, Status)> {
+        let value = self.entry.value.filter(|_| !self.policy.bypass)?;
+        Some((value, options.judge(&value, self.now)?))
+    }
+
+    fn lease_for(&self, options: &ReadOptions) -> Millis {
+        if self.policy.bypass { 0 } else { options.lease.unwrap_or(self.policy.lease) }
+    }
+
+    pub(super) fn decide(&mut self, reader: &mut Reader<'_>) -> Result<Answer<&'a [u8]>> {
+        if let Some((value, status)) = self.acceptable(reader.options) {
+            let may_refresh = self.line.live().is_none() && !self.is_backing_off() && self.memory == Memory::Available;
+            let token = (may_refresh && reader.options.would_refresh(&value, self.now))
+                .then(|| self.grant(reader, Need::Refresh))
+                .flatten();
+            return Ok(Answer { token, ..Answer::of(&value, status, self.now) });
+        }
+        if self.is_backing_off() {
+            return Ok(Answer::bare(Status::Unavailable));
+        }
+        if self.line.live().is_some() && self.lease_for(reader.options) > 0 {
+            return Ok(Answer::bare(Status::Wait));
+        }
+        if self.memory == Memory::Full {
+            return Err(Error::OutOfMemory);
+        }
+        Ok(match self.grant(reader, Need::Load) {
+            token @ Some(_) => Answer { token, version: self.entry.version(), ..Answer::bare(Status::Miss) },
+            None => Answer::bare(Status::Unavailable),
+        })
+    }
+
+    /// `None` if a load limit is reached.
+    fn grant(&mut self, reader: &mut Reader<'_>, need: Need) -> Option<Token> {
+        let length = self.lease_for(reader.options);
+        let remember = self.cache.settings.remember;
+        let (kind, pools) = match (length, need) {
+            (0, _) => (Kind::FenceOnly, [None, None]),
+            (_, need) => {
+                let refreshes = self.policy.refreshes.as_ref().filter(|_| matches!(need, Need::Refresh));
+                (if reader.options.bound { Kind::Bound } else { Kind::Plain }, [self.policy.loads.as_ref(), refreshes])
+            }
+        };
+        if !pools.iter().flatten().all(|pool| reader.batch.is_admitted(pool, reader.ticket)) {
+            return None;
+        }
+        let slots = pools.map(|pool| pool.map(|pool| reader.batch.take(pool)));
+        let lease = Lease {
+            key: self.owned_key(),
+            kind,
+            client: reader.client,
+            granted_at: self.now,
+            deadline: self.now + if kind == Kind::FenceOnly { remember } else { length },
+            seen: self.cache.purges.epoch(),
+            floor: self.entry.floor(self.now),
+            slots,
+            tally: self.policy.tally.clone(),
+        };
+        self.keep_entry_for_lease(length);
+        let token = self.cache.next_token(self.now);
+        self.cache.leases.add(token, lease, &mut self.line);
+        Some(token)
+    }
+}

@@ -1,0 +1,196 @@
+//! What INSPECT, LEASES, STATS, FILTER LIST and INFO show. Nothing here changes anything that a reader could see.
+
+use serde_json::{Value as Json, json};
+
+use super::Cache;
+use super::envelope::Envelope;
+use super::filter::Filter;
+use super::lease::{Kind, Lease};
+use super::policy::Policy;
+use super::types::{Db, Instant, Key, Token};
+
+pub enum Report<'a> {
+    Nil,
+    Int(u64),
+    Real(f64),
+    /// A token or version. It is sent as text, because JavaScript and Lua round big integers.
+    Number(u64),
+    Bytes(&'a [u8]),
+    List(Vec<Self>),
+    Map(Vec<(&'a [u8], Self)>),
+}
+
+impl<'a> Report<'a> {
+    fn map(fields: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+        Self::Map(fields.into_iter().map(|(name, report)| (name.as_bytes(), report)).collect())
+    }
+
+    fn word(word: &'static str) -> Self {
+        Self::Bytes(word.as_bytes())
+    }
+
+    fn maybe<T>(item: Option<T>, show: impl FnOnce(T) -> Self) -> Self {
+        item.map_or(Self::Nil, show)
+    }
+
+    /// Bytes that are not UTF-8 become `{"hex": ...}`.
+    pub fn to_json(&self) -> Json {
+        match self {
+            Self::Nil => Json::Null,
+            Self::Int(number) => json!(number),
+            Self::Real(number) => json!(number),
+            Self::Number(number) => json!(number.to_string()),
+            Self::Bytes(bytes) => {
+                str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex::encode(bytes) }), Json::from)
+            }
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(fields) => {
+                fields.iter().map(|(name, report)| (String::from_utf8_lossy(name), report.to_json())).collect()
+            }
+        }
+    }
+}
+
+impl Cache {
+    pub fn inspect<'a>(
+        &'a self,
+        key: Key<'_>,
+        stored: Option<Envelope<&'a mut [u8]>>,
+        now: Instant,
+    ) -> Option<Report<'a>> {
+        let line = self.lines.get(key);
+        if stored.is_none() && line.is_none() {
+            return None;
+        }
+        let stored = stored.map(|mut stored| {
+            stored.strike(self.purges.missed(key, stored.seen(), stored.view().tags()));
+            Envelope(&*stored.0)
+        });
+        let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+        let is_unfenced = !entry.age(now, self.settings.remember) && stored.is_some_and(|stored| stored.is_leased());
+        let live = line.and_then(|line| line.live()).filter(|_| is_unfenced);
+        let live = live.and_then(|token| Some((token, self.leases.get(token).filter(|lease| now < lease.deadline)?)));
+        let (value, remembered) = (entry.value, entry.remembered);
+
+        let state = value.map_or("empty", |value| if value.freshness_left(now) > 0 { "fresh" } else { "stale" });
+        let holds = entry.holds.iter().map(|hold| {
+            Report::map([("token", Report::Number(hold.token.0)), ("left_ms", Report::Int(hold.until.since(now)))])
+        });
+        Some(Report::map([
+            ("state", Report::word(state)),
+            ("value", Report::maybe(value.and_then(|value| value.bytes), Report::Bytes)),
+            ("version", Report::maybe(value.and_then(|value| value.version), |version| Report::Number(version.0))),
+            ("age_ms", Report::maybe(value, |value| Report::Int(now.since(value.loaded_at)))),
+            ("ttl_ms", Report::maybe(value, |value| Report::Int(value.ttl))),
+            ("fresh_left_ms", Report::maybe(value, |value| Report::Int(value.freshness_left(now)))),
+            ("gone_in_ms", Report::maybe(value, |value| Report::Int(value.gone_at.since(now)))),
+            ("load_ms", Report::maybe(value, |value| Report::Int(value.load_took))),
+            ("tags", Report::List(value.iter().flat_map(|value| value.tags.iter()).map(Report::Bytes).collect())),
+            ("remembered_version", Report::maybe(remembered, |remembered| Report::Number(remembered.version.0))),
+            ("remembered_left_ms", Report::maybe(remembered, |remembered| Report::Int(remembered.until.since(now)))),
+            ("version_required", Report::Int(entry.floor(now).required.into())),
+            ("holds", Report::List(holds.collect())),
+            ("lease", Report::maybe(live, |(token, lease)| Self::describe_lease(token, lease, now))),
+            ("tokens", Report::Int(line.map_or(0, |line| line.leases.count() as u64))),
+            ("waiters", Report::Int(line.map_or(0, |line| line.waiters.len() as u64))),
+            ("backoff_left_ms", Report::Int(line.map_or(0, |line| line.backoff_until.since(now)))),
+            ("policy", Report::Bytes(&self.policies.all[self.policies.index_of(key.name)].prefix)),
+        ]))
+    }
+
+    fn describe_lease(token: Token, lease: &Lease, now: Instant) -> Report<'static> {
+        Report::map([
+            ("token", Report::Number(token.0)),
+            ("age_ms", Report::Int(now.since(lease.granted_at))),
+            ("left_ms", Report::Int(lease.deadline.since(now))),
+            ("client", Report::Int(lease.client.0)),
+        ])
+    }
+
+    /// Loads that have not ended, the overdue among them, oldest first.
+    pub fn list_leases(&self, prefix: Key<'_>, count: usize, now: Instant) -> Report<'_> {
+        let is_wanted = |(_, lease): &(&Token, &Lease)| {
+            lease.kind != Kind::FenceOnly && lease.key.db == prefix.db && lease.key.name.starts_with(prefix.name)
+        };
+        let tables = [&self.leases.running, &self.leases.run_out];
+        let mut leases: Vec<_> =
+            tables.into_iter().flat_map(|table| table.iter().filter(is_wanted).take(count)).collect();
+        leases.sort_by_key(|(token, _)| **token);
+        let rows = leases.into_iter().take(count).map(|(_, lease)| {
+            let waiters = self.lines.get(lease.key.borrow()).map_or(0, |line| line.waiters.len() as u64);
+            Report::List(vec![
+                Report::Bytes(&lease.key.name),
+                Report::Int(now.since(lease.granted_at)),
+                Report::Int(lease.client.0),
+                Report::Int(waiters),
+            ])
+        });
+        Report::List(rows.collect())
+    }
+
+    /// The policies under a prefix or, if there are none, the one over it.
+    pub fn stats(&self, prefix: &[u8]) -> Report<'_> {
+        let mut policies: Vec<&Policy> = self
+            .policies
+            .all
+            .iter()
+            .filter(|policy| policy.prefix.starts_with(prefix))
+            .map(|policy| &**policy)
+            .collect();
+        if policies.is_empty() {
+            policies.push(&self.policies.all[self.policies.index_of(prefix)]);
+        }
+        let counters = |policy: &Policy| {
+            Report::map(policy.tally.own.fields().into_iter().map(|(name, count)| (name, Report::Int(count))))
+        };
+        Report::Map(policies.into_iter().map(|policy| (&*policy.prefix, counters(policy))).collect())
+    }
+
+    pub fn list_filters(&self, db: Db, now: Instant) -> Report<'_> {
+        let filters = self.filters.all.iter().filter(|(_, filter)| filter.db == db);
+        Report::List(filters.map(|(id, filter)| Self::describe_filter(*id, filter, now)).collect())
+    }
+
+    fn describe_filter(id: Token, filter: &Filter, now: Instant) -> Report<'_> {
+        let bloom = filter.bloom_at(now);
+        let state = match (bloom, filter.expires_at) {
+            (Err(_), _) => "stopped",
+            (Ok(_), None) => "building",
+            (Ok(_), Some(_)) => "answering",
+        };
+        Report::map([
+            ("prefix", Report::Bytes(&filter.prefix)),
+            ("id", Report::Number(id.0)),
+            ("state", Report::word(state)),
+            ("stopped_by", Report::maybe(bloom.err(), |stop| Report::word(stop.word()))),
+            ("capacity", Report::Int(filter.capacity)),
+            ("bytes", Report::Int(bloom.map_or(0, |bloom| bloom.bytes() as u64))),
+            ("fill", Report::maybe(bloom.ok(), |bloom| Report::Real(bloom.fill()))),
+            ("error_rate", Report::maybe(bloom.ok(), |bloom| Report::Real(bloom.error_rate()))),
+            ("age_ms", Report::Int(now.since(filter.began_at))),
+            ("left_ms", Report::maybe(filter.expires_at.filter(|_| bloom.is_ok()), |end| Report::Int(end.since(now)))),
+        ])
+    }
+
+    pub fn totals(&self, now: Instant) -> Vec<(&'static str, u64)> {
+        let committed = || self.filters.all.values().filter(|filter| filter.expires_at.is_some());
+        let answering = committed().filter(|filter| filter.bloom_at(now).is_ok()).count();
+        let lease_bytes = self.lease_bytes() + self.waiters.bytes();
+        let gauges = [
+            ("tokens", self.leases.count()),
+            ("purges_remembered", self.purges.remembered()),
+            ("sweep_pending", self.wanted_sweep().is_some().into()),
+            ("filters_answering", answering),
+            ("filters_stopped", committed().count() - answering),
+            ("policies", self.policies.all.len()),
+            ("lease_bytes", lease_bytes),
+            ("purge_bytes", self.purges.bytes()),
+            ("filter_bytes", self.filters.bytes()),
+            ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes()),
+        ];
+        let mut fields = self.totals.fields();
+        fields.extend([("purges", self.purges_made), ("purges_dropped", self.purges_dropped)]);
+        fields.extend(gauges.map(|(name, gauge)| (name, gauge as u64)));
+        fields
+    }
+}

@@ -1,0 +1,103 @@
+//! The small values that the rules speak in.
+
+use std::ops::Add;
+use std::rc::Rc;
+
+/// A length of time.
+pub type Millis = u64;
+
+/// Milliseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Instant(pub u64);
+
+impl Instant {
+    pub const NEVER_SET: Self = Self(0);
+
+    pub fn since(self, earlier: Self) -> Millis {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<Millis> for Instant {
+    type Output = Self;
+
+    fn add(self, millis: Millis) -> Self {
+        Self(self.0.saturating_add(millis))
+    }
+}
+
+/// Names a lease, a hold, a waiter or a filter build. One rising sequence serves all, so tokens
+/// also say which of two came first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub u64);
+
+/// The source's own number for a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u64);
+
+/// Counts this process's purges. It orders them against entries and leases without a clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Db(pub i32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key<'a> {
+    pub db: Db,
+    pub name: &'a [u8],
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct OwnedKey {
+    pub db: Db,
+    pub name: Rc<[u8]>,
+}
+
+impl OwnedKey {
+    pub fn borrow(&self) -> Key<'_> {
+        Key { db: self.db, name: &self.name }
+    }
+}
+
+impl From<Key<'_>> for OwnedKey {
+    fn from(key: Key<'_>) -> Self {
+        Self { db: key.db, name: key.name.into() }
+    }
+}
+
+/// Whether an invalidation ends a value's freshness or the value itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    Soft,
+    #[default]
+    Hard,
+}
+
+/// The lowest version that a write may carry.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Floor {
+    pub version: Option<Version>,
+    /// An invalidation announced a version, so a write without one is too low.
+    pub required: bool,
+}
+
+impl Floor {
+    pub fn and(self, other: Self) -> Self {
+        Self { version: self.version.max(other.version), required: self.required || other.required }
+    }
+
+    pub fn admits(self, version: Option<Version>) -> bool {
+        if version.is_some() { version >= self.version } else { !self.required }
+    }
+}
+
+/// Whether the server may allocate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    Available,
+    Full,
+}

@@ -1,0 +1,210 @@
+//! A visit to one key: catch up with what happened to it, apply a command, serve its waiters, say what to store.
+//!
+//! An unfenced lease always has an entry standing for it, marked as leased. If a visit finds no such entry then the
+//! key was deleted, evicted, flushed, replaced or purged, and its leases are fenced. So fencing rests on no callback;
+//! callbacks only wake waiters sooner.
+
+use std::rc::Rc;
+
+use super::Cache;
+use super::entry::Entry;
+use super::envelope::{self, Envelope};
+use super::line::Line;
+use super::policy::Policy;
+use super::stats::Counter;
+use super::types::{Instant, Key, Memory, Millis, OwnedKey};
+
+/// Why a key changed, if subscribers should hear of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Set,
+    Invalidate,
+    Hold,
+    Purged,
+    Apply,
+}
+
+/// What the server must do to the key, and pass on to replicas.
+#[derive(Debug)]
+pub enum Change {
+    None,
+    /// The entry was changed in place, or its expiry moved.
+    Updated {
+        keep_until: Instant,
+    },
+    Replace {
+        envelope: Envelope<Box<[u8]>>,
+        keep_until: Instant,
+    },
+    Remove,
+}
+
+pub struct Visit<'c, 'a> {
+    pub(super) cache: &'c mut Cache,
+    pub(super) key: Key<'a>,
+    pub(super) now: Instant,
+    pub(super) memory: Memory,
+    pub(super) policy: Rc<Policy>,
+    pub(super) entry: Entry<'a>,
+    pub(super) line: Line,
+    pub(super) event: Option<Event>,
+    owned_key: Option<OwnedKey>,
+    stored: Option<Envelope<&'a [u8]>>,
+    kept_until: Instant,
+}
+
+/// The key as the server has it.
+pub struct Site<'a> {
+    pub key: Key<'a>,
+    pub stored: Option<Envelope<&'a mut [u8]>>,
+    pub memory: Memory,
+    pub now: Instant,
+}
+
+/// A visit's effect, less the meta, which waits in the cache's scratch space.
+pub struct Draft {
+    change: Change,
+    event: Option<Event>,
+    overwrites_meta: bool,
+}
+
+impl Draft {
+    /// Ends the visit, once nothing borrows from the stored bytes.
+    pub fn settle(self, cache: &Cache, stored: Option<Envelope<&mut [u8]>>) -> (Change, Option<Event>) {
+        if let Some(stored) = stored.filter(|_| self.overwrites_meta) {
+            stored.0[..cache.scratch.len()].copy_from_slice(&cache.scratch);
+        }
+        (self.change, self.event)
+    }
+}
+
+impl Cache {
+    /// Marks an entry with the purges that it has missed, and finds the key's policy. For an entry that is up to date
+    /// this is one comparison, however many purges and policies there are.
+    #[inline]
+    pub(super) fn look<'a>(
+        &mut self,
+        key: Key<'_>,
+        stored: Option<Envelope<&'a mut [u8]>>,
+    ) -> (Option<Envelope<&'a [u8]>>, usize) {
+        let Some(mut stored) = stored else { return (None, self.policies.index_of(key.name)) };
+        let policy = match stored.policy() {
+            Some(policy) if stored.seen() == self.purges.epoch() => policy,
+            _ => self.catch_up(key, &mut stored),
+        };
+        (Some(Envelope(stored.0)), policy)
+    }
+
+    #[inline(never)]
+    pub(super) fn catch_up(&mut self, key: Key<'_>, stored: &mut Envelope<&mut [u8]>) -> usize {
+        let policy = self.policies.index_of(key.name);
+        let missed = self.purges.missed(key, stored.seen(), stored.view().tags());
+        if missed.purge.is_some() && stored.has_value() && !stored.is_dropped() {
+            self.policies.all[policy].tally.count(Counter::Purged);
+        }
+        stored.strike(missed);
+        stored.stamp(self.purges.epoch(), Some(policy));
+        policy
+    }
+
+    pub fn visit<'c, 'a>(&'c mut self, site: Site<'a>) -> Visit<'c, 'a> {
+        let Site { key, stored, memory, now } = site;
+        // A slot whose lease has run out should be free even if the timer is late.
+        self.pass_lease_deadline(now);
+        let (stored, policy) = self.look(key, stored);
+        let (owned_key, mut line) = self.lines.take(key).map(|(key, line)| (Some(key), line)).unwrap_or_default();
+        let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+        let kept_until = entry.keep_until().max(line.needs_entry_until());
+
+        let hold_ran_out = entry.age(now, self.settings.remember);
+        if hold_ran_out {
+            self.filters.note(key);
+        }
+        if hold_ran_out || !stored.is_some_and(|stored| stored.is_leased()) {
+            line.fence();
+        } else if stored.is_some_and(|stored| stored.is_softened()) {
+            line.soften();
+        }
+        let is_over = |cache: &Self, token| cache.leases.running.get(&token).is_some_and(|lease| lease.deadline <= now);
+        while let Some(token) = line.running.newest().filter(|token| is_over(self, *token)) {
+            self.run_out(token, &mut line, Counter::RanOut, now);
+        }
+
+        let event = stored.is_some_and(|stored| stored.is_dropped()).then_some(Event::Purged);
+        let policy = self.policies.all[policy].clone();
+        Visit { cache: self, key, now, memory, policy, entry, line, event, owned_key, stored, kept_until }
+    }
+}
+
+impl<'a> Visit<'_, 'a> {
+    pub(super) fn owned_key(&mut self) -> OwnedKey {
+        self.owned_key.get_or_insert_with(|| self.key.into()).clone()
+    }
+
+    pub(super) fn has_entry(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    pub(super) fn keep_entry_for_lease(&mut self, length: Millis) {
+        let until = self.now + length + self.cache.settings.remember;
+        self.line.leases_need_entry_until = self.line.needs_entry_until().max(until);
+    }
+
+    /// Puts an entry from elsewhere in place of the key's own. `Cache::receive` has been over it.
+    pub fn adopt(&mut self, arrival: Envelope<&'a [u8]>) {
+        self.entry = arrival.entry().unwrap_or_default();
+        self.entry.age(self.now, self.cache.settings.remember);
+        self.cache.filters.note(self.key);
+        self.line.fence();
+        self.line.has_news = true;
+        self.event = Some(Event::Apply);
+    }
+
+    /// Has the entry's expiry set and the entry replicated, even if nothing changes. It is kept no longer than `limit`.
+    pub fn republish(&mut self, limit: Option<Instant>) {
+        self.kept_until = Instant::NEVER_SET;
+        if let (Some(value), Some(limit)) = (&mut self.entry.value, limit) {
+            value.gone_at = value.gone_at.min(limit);
+        }
+    }
+
+    pub fn finish(mut self) -> Draft {
+        self.serve_waiters();
+        let Self { cache, now, entry, mut line, event, stored, .. } = self;
+        let is_leased = line.has_unfenced_leases();
+        let keep_until = entry.keep_until().max(line.needs_entry_until());
+        if let Some(key) = &self.owned_key {
+            line.next_hold_end = entry.holds.iter().map(|hold| hold.until).min();
+            cache.shelve(key, line, now);
+            cache.trim_leases(now);
+        }
+        if keep_until <= now {
+            return Draft {
+                change: if stored.is_some() { Change::Remove } else { Change::None },
+                event,
+                overwrites_meta: false,
+            };
+        }
+
+        let policy =
+            stored.and_then(|stored| stored.policy()).unwrap_or_else(|| cache.policies.index_of(self.key.name));
+        let mut meta = envelope::encode_meta(&entry, &mut cache.scratch);
+        meta.stamp(cache.purges.epoch(), Some(policy));
+        if is_leased {
+            meta.mark_leased();
+        }
+        let has_new_value = matches!(event, Some(Event::Set | Event::Apply));
+        let fits = |stored: &Envelope<&[u8]>| {
+            !has_new_value && (stored.meta_len(), stored.value_len()) == (meta.meta_len(), meta.value_len())
+        };
+        let change = match stored.filter(fits) {
+            Some(stored) if stored.shared_meta() == meta.shared_meta() && keep_until == self.kept_until => Change::None,
+            Some(_) => Change::Updated { keep_until },
+            None => {
+                let bytes = entry.value.and_then(|value| value.bytes).unwrap_or_default();
+                Change::Replace { envelope: Envelope::join(meta.0, bytes), keep_until }
+            }
+        };
+        Draft { overwrites_meta: !matches!(change, Change::Replace { .. }), change, event }
+    }
+}

@@ -1,0 +1,75 @@
+//! `CACHEASIDE.FILTER` and its subcommands. Each request starts with the subcommand's name.
+
+use super::args::{A_DECADE, Args};
+use super::handlers::Request;
+use super::parse;
+use crate::cache::{Key, Result, check_prefix, refuse};
+use crate::host::{self, Ctx, with_cache};
+
+/// Filters are neither replicated nor moved with slots, so only a lone primary can keep one complete.
+fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<Request<'r, 'a>> {
+    if ctx.flags().in_cluster() {
+        refuse!("FILTER is refused in cluster mode, where a node would miss the keys that others were told of");
+    }
+    ctx.flags().check_primary().map(|()| Args(&args.0[1..]))
+}
+
+fn prefix<'r>(ctx: Ctx, args: &mut Request<'r, '_>) -> Result<Key<'r>> {
+    let name = args.bytes("prefix")?;
+    check_prefix(name).map(|()| Key { db: ctx.db(), name })
+}
+
+/// `BEGIN prefix capacity [ERROR rate]`
+pub fn begin(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let mut args = admit(ctx, args)?;
+    let prefix = prefix(ctx, &mut args)?;
+    let (capacity, error_rate) = parse::filter_size(args)?;
+    ctx.reply_number(Some(with_cache(|cache| cache.begin_filter(prefix, capacity, error_rate, host::now()))?.0));
+    Ok(())
+}
+
+/// `ADD id key [key ...]`
+pub fn add(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let mut args = admit(ctx, args)?;
+    let id = args.token("id")?;
+    let keys: Vec<&[u8]> = args.keys(args.0.len())?.iter().map(|key| key.bytes()).collect();
+    with_cache(|cache| cache.filters.add(ctx.db(), id, &keys, host::now()))?;
+    ctx.reply_word(c"OK");
+    Ok(())
+}
+
+/// `COMMIT id (EX s | PX ms)`
+pub fn commit(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let mut args = admit(ctx, args)?;
+    let (id, ttl) = (args.token("id")?, args.last_expiry(A_DECADE)?);
+    with_cache(|cache| cache.filters.commit(ctx.db(), id, ttl, host::now()))?;
+    ctx.reply_word(c"OK");
+    Ok(())
+}
+
+/// `DROP prefix`
+pub fn drop(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let prefix = prefix(ctx, &mut admit(ctx, args)?)?;
+    ctx.reply_int(with_cache(|cache| cache.filters.drop_prefix(prefix)).into());
+    Ok(())
+}
+
+/// `LIST`
+pub fn list(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
+    with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), host::now())));
+    Ok(())
+}
+
+/// `HELP`, which the server's own errors point to.
+pub fn help(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
+    let lines = [
+        c"BEGIN prefix capacity [ERROR rate]",
+        c"ADD id key [key ...]",
+        c"COMMIT id (EX seconds | PX ms)",
+        c"DROP prefix",
+        c"LIST",
+    ];
+    ctx.reply_array(lines.len());
+    lines.into_iter().for_each(|line| ctx.reply_word(line));
+    Ok(())
+}

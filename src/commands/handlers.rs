@@ -1,0 +1,189 @@
+//! The commands that read, write and invalidate entries.
+
+use super::args::{AN_HOUR, Args};
+use super::parse::{self, Reach, Reading};
+use crate::cache::{Batch, Instant, ReadOptions, Reader, Result, Strength, Visit, limits, refuse};
+use crate::host::{self, Access, Arg, Ctx, OpenKey, with_cache};
+
+pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
+
+/// `CACHEASIDE.GET key [options]`
+#[inline]
+pub fn get(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let key = *args.key()?;
+    let options = read_options(ctx, args, Reading::One)?;
+    read(ctx, key, &options, &mut Batch::default(), host::now())
+}
+
+/// `CACHEASIDE.MGET numkeys key [key ...] [options]`
+pub fn mget(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let keys = args.count("numkeys", limits::BATCH_KEYS).and_then(|count| args.keys(count));
+    if ctx.is_asking_for_keys() {
+        (0..keys.map_or(0, <[_]>::len)).for_each(|index| ctx.declare_key(2 + index));
+        return Ok(());
+    }
+    let keys = keys?;
+    let options = read_options(ctx, args, Reading::Batch)?;
+    let (mut batch, now) = (Batch::default(), host::now());
+    ctx.reply_array(keys.len());
+    for key in keys {
+        if let Err(error) = read(ctx, *key, &options, &mut batch, now) {
+            ctx.reply_error(&error);
+        }
+    }
+    Ok(())
+}
+
+#[inline]
+fn read_options(ctx: Ctx, args: Request<'_, '_>, reading: Reading) -> Result<ReadOptions> {
+    let options = parse::read_options(args, reading)?;
+    if options.bound && ctx.flags().in_script() {
+        refuse!("BOUND is refused in scripts, which have no connection of their own");
+    }
+    Ok(options)
+}
+
+#[inline]
+fn read(ctx: Ctx, key: Arg<'_>, options: &ReadOptions, batch: &mut Batch, now: Instant) -> Result<()> {
+    let mut open = OpenKey::open(ctx, key, Access::Read)?;
+    let (key, stored) = open.contents();
+    match with_cache(|cache| cache.hit(key, stored, options, now)) {
+        Some(answer) => ctx.reply_answer(&answer),
+        None => read_with_lease(ctx, open, *options, batch, now)?,
+    }
+    Ok(())
+}
+
+#[inline(never)]
+fn read_with_lease(
+    ctx: Ctx,
+    open: OpenKey<'_>,
+    mut options: ReadOptions,
+    batch: &mut Batch,
+    now: Instant,
+) -> Result<()> {
+    options.block.take_if(|_| !ctx.flags().may_block());
+    let mut reader = Reader { options: &options, client: ctx.client(), ticket: None, batch };
+    let answered = open.visit(now, &(), None, |visit, ()| {
+        visit.read(&mut reader).map(|answer| answer.map(|answer| ctx.reply_answer(&answer)))
+    })??;
+    if answered.is_none() {
+        host::wait_for_answer(ctx);
+    }
+    Ok(())
+}
+
+/// `CACHEASIDE.PEEK key`
+pub fn peek(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let mut open = OpenKey::open(ctx, *args.key()?, Access::Read)?;
+    let (key, stored) = open.contents();
+    ctx.reply_answer(&with_cache(|cache| cache.peek(key, stored, host::now())));
+    Ok(())
+}
+
+/// `CACHEASIDE.SET key value [options]`
+pub fn set(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, value) = (*args.key()?, *args.arg("value")?);
+    write(ctx, key, Some(value), args)
+}
+
+/// `CACHEASIDE.SETNULL key [options]`
+pub fn set_null(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    write(ctx, *args.key()?, None, args)
+}
+
+fn write(ctx: Ctx, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) -> Result<()> {
+    let mut tags = Vec::new();
+    let write = parse::write(args, value.map(Arg::bytes), &mut tags)?;
+    ctx.reply_outcome(OpenKey::open(ctx, key, Access::Write)?.visit(
+        host::now(),
+        &write,
+        value,
+        |visit, write| visit.write(write),
+    )??);
+    Ok(())
+}
+
+/// Visits a key without counting that as a use of its value.
+fn maintain<T>(ctx: Ctx, key: Arg<'_>, work: impl FnOnce(&mut Visit<'_, '_>) -> T) -> Result<T> {
+    OpenKey::open(ctx, key, Access::Maintain)?.visit(host::now(), &(), None, |visit, ()| work(visit))
+}
+
+/// `CACHEASIDE.EXTEND key token [LEASE ms]`
+pub fn extend(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, token) = (*args.key()?, args.token("token")?);
+    let length = args.last_option("LEASE", |args| args.millis("LEASE", 0, AN_HOUR))?;
+    ctx.reply_int(maintain(ctx, key, |visit| visit.extend(token, length))?.into());
+    Ok(())
+}
+
+/// `CACHEASIDE.RELEASE key token`
+pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, token) = (*args.key()?, args.token("token")?);
+    ctx.reply_int(maintain(ctx, key, |visit| visit.release(token))?.into());
+    Ok(())
+}
+
+/// `CACHEASIDE.FAIL key token [BACKOFF ms]`
+pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, token) = (*args.key()?, args.token("token")?);
+    let backoff = args.last_option("BACKOFF", |args| args.millis("BACKOFF", 0, AN_HOUR))?;
+    ctx.reply_int(maintain(ctx, key, |visit| visit.fail(token, backoff))?.into());
+    Ok(())
+}
+
+/// `CACHEASIDE.INVALIDATE key [SOFT] [VERSION v] [HOLD token]`
+pub fn invalidate(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let key = *args.key()?;
+    let invalidation = parse::invalidation(args)?;
+    ctx.reply_int(maintain(ctx, key, |visit| visit.invalidate(&invalidation))??.into());
+    Ok(())
+}
+
+/// `CACHEASIDE.HOLD key (EX s | PX ms)`
+pub fn hold(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, length) = (*args.key()?, args.last_expiry(AN_HOUR)?);
+    ctx.reply_number(Some(maintain(ctx, key, |visit| visit.hold(length))??.0));
+    Ok(())
+}
+
+/// `CACHEASIDE.PURGE [TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL]`
+pub fn purge(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let (purge, reach) = parse::purge(args)?;
+    let flags = ctx.flags();
+    flags.check_primary()?;
+    if reach == Reach::Everywhere && flags.in_cluster() && !flags.is_own_history() {
+        if !flags.may_block() {
+            refuse!(
+                "in a cluster, PURGE inside MULTI or a script cannot wait for the other primaries: add LOCAL, and send it to each"
+            );
+        }
+        return host::purge_everywhere(ctx, purge);
+    }
+    host::purge_here(ctx, &purge);
+    ctx.reply_word(c"OK");
+    Ok(())
+}
+
+/// `CACHEASIDE.APPLY key header [value]`
+pub fn apply(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    // RENAME can give an entry a longer name than the other commands take, and its AOF must still load.
+    let (key, header, value) = (*args.arg("key")?, args.bytes("header")?, args.arg("value").ok().copied());
+    args.end()?;
+    OpenKey::open(ctx, key, Access::Write)?.apply(header, value, host::now())?;
+    ctx.reply_word(c"OK");
+    Ok(())
+}
+
+/// `CACHEASIDE.INHERIT (STALE | DROP)`
+pub fn inherit(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+    let strength = match args.word() {
+        Some(word) if word.name() == b"STALE" => Strength::Soft,
+        Some(word) if word.name() == b"DROP" => Strength::Hard,
+        _ => refuse!("syntax error: INHERIT takes STALE or DROP"),
+    };
+    ctx.flags().check_primary()?;
+    host::inherit(Some(strength), Some(ctx));
+    ctx.reply_word(c"OK");
+    Ok(())
+}

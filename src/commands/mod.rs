@@ -1,0 +1,10 @@
+//! The commands. Each parses its whole request, then asks `cache`, then replies.
+
+pub mod args;
+mod filter;
+mod handlers;
+mod look;
+pub mod parse;
+mod table;
+
+pub use table::COMMANDS;

@@ -1,0 +1,142 @@
+//! Runs the cache's agenda from a timer, a slice at a time.
+//!
+//! A timer may open a key in any slot, which a command may not. Timers are never stopped, since that is unsafe from
+//! their own callback; one that comes too soon finds nothing to do.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::time::Duration;
+
+use redis_module::raw;
+
+use super::context::{Ctx, OwnedArg};
+use super::key::{Access, OpenKey};
+use super::state::{Global, guard, with_cache};
+use super::{blocking, clock, cluster, replication, sweep};
+use crate::cache::{Errand, Instant, Millis, OwnedKey};
+
+/// For each of deadlines, errands and the sweep, so that none starves another.
+const SLICE: Duration = Duration::from_micros(300);
+/// The server ticks at least once a second, and each tick looks again.
+const FURTHEST_TIMER: Millis = 1100;
+/// How often to look whether a write pause has ended.
+const PAUSE_POLL: Millis = 10;
+
+/// Some callbacks come without a context, and still need a timer.
+static TIMER_CONTEXT: AtomicPtr<raw::RedisModuleCtx> = AtomicPtr::new(ptr::null_mut());
+static ARMED_FOR: Global<Option<Instant>> = Global::new();
+static NEEDS_FOLLOW_UP: AtomicBool = AtomicBool::new(false);
+
+pub struct Slice(std::time::Instant);
+
+impl Slice {
+    fn start() -> Self {
+        Self(std::time::Instant::now())
+    }
+
+    pub fn spent(&self) -> Duration {
+        self.0.elapsed()
+    }
+
+    pub fn has_time(&self) -> bool {
+        self.spent() < SLICE
+    }
+}
+
+pub fn start(ctx: Ctx) {
+    // SAFETY: a detached context lives until it is freed, which we never do.
+    TIMER_CONTEXT.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext(ctx.0)) }, Relaxed);
+}
+
+/// Says that the running command may have woken clients or set deadlines. A hit does neither, and skips the check.
+pub fn follow_up_soon() {
+    NEEDS_FOLLOW_UP.store(true, Relaxed);
+}
+
+#[inline]
+pub fn follow_up_if_needed() {
+    if NEEDS_FOLLOW_UP.load(Relaxed) {
+        follow_up();
+    }
+}
+
+pub fn follow_up() {
+    NEEDS_FOLLOW_UP.store(false, Relaxed);
+    blocking::wake_readers();
+    schedule();
+}
+
+/// Makes sure that a timer comes by the time that there is work.
+pub fn schedule() {
+    let (deadline, has_errands, wants_sweep) =
+        with_cache(|cache| (cache.next_deadline(), cache.has_errands(), cache.wanted_sweep().is_some()));
+    let now = clock::now();
+    let writing = if has_errands { Some(now) } else { wants_sweep.then(|| sweep::next_slice(now)).flatten() };
+    let writing = writing.map(|at| if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at });
+    arm([deadline, writing, cluster::next_deadline()].into_iter().flatten().min(), now);
+}
+
+fn arm(at: Option<Instant>, now: Instant) {
+    let Some(at) = at.map(|at| at.max(now)).filter(|at| at.since(now) <= FURTHEST_TIMER) else { return };
+    if ARMED_FOR.with(|armed| armed.is_none_or(|armed| at < armed).then(|| *armed = Some(at))).is_some() {
+        let label = ptr::without_provenance_mut(at.0 as usize);
+        // SAFETY: we hold the global lock, and the data is a number, not a pointer.
+        unsafe {
+            api!(RedisModule_CreateTimer(TIMER_CONTEXT.load(Relaxed), at.since(now) as i64, Some(on_timer), label))
+        };
+    }
+}
+
+unsafe extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, label: *mut c_void) {
+    guard(|| {
+        ARMED_FOR.with(|armed| armed.take_if(|at| at.0 == label.addr() as u64));
+        work(Ctx(ctx));
+    });
+}
+
+/// The server's tick. Its timers follow the wall clock, so this also stands in for one that a step back has put off.
+pub fn tick(ctx: Ctx) {
+    ARMED_FOR.with(|armed| armed.take_if(|at| *at < clock::now()));
+    work(ctx);
+}
+
+fn work(ctx: Ctx) {
+    let slice = Slice::start();
+    let mut has_more = true;
+    while has_more && slice.has_time() {
+        let now = clock::now();
+        has_more = with_cache(|cache| (0..8).all(|_| cache.step(now)));
+    }
+    if !ctx.writes_are_paused() && !ctx.flags().is_loading() {
+        replication::send_inheritance(ctx);
+        let slice = Slice::start();
+        while let Some((key, errand)) = slice.has_time().then(|| with_cache(|cache| cache.next_errand())).flatten() {
+            run_errand(ctx, &key, errand);
+        }
+        sweep::advance(ctx, &Slice::start());
+    }
+    cluster::pursue(ctx);
+    follow_up();
+    let now = clock::now();
+    arm(has_more.then_some(now), now);
+}
+
+pub fn run_errand(ctx: Ctx, key: &OwnedKey, errand: Errand) {
+    ctx.select(key.db);
+    // A waiter's new lease would create the key here, though its slot may have moved. It asks again and is redirected.
+    if ctx.flags().in_cluster()
+        && with_cache(|cache| cache.has_waiters_on(key.borrow()))
+        && ctx.call(c"EXISTS", &key.name).is_none()
+    {
+        with_cache(|cache| cache.dismiss_waiters(key, &Ok(()), clock::now()));
+    }
+    let name = OwnedArg::new(&key.name);
+    let visited = OpenKey::open(ctx, name.arg(), Access::Maintain).and_then(|open| {
+        let republish = (errand == Errand::Republish).then(|| open.expiry());
+        open.visit(clock::now(), &(), None, |visit, ()| republish.into_iter().for_each(|limit| visit.republish(limit)))
+    });
+    if visited.is_err() {
+        with_cache(|cache| cache.dismiss_waiters(key, &visited, clock::now()));
+    }
+}

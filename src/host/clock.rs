@@ -1,0 +1,50 @@
+//! The module's time: the wall clock, except that it neither stops nor goes back when that is set back.
+//!
+//! Otherwise a value would stay fresh, and a lease live, for as long as the clock had lost.
+
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use crate::cache::Instant;
+
+#[cfg(target_os = "linux")]
+const STEADY: libc::clockid_t = libc::CLOCK_BOOTTIME;
+#[cfg(not(target_os = "linux"))]
+const STEADY: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
+/// Two clocks cannot be read at one moment, so a difference this small is not a step.
+const NOISE_MS: i64 = 100;
+
+/// From the steady clock to ours. It only grows.
+static OFFSET_MICROS: AtomicI64 = AtomicI64::new(i64::MIN);
+/// How far ours is ahead of the wall clock.
+static AHEAD_MS: AtomicI64 = AtomicI64::new(0);
+
+#[inline]
+fn micros(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a whole timespec.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+#[inline]
+pub fn now() -> Instant {
+    Instant((micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) as u64 / 1000)
+}
+
+/// Called on loading and on every tick of the server.
+pub fn follow_wall_clock() {
+    let (before, wall, after) = (micros(STEADY), micros(libc::CLOCK_REALTIME), micros(STEADY));
+    let offset = OFFSET_MICROS.fetch_max(wall - after, Relaxed).max(wall - after);
+    let ahead = (offset - (wall - before)) / 1000;
+    AHEAD_MS.store(if ahead > NOISE_MS { ahead } else { 0 }, Relaxed);
+}
+
+/// For the server, which expires keys by the wall clock.
+pub fn to_wall(instant: Instant) -> i64 {
+    (instant.0 as i64 - AHEAD_MS.load(Relaxed)).max(0)
+}
+
+pub fn from_wall(millis: i64) -> Instant {
+    Instant(millis.saturating_add(AHEAD_MS.load(Relaxed)).max(0) as u64)
+}

@@ -1,0 +1,109 @@
+//! The server's events, passed on to the cache. Only the tick may touch a key or replicate.
+
+use std::ffi::{c_int, c_void};
+
+use redis_module::raw;
+
+use super::context::Ctx;
+use super::state::{Global, guard, with_cache};
+use super::{background, clock, config, replication};
+use crate::cache::{ClientId, Db, Instant, Millis, Result, refuse};
+
+/// How often filters are expired and, in a cluster, waiters are checked against their slot's owner.
+const ROUND: Millis = 500;
+
+static NEXT_ROUND: Global<Instant> = Global::new();
+
+pub fn subscribe(ctx: Ctx) -> Result<()> {
+    for id in [
+        raw::REDISMODULE_EVENT_CRON_LOOP,
+        raw::REDISMODULE_EVENT_CLIENT_CHANGE,
+        raw::REDISMODULE_EVENT_FLUSHDB,
+        raw::REDISMODULE_EVENT_SWAPDB,
+        raw::REDISMODULE_EVENT_LOADING,
+        raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+        raw::REDISMODULE_EVENT_CONFIG,
+    ] {
+        // SAFETY: version 1 of each event's data is the one that `on_event` reads.
+        if unsafe {
+            api!(RedisModule_SubscribeToServerEvent(ctx.0, raw::RedisModuleEvent { id, dataver: 1 }, Some(on_event)))
+        } != 0
+        {
+            refuse!("the server lacks event {id}");
+        }
+    }
+    Ok(())
+}
+
+/// # Safety
+/// `data` must be the event's own, of type `T`.
+unsafe fn read<'a, T>(data: *mut c_void) -> &'a T {
+    // SAFETY: by the caller.
+    unsafe { &*data.cast() }
+}
+
+unsafe extern "C" fn on_event(
+    ctx: *mut raw::RedisModuleCtx,
+    event: raw::RedisModuleEvent,
+    stage: u64,
+    data: *mut c_void,
+) {
+    let ctx = Ctx(ctx);
+    let db = |number: c_int| (number >= 0).then_some(Db(number));
+    guard(|| {
+        let now = clock::now();
+        match (event.id, stage) {
+            (raw::REDISMODULE_EVENT_CRON_LOOP, _) => return tick(ctx),
+            (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
+                // SAFETY: this event's data is the client's.
+                let client = ClientId(unsafe { read::<raw::RedisModuleClientInfoV1>(data) }.id);
+                with_cache(|cache| cache.disconnected(client));
+            }
+            (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
+                // SAFETY: this event's data is the flush's.
+                let flush = unsafe { read::<raw::RedisModuleFlushInfoV1>(data) };
+                with_cache(|cache| cache.flushed(db(flush.dbnum), now));
+            }
+            (raw::REDISMODULE_EVENT_SWAPDB, _) => {
+                // SAFETY: this event's data is the swap's.
+                let swap = unsafe { read::<raw::RedisModuleSwapDbInfoV1>(data) };
+                with_cache(|cache| cache.swapped([Db(swap.dbnum_first), Db(swap.dbnum_second)], now));
+            }
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) if ctx.flags().is_primary() => {
+                take_over()
+            }
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, stage)
+                if stage == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER =>
+            {
+                take_over()
+            }
+            (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => {
+                replication::cancel_inheritance();
+                with_cache(|cache| cache.demoted(now));
+            }
+            (raw::REDISMODULE_EVENT_CONFIG, _) => config::read_maxmemory(ctx),
+            _ => return,
+        }
+        background::follow_up();
+    });
+}
+
+fn take_over() {
+    replication::inherit(with_cache(|cache| cache.settings.inherited), None);
+}
+
+fn tick(ctx: Ctx) {
+    clock::follow_wall_clock();
+    let now = clock::now();
+    let round = NEXT_ROUND.with(|next| (*next <= now).then(|| std::mem::replace(next, now + ROUND)));
+    if round == Some(Instant::NEVER_SET) {
+        config::read_maxmemory(ctx);
+    }
+    if round.is_some() {
+        with_cache(|cache| cache.filters.expire(now));
+        if ctx.flags().in_cluster() {
+            with_cache(|cache| cache.rouse_all());
+        }
+    }
+    background::tick(ctx);
+}

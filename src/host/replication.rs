@@ -1,0 +1,73 @@
+//! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
+
+use std::ffi::CStr;
+
+use super::context::{Arg, Ctx, OwnedArg};
+use super::state::{Global, with_cache};
+use super::{background, clock, datatype};
+use crate::cache::{Purge, Strength};
+
+pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
+
+/// Inheritance happens in an event, where nothing may be replicated. It goes out before whatever does next.
+static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
+
+macro_rules! replicate {
+    ($ctx:expr, $command:expr, $format:literal $(, $argument:expr)*) => {
+        // SAFETY: the arguments match the format, and the server copies or retains them. Callers are write commands,
+        // or have checked that writes are not paused.
+        unsafe { api!(RedisModule_Replicate($ctx.0, $command.as_ptr(), $format.as_ptr() $(, $argument)*)) }
+    };
+}
+
+pub fn send_inheritance(ctx: Ctx) {
+    if let Some(strength) = UNSENT_INHERITANCE.with(Option::take) {
+        let word = if strength == Strength::Soft { c"STALE" } else { c"DROP" };
+        replicate!(ctx, c"CACHEASIDE.INHERIT", c"c", word.as_ptr());
+    }
+}
+
+pub fn cancel_inheritance() {
+    UNSENT_INHERITANCE.with(|unsent| *unsent = None);
+}
+
+/// Doubts every value here now, and on replicas through `sender` or as soon as they can be told.
+pub fn inherit(strength: Option<Strength>, sender: Option<Ctx>) {
+    with_cache(|cache| cache.inherit(strength, clock::now()));
+    if datatype::entries() > 0 {
+        UNSENT_INHERITANCE.with(|unsent| *unsent = strength.max(*unsent));
+    }
+    sender.into_iter().for_each(send_inheritance);
+    background::follow_up_soon();
+}
+
+/// A value that did not change is not sent again.
+pub fn entry(ctx: Ctx, key: Arg<'_>, header: &[u8], new_value: Option<&[u8]>, as_argument: Option<Arg<'_>>) {
+    send_inheritance(ctx);
+    match (new_value, as_argument) {
+        (None, _) => replicate!(ctx, APPLY, c"sb", key.0, header.as_ptr(), header.len()),
+        (Some(value), Some(argument)) if value.len() == argument.bytes().len() => {
+            replicate!(ctx, APPLY, c"sbs", key.0, header.as_ptr(), header.len(), argument.0)
+        }
+        (Some(value), _) => {
+            replicate!(ctx, APPLY, c"sbb", key.0, header.as_ptr(), header.len(), value.as_ptr(), value.len())
+        }
+    };
+}
+
+pub fn removal(ctx: Ctx, key: Arg<'_>) {
+    replicate!(ctx, c"DEL", c"s", key.0);
+}
+
+/// Purges this node and its replicas.
+pub fn purge_here(ctx: Ctx, purge: &Purge<'_>) {
+    with_cache(|cache| cache.purge(purge, clock::now()));
+    background::follow_up_soon();
+
+    let tags = purge.tags.iter().flat_map(|tag| [b"TAG".as_slice(), tag]);
+    let prefixes = purge.prefixes.iter().flat_map(|prefix| [b"PREFIX".as_slice(), prefix]);
+    let soft = (purge.strength == Strength::Soft).then_some(b"SOFT".as_slice());
+    let words: Vec<OwnedArg> = tags.chain(prefixes).chain(soft).map(OwnedArg::new).collect();
+    let words: Vec<Arg<'_>> = words.iter().map(OwnedArg::arg).collect();
+    replicate!(ctx, c"CACHEASIDE.PURGE", c"vc", words.as_ptr(), words.len(), c"LOCAL".as_ptr());
+}

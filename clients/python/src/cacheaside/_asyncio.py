@@ -1,0 +1,291 @@
+"""`AsyncCache`, for asyncio."""
+
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any, Self, TypeVar, Unpack, overload
+
+import redis.asyncio as redis
+from redis.asyncio.retry import Retry
+
+from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
+from ._decorator import AsyncDecorator, Binding
+from ._options import Options
+from ._runtime import Command, Job, Runtime
+from ._values import Entry, Key, Keys, Loaded, Seconds, T
+from ._writes import Write
+
+K = TypeVar("K")
+
+
+async def _within(seconds: float, job: Job[Any]) -> bool:
+    try:
+        async with asyncio.timeout(seconds):
+            await job
+    except TimeoutError:
+        return False
+    return True
+
+
+class _Event(asyncio.Event):
+    async def within(self, seconds: float) -> bool:
+        return await _within(seconds, self.wait())
+
+
+class _Slots(asyncio.Semaphore):
+    async def within(self, seconds: float) -> bool:
+        return await _within(seconds, self.acquire())
+
+
+class _Asyncio(Runtime):
+    event = _Event
+    slots = _Slots
+    pool_class = redis.ConnectionPool
+
+    def __init__(self, client: Any, max_waiting: int) -> None:
+        if not isinstance(client, (redis.Redis, redis.RedisCluster)):
+            raise TypeError(
+                "AsyncCache takes a redis.asyncio.Redis or RedisCluster; see also Cache"
+            )
+        super().__init__(client, max_waiting, clustered=isinstance(client, redis.RedisCluster))
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def pool_of(self, key: Key) -> Any:
+        return self.client.get_node_from_key(key) if self.clustered else self.client.connection_pool
+
+    @property
+    def pooled(self) -> bool:
+        return self.clustered or not self.client.single_connection_client
+
+    async def resolve(self, result: Any) -> Any:
+        return await result
+
+    async def block(self, key: Key, command: Command, seconds: float) -> Any:
+        pool = self.waiting_pool(key)
+        connection = await pool.get_connection()
+        try:
+            await connection.send_command(*command)
+            reply = await connection.read_response(disable_decoding=True, timeout=seconds)
+            if reply is None:
+                raise redis.TimeoutError("no answer to a blocked read")
+            return reply
+        except BaseException:
+            await connection.disconnect(nowait=True)
+            raise
+        finally:
+            await pool.release(connection)
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    def spawn(self, job: Job[None]) -> None:
+        self._start(job)
+
+    async def shield(self, job: Job[T]) -> T:
+        return await asyncio.shield(self._start(job))
+
+    def _start(self, job: Job[T]) -> asyncio.Task[T]:
+        # The event loop keeps only weak references to tasks.
+        task = asyncio.create_task(job, name="cacheaside")
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def iterate(self, items: Any) -> AsyncIterator[Any]:
+        if isinstance(items, AsyncIterable):
+            async for item in items:
+                yield item
+        else:
+            for item in items:
+                yield item
+
+    async def drain(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+
+class AsyncCache(Base):
+    """`Cache` for redis.asyncio: the same methods, awaited, with async loaders. One a loop."""
+
+    def __init__(
+        self,
+        client: redis.Redis | redis.RedisCluster,
+        *,
+        max_fallback_loads: int = MAX_FALLBACK_LOADS,
+        max_waiting: int = MAX_WAITING,
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(_Asyncio(client, max_waiting), max_fallback_loads, options)
+
+    @classmethod
+    def from_url(
+        cls,
+        url: str,
+        *,
+        cluster: bool = False,
+        timeout: Seconds = 1,
+        max_fallback_loads: int = MAX_FALLBACK_LOADS,
+        max_waiting: int = MAX_WAITING,
+        **options: Unpack[Options],
+    ) -> Self:
+        """See `Cache.from_url`."""
+        kind = redis.RedisCluster if cluster else redis.Redis
+        client = kind.from_url(url, **impatient(timeout, Retry))
+        cache = cls(
+            client, max_fallback_loads=max_fallback_loads, max_waiting=max_waiting, **options
+        )
+        cache._owns_client = True
+        return cache
+
+    @overload
+    async def get(
+        self, key: Key, loader: Callable[[], Awaitable[Loaded[T]]], **options: Unpack[Options]
+    ) -> T: ...
+    @overload
+    async def get(
+        self,
+        key: Key,
+        loader: Callable[[], Awaitable[Loaded[T] | None]],
+        **options: Unpack[Options],
+    ) -> T | None: ...
+    @overload
+    async def get(
+        self, key: Key, loader: Callable[[], Awaitable[T]], **options: Unpack[Options]
+    ) -> T: ...
+    async def get(
+        self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
+    ) -> Any:
+        """See `Cache.get`."""
+        return await self._reads.get(key, loader, self._defaults.plan(options))
+
+    @overload
+    async def get_entry(
+        self, key: Key, loader: Callable[[], Awaitable[Loaded[T]]], **options: Unpack[Options]
+    ) -> Entry[T]: ...
+    @overload
+    async def get_entry(
+        self,
+        key: Key,
+        loader: Callable[[], Awaitable[Loaded[T] | None]],
+        **options: Unpack[Options],
+    ) -> Entry[T | None]: ...
+    @overload
+    async def get_entry(
+        self, key: Key, loader: Callable[[], Awaitable[T]], **options: Unpack[Options]
+    ) -> Entry[T]: ...
+    async def get_entry(
+        self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
+    ) -> Entry[Any]:
+        """See `Cache.get_entry`."""
+        return await self._reads.get_entry(key, loader, self._defaults.plan(options))
+
+    @overload
+    async def get_many(
+        self,
+        ids: Iterable[K],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, Loaded[T] | None]]],
+        *,
+        key: Callable[[K], Key] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[K, T | None]: ...
+    @overload
+    async def get_many(
+        self,
+        ids: Iterable[K],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, T]]],
+        *,
+        key: Callable[[K], Key] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[K, T | None]: ...
+    async def get_many(
+        self,
+        ids: Iterable[K],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, Any]]],
+        *,
+        key: Callable[[K], Key] | None = None,
+        **options: Unpack[Options],
+    ) -> dict[K, Any]:
+        """See `Cache.get_many`."""
+        return await self._reads.get_many(ids, loader, key, self._defaults.plan(options))
+
+    async def preload(
+        self,
+        ids: Iterable[K],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, object]]],
+        *,
+        key: Callable[[K], Key] | None = None,
+        batch_size: int = 500,
+        **options: Unpack[Options],
+    ) -> int:
+        """See `Cache.preload`."""
+        return await self._reads.preload(ids, loader, key, batch_size, self._defaults.plan(options))
+
+    def cached(
+        self,
+        key: str | Callable[..., Key],
+        *,
+        ignore: Iterable[str] = (),
+        **options: Unpack[Options],
+    ) -> AsyncDecorator:
+        """See `Cache.cached`."""
+
+        def decorate(function: Callable[..., Any]) -> Any:
+            binding = Binding(function, key, ignore, self._defaults, options)
+
+            async def read(*args: Any, **kwargs: Any) -> Any:
+                return await binding.read(self._reads, args, kwargs)
+
+            return binding.wrap(read, self.invalidate)
+
+        return decorate
+
+    @asynccontextmanager
+    async def writing(self, *keys: Key, hold: Seconds = HOLD) -> AsyncIterator[Write]:
+        """See `Cache.writing`."""
+        holds = await self._writes.begin(keys, hold)
+        write = Write(self._defaults)
+        try:
+            yield write
+        except BaseException as error:
+            await self._writes.abort(holds, write, error)
+            raise
+        await self._writes.commit(holds, write)
+
+    async def invalidate(self, *keys: Key, soft: bool = False, version: int | None = None) -> int:
+        """See `Cache.invalidate`."""
+        return await self._writes.invalidate(keys, soft, version)
+
+    async def hold(self, *keys: Key, time: Seconds) -> None:
+        """See `Cache.hold`."""
+        await self._writes.hold(keys, time)
+
+    async def purge(self, *, tags: Keys = (), prefixes: Keys = (), soft: bool = False) -> None:
+        """See `Cache.purge`."""
+        await self._writes.purge(tags, prefixes, soft)
+
+    async def build_filter(
+        self,
+        prefix: Key,
+        scan: Callable[[], AsyncIterable[Key] | Iterable[Key]],
+        *,
+        capacity: int,
+        ttl: Seconds,
+        error_rate: float = 0.01,
+    ) -> int:
+        """See `Cache.build_filter`."""
+        return await self._writes.build_filter(prefix, scan, capacity, ttl, error_rate)
+
+    async def drop_filter(self, prefix: Key) -> None:
+        await self._writes.drop_filter(prefix)
+
+    async def aclose(self) -> None:
+        """See `Cache.close`."""
+        await self._runtime.close()
+        if self._owns_client:
+            await self._runtime.client.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

@@ -1,0 +1,30 @@
+"""The errors that this package raises. A loader's own error passes through unchanged."""
+
+from collections.abc import Sequence
+
+from ._values import Key
+
+
+class CacheError(Exception):
+    """The base of this package's errors."""
+
+
+class Unavailable(CacheError):
+    """There is no value to give, and the source must not be asked for one: answer 503."""
+
+
+class WaitTimeout(Unavailable):
+    """Another caller's load, or a free load slot, took longer than `wait`."""
+
+
+class Outdated(Unavailable):
+    """The loader kept returning a version below the one that the source is known to be at."""
+
+
+class InvalidationError(CacheError):
+    """Redis did not confirm an invalidation, so old values may be served until their TTL."""
+
+    def __init__(self, message: str, keys: Sequence[Key] = ()) -> None:
+        super().__init__(message)
+        self.keys = tuple(keys)
+        """The keys to invalidate again. Empty for a purge."""

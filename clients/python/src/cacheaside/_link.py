@@ -1,0 +1,196 @@
+"""Sends commands, and tells an outage (worked around) from a mistake (raised)."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from time import monotonic
+from typing import Any
+
+from redis import exceptions as errors
+
+from ._runtime import RAW, Command, Runtime
+from ._stats import Counters, log
+from ._values import Key
+
+Reply = list[Any]
+"""GET's answer: status, value, token, version, age."""
+
+FAILURES = (errors.RedisError, errors.RedisClusterException)
+
+_UNREACHABLE = (
+    errors.ConnectionError,
+    errors.TimeoutError,
+    errors.ClusterError,
+    errors.RedisClusterException,
+)
+_REFUSED = (errors.OutOfMemoryError, errors.ReadOnlyError, errors.TryAgainError)
+_REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
+
+_RETRY_AFTER = 1.0
+_POOL_PATIENCE = 10.0
+_LOG_EVERY = 10.0
+_POLL = 0.05
+_MAX_BLOCK = 3600.0
+_MAX_MGET = 10_000
+
+
+def is_outage(error: Exception) -> bool:
+    if isinstance(error, errors.AuthenticationError):
+        return False
+    return isinstance(error, _UNREACHABLE + _REFUSED) or str(error).startswith(_REFUSALS)
+
+
+def raise_mistakes(replies: Sequence[Any]) -> None:
+    for reply in replies:
+        if isinstance(reply, Exception) and not is_outage(reply):
+            raise reply
+
+
+class Link:
+    def __init__(self, runtime: Runtime, counters: Counters) -> None:
+        self.runtime = runtime
+        self.counters = counters
+        # Servers that reads go around, and until when. Writes are always tried.
+        self._down: dict[str, float] = {}
+        self._quiet_until = 0.0
+
+    async def send(self, command: Command, options: dict[str, Any] = RAW) -> Any:
+        runtime = self.runtime
+        deadline = None
+        while True:
+            try:
+                return await runtime.resolve(runtime.client.execute_command(*command, **options))
+            except errors.MaxConnectionsError:
+                # A full pool is a busy process, not a broken server. Nothing was sent.
+                deadline = deadline or monotonic() + _POOL_PATIENCE
+                if monotonic() > deadline:
+                    raise
+            await runtime.sleep(random.uniform(0.001, 0.02))
+
+    async def send_to_primary(self, key: Key, command: Command) -> Any:
+        """For what a cluster client cannot route, or might route to a replica."""
+        if not self.runtime.clustered:
+            return await self.send(command)
+        cluster = self.runtime.client
+
+        async def attempt() -> Any:
+            return await self.send(command, {**RAW, "target_nodes": cluster.get_node_from_key(key)})
+
+        try:
+            return await attempt()
+        except FAILURES as error:
+            if not is_outage(error):
+                raise
+        # redis-py does not look for a new primary when it is told where to send.
+        await self.runtime.resolve(cluster.nodes_manager.initialize())
+        return await attempt()
+
+    async def send_all(self, commands: Sequence[Command], key_at: int = 1) -> list[Any]:
+        """One pipeline a server. A command that fails has its error in place of a reply."""
+        by_node = defaultdict(list)
+        for index, command in enumerate(commands):
+            by_node[self.runtime.node(command[key_at])].append(index)
+        replies: list[Any] = [None] * len(commands)
+        for node, indexes in by_node.items():
+            results = await self._send_together([commands[index] for index in indexes])
+            self._record(node, next((r for r in results if isinstance(r, Exception)), None))
+            for index, result in zip(indexes, results, strict=True):
+                replies[index] = result
+        return replies
+
+    async def _send_together(self, commands: list[Command]) -> list[Any]:
+        replies: list[Any] = [errors.MaxConnectionsError()] * len(commands)
+        if len(commands) > 1 and self.runtime.pooled:
+            try:
+                replies = await self.runtime.pipeline(commands)
+            except FAILURES as error:
+                replies = [error] * len(commands)
+        # What got no connection goes one by one, until the server proves unreachable.
+        lost = None
+        for index, command in enumerate(commands):
+            if isinstance(replies[index], errors.MaxConnectionsError):
+                try:
+                    replies[index] = lost or await self.send(command)
+                except FAILURES as error:
+                    replies[index] = error
+                    lost = error if isinstance(error, _UNREACHABLE) else None
+        return replies
+
+    async def read(self, key: Key, options: Command) -> Reply | None:
+        """GET, or None in an outage."""
+        if self._down and self._avoids(self.runtime.node(key)):
+            return None
+        try:
+            reply: Reply = await self.send(("CACHEASIDE.GET", key, *options))
+        except FAILURES as error:
+            if not is_outage(error):
+                raise
+            self._record(self.runtime.node(key), error)
+            return None
+        if self._down:
+            self._record(self.runtime.node(key), None)
+        return reply
+
+    async def read_many(self, keys: Sequence[Key], options: Command) -> dict[Key, Any]:
+        """MGET: a reply or an error for each key, so that no token is lost to another's error."""
+        runtime = self.runtime
+        nodes = {runtime.node(key) for key in keys} if self._down else ()
+        avoided = {node for node in nodes if self._avoids(node)}
+        replies: dict[Key, Any] = {}
+        by_slot = defaultdict(list)
+        for key in keys:
+            if avoided and runtime.node(key) in avoided:
+                replies[key] = errors.ConnectionError("Redis failed a moment ago")
+            else:
+                by_slot[runtime.client.keyslot(key) if runtime.clustered else 0].append(key)
+        groups = [
+            group[start : start + _MAX_MGET]
+            for group in by_slot.values()
+            for start in range(0, len(group), _MAX_MGET)
+        ]
+        commands = [("CACHEASIDE.MGET", len(group), *group, *options) for group in groups]
+        for group, result in zip(groups, await self.send_all(commands, key_at=2), strict=True):
+            results = [result] * len(group) if isinstance(result, Exception) else result
+            replies.update(zip(group, results, strict=True))
+        return replies
+
+    async def wait(self, key: Key, options: Command, seconds: float) -> Reply | None:
+        """GET with BLOCK. It polls once instead if it cannot have a connection to itself."""
+        seconds = min(seconds, _MAX_BLOCK)
+        command = ("CACHEASIDE.GET", key, *options, b"BLOCK", math.ceil(seconds * 1000))
+        try:
+            reply: Reply = await self.runtime.block(key, command, seconds + _RETRY_AFTER)
+        except FAILURES as error:
+            # The application's client follows redirections, and finds out about outages.
+            log.debug("polling for %r: %r", key, error)
+            await self.runtime.sleep(min(_POLL, seconds))
+            return await self.read(key, options)
+        return reply
+
+    def is_down(self, key: Key) -> bool:
+        return monotonic() < self._down.get(self.runtime.node(key), 0)
+
+    def _avoids(self, node: str) -> bool:
+        until = self._down.get(node)
+        if until is None:
+            return False
+        if monotonic() < until:
+            return True
+        # This caller finds out whether the server is back, and the others keep away meanwhile.
+        self._down[node] = monotonic() + _RETRY_AFTER
+        return False
+
+    def _record(self, node: str, error: Exception | None) -> None:
+        name = node or "Redis"
+        if error is None:
+            if self._down.pop(node, None):
+                log.info("%s answers again", name)
+        elif is_outage(error):
+            self.counters.add("redis_errors")
+            if monotonic() >= self._quiet_until:
+                self._quiet_until = monotonic() + _LOG_EVERY
+                log.warning("%s failed, so reads fall back on the source: %r", name, error)
+            # One that only refuses, for lack of memory say, may still have hits to give.
+            if isinstance(error, _UNREACHABLE):
+                self._down[node] = monotonic() + _RETRY_AFTER

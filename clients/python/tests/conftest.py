@@ -1,0 +1,65 @@
+import itertools
+import json
+
+import pytest
+
+from servers import Cluster, Server
+from support import Asyncio, Threads
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def standalone():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with Cluster() as server:
+        yield server
+
+
+@pytest.fixture(params=["standalone", "cluster"])
+def server(request):
+    server = request.getfixturevalue(request.param)
+    for node in server.nodes:
+        node.admin.flushall()
+        node.admin.config_resetstat()
+    return server
+
+
+@pytest.fixture
+def own_server():
+    """One that the test may stop or reconfigure."""
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture(params=[Threads, Asyncio])
+def flavour(request):
+    with request.param() as flavour:
+        yield flavour
+
+
+@pytest.fixture
+def cache(flavour, server):
+    return flavour.connect(server)
+
+
+@pytest.fixture
+def key():
+    return f"test{next(_numbers)}:key"
+
+
+@pytest.fixture
+def policy(server, key):
+    """Sets a policy for `key` and the keys that start with it."""
+
+    def configure(policies):
+        for node in server.nodes:
+            node.admin.config_set("cacheaside.policies", json.dumps(policies))
+
+    yield lambda fields: configure({key: fields})
+    configure({})

@@ -1,0 +1,102 @@
+"""Real servers with the module loaded, on loopback and free ports. The benchmark uses them too."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+HOST = "127.0.0.1"
+SERVER = os.environ.get("CACHEASIDE_SERVER", "redis-server")
+MODULE = os.environ.get("CACHEASIDE_MODULE") or str(
+    Path(__file__).resolve().parents[3] / "target/release/libcacheaside.so"
+)
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
+    return result
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
+
+
+class Server:
+    clustered = False
+
+    def __init__(self, *arguments, port=None, module=True):
+        self.port = port or free_ports(1)[0]
+        self.url = f"redis://{HOST}:{self.port}"
+        self.nodes = [self]
+        self.admin = redis.Redis(HOST, self.port, protocol=2, retry=Retry(NoBackoff(), 0))
+        self._directory = tempfile.TemporaryDirectory(prefix="cacheaside-")
+        self._command = [SERVER, "--bind", HOST, "--port", str(self.port), "--save", ""]
+        self._command += ["--logfile", "log", *(["--loadmodule", MODULE] if module else [])]
+        self._command += arguments
+        self.start()
+
+    def start(self):
+        self._process = subprocess.Popen(self._command, cwd=self._directory.name)
+        until(self._answers)
+
+    def _answers(self):
+        assert self._process.poll() is None, (Path(self._directory.name) / "log").read_text()
+        with suppress(redis.ConnectionError):
+            return self.admin.ping()
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+        self.admin.close()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._directory.cleanup()
+
+
+class Cluster(ExitStack):
+    clustered = True
+
+    def __init__(self, *arguments, size=3):
+        super().__init__()
+        self.nodes = []
+        for index in range(size):
+            port, bus = free_ports(2)
+            options = ["--cluster-enabled", "yes", "--cluster-port", str(bus), *arguments]
+            node = self.enter_context(Server(*options, port=port))
+            slots = 16384 * index // size, 16384 * (index + 1) // size - 1
+            node.admin.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            node.admin.execute_command("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+            for other in self.nodes:
+                other.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
+            self.nodes.append(node)
+        until(lambda: all(self._ready(node) for node in self.nodes))
+        self.port, self.url = self.nodes[0].port, self.nodes[0].url
+        self.admin = self.enter_context(redis.RedisCluster(HOST, self.port, protocol=2))
+
+    @staticmethod
+    def _ready(node):
+        return b"cluster_state:ok" in node.admin.execute_command("CLUSTER", "INFO")
+
+    def owner(self, key):
+        port = self.admin.get_node_from_key(key).port
+        return next(node for node in self.nodes if node.port == port)

@@ -1,0 +1,153 @@
+"""Lets one blocking test drive both `Cache` and `AsyncCache`."""
+
+import asyncio
+import sys
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import redis
+import redis.asyncio
+
+from cacheaside import AsyncCache, Cache
+from servers import HOST, until
+
+
+class Threads(ExitStack):
+    module = redis
+
+    def client(self, server, **settings):
+        kind = self.module.RedisCluster if server.clustered else self.module.Redis
+        return kind(host=HOST, port=server.port, **settings)
+
+    def wrap(self, client, **options):
+        self.callback(client.close)
+        return self.enter_context(Cache(client, **options))
+
+    def connect(self, server, **options):
+        options = {"timeout": 10, "cluster": server.clustered, **options}
+        return self.enter_context(Cache.from_url(server.url, **options))
+
+
+class Asyncio(Threads):
+    module = redis.asyncio
+
+    def __init__(self):
+        super().__init__()
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(ThreadPoolExecutor(256))
+        thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        thread.start()
+        self.callback(self._loop.close)
+        self.callback(thread.join)
+        self.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+
+    def run(self, job):
+        return asyncio.run_coroutine_threadsafe(job, self._loop).result()
+
+    def wrap(self, client, **options):
+        self.callback(lambda: self.run(client.aclose()))
+        return self._bridge(AsyncCache(client, **options))
+
+    def connect(self, server, **options):
+        options = {"timeout": 10, "cluster": server.clustered, **options}
+        return self._bridge(AsyncCache.from_url(server.url, **options))
+
+    def _bridge(self, cache):
+        self.callback(lambda: self.run(cache.aclose()))
+        return Bridge(cache, self.run)
+
+
+class Bridge:
+    """An `AsyncCache` on another thread's loop, with the interface of a `Cache`."""
+
+    def __init__(self, cache, run):
+        self._cache, self._run = cache, run
+
+    @property
+    def stats(self):
+        return self._cache.stats
+
+    def __getattr__(self, name):
+        method = getattr(self._cache, "aclose" if name == "close" else name)
+        if name not in ("get", "get_entry", "get_many", "preload"):
+            return lambda *args, **options: self._run(method(*args, **options))
+        return lambda what, loader, **options: self._run(
+            method(what, lambda *args: asyncio.to_thread(loader, *args), **options)
+        )
+
+    @contextmanager
+    def writing(self, *keys, **options):
+        manager = self._cache.writing(*keys, **options)
+        write = self._run(manager.__aenter__())
+        try:
+            yield write
+        except BaseException:
+            if not self._run(manager.__aexit__(*sys.exc_info())):
+                raise
+        else:
+            self._run(manager.__aexit__(None, None, None))
+
+
+class Loader:
+    """Counts its calls. A gated one does not return until the test opens it."""
+
+    def __init__(self, result, gated=False):
+        self.result = result
+        self.calls = []
+        self._gate = threading.Event()
+        if not gated:
+            self.open()
+
+    def open(self):
+        self._gate.set()
+
+    def started(self):
+        until(lambda: self.calls)
+
+    def __call__(self, *args):
+        result = self.result
+        self.calls.append(args)
+        assert self._gate.wait(30)
+        if isinstance(result, BaseException):
+            raise result
+        return result(*args) if callable(result) else result
+
+
+def never(*args):
+    raise AssertionError(f"the source was asked for {args}")
+
+
+def start(function, *args, **options):
+    future = Future()
+
+    def work():
+        try:
+            future.set_result(function(*args, **options))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
+def loading(cache, key, result, **options):
+    """Starts a read, and returns once it is inside its loader."""
+    loader = Loader(result, gated=True)
+    future = start(cache.get, key, loader, **options)
+    loader.started()
+    return loader, future
+
+
+def peek(server, key):
+    return tuple(server.admin.execute_command("CACHEASIDE.PEEK", key)[:2])
+
+
+def blocked(server):
+    return sum(node.admin.info("clients")["blocked_clients"] for node in server.nodes)
+
+
+def calls(server, command):
+    name = f"cmdstat_cacheaside.{command}"
+    stats = [item for node in server.nodes for item in node.admin.info("commandstats").items()]
+    return sum(stat["calls"] for key, stat in stats if key.lower() == name)

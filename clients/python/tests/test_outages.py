@@ -1,0 +1,145 @@
+import pytest
+import redis
+
+from cacheaside import InvalidationError, Unavailable, WaitTimeout
+from servers import Cluster, Server, until
+from support import Asyncio, Loader, Threads, blocked, loading, never, start
+
+
+@pytest.fixture
+def down(flavour, own_server):
+    """Makes a cache whose server is gone."""
+    own_server.stop()
+    return lambda **options: flavour.connect(own_server, **options)
+
+
+def test_reads_fall_back_and_return_when_redis_does(down, own_server, caplog):
+    cache = down()
+    assert cache.get("a", lambda: (1,)) == [1]
+    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2, "b": None}
+    assert cache.stats.fallback_loads == 2
+    assert cache.stats.redis_errors >= 1
+    assert "fall back" in caplog.text
+    own_server.start()
+    until(lambda: cache.get_entry("a", lambda: 3).status == "hit")
+
+
+def test_a_frozen_server_costs_one_time_out_and_not_one_a_read(flavour, own_server):
+    cache = flavour.connect(own_server, timeout=0.1)
+    own_server.freeze()
+    assert [cache.get("a", lambda n=n: n) for n in range(30)] == list(range(30))
+    assert 1 <= cache.stats.redis_errors < 30
+
+
+def test_fallback_loads_are_limited(down):
+    cache = down(max_fallback_loads=2)
+    loads = [loading(cache, key, key) for key in "ab"]
+    with pytest.raises(WaitTimeout):
+        cache.get("c", never, wait=0.02)
+    with pytest.raises(WaitTimeout):
+        cache.get_many(["c"], never, wait=0.02)
+    queued = start(cache.get, "c", lambda: "c")
+    for loader, _ in loads:
+        loader.open()
+    assert queued.result() == "c"
+
+
+def test_a_loader_that_reads_the_cache_needs_no_second_slot(down):
+    cache = down(max_fallback_loads=1, wait=0)
+    assert cache.get("outer", lambda: cache.get("inner", lambda: 1) + 1) == 2
+
+
+def test_fallback_shares_only_loads_that_begin_after_the_caller_arrives(down):
+    cache = down()
+    old, first = loading(cache, "a", "old")
+    new = Loader("new")
+    later = [start(cache.get, "a", new) for _ in range(20)]
+    assert [read.result() for read in later] == ["new"] * 20
+    assert len(new.calls) + cache.stats.coalesced == 20
+    assert len(new.calls) < 20
+    old.open()
+    assert first.result() == "old"
+
+
+def test_a_loaders_error_is_raised_during_an_outage_too(down):
+    with pytest.raises(OSError, match="database"):
+        down().get("a", Loader(OSError("database")), stale_if_error=True)
+
+
+def test_fallback_can_be_turned_off(down):
+    with pytest.raises(Unavailable):
+        down(max_fallback_loads=0).get("a", never)
+
+
+def test_a_loader_and_its_waiter_outlive_the_server(flavour, own_server):
+    cache = flavour.connect(own_server)
+    loader, read = loading(cache, "a", "loaded")
+    waiter = start(cache.get, "a", lambda: "fallback")
+    until(lambda: blocked(own_server))
+    own_server.stop()
+    assert waiter.result() == "fallback"
+    loader.open()
+    assert read.result() == "loaded"
+
+
+def test_failed_invalidations_are_reported(down):
+    cache = down()
+    with pytest.raises(InvalidationError) as caught:
+        cache.invalidate("a", "b")
+    assert caught.value.keys == ("a", "b")
+    assert isinstance(caught.value.__cause__, redis.ConnectionError)
+    with pytest.raises(InvalidationError):
+        cache.purge(tags="t")
+    with pytest.raises(InvalidationError):
+        cache.hold("a", time=1)
+    assert cache.stats.failed_invalidations == 3
+
+
+def test_a_write_goes_ahead_and_then_reports_its_lost_invalidation(down):
+    committed = []
+    with pytest.raises(InvalidationError), down().writing("a"):
+        committed.append(True)
+    assert committed
+
+
+def test_a_transactions_own_error_is_not_hidden_by_a_lost_invalidation(down):
+    with pytest.raises(OSError, match="deadlock") as caught, down().writing("a"):
+        raise OSError("deadlock")
+    assert "not confirmed" in caught.value.__notes__[0]
+
+
+def test_preloading_does_not_pretend(down):
+    with pytest.raises(redis.ConnectionError):
+        down().preload(["a"], never)
+
+
+def test_a_server_out_of_memory_still_gives_hits(flavour, own_server):
+    cache = flavour.connect(own_server)
+    cache.get("old", lambda: 1)
+    own_server.admin.config_set("maxmemory", 1)
+    assert cache.get("new", lambda: 2) == 2
+    assert cache.get("old", never) == 1
+    assert cache.stats.redis_errors == 1
+
+
+def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour):
+    with Server(module=False) as server:
+        with pytest.raises(redis.ResponseError, match="unknown command"):
+            flavour.connect(server).get("a", never)
+        server.admin.config_set("requirepass", "secret")
+        with pytest.raises(redis.AuthenticationError):
+            flavour.connect(server).get("a", never)
+
+
+def test_a_dead_node_costs_only_its_own_keys():
+    keys = [f"key{n}" for n in range(12)]
+    with Cluster() as cluster, Threads() as threads, Asyncio() as asyncio:
+        caches = [threads.connect(cluster), asyncio.connect(cluster)]
+        for cache in caches:
+            cache.get_many(keys, lambda _: dict.fromkeys(keys, "cached"))
+        dead = cluster.nodes[1]
+        expected = {key: "source" if cluster.owner(key) is dead else "cached" for key in keys}
+        dead.stop()
+        for cache in caches:
+            assert cache.get_many(keys, lambda ids: dict.fromkeys(ids, "source")) == expected
+            assert {key: cache.get(key, lambda: "source") for key in keys} == expected

@@ -1,0 +1,125 @@
+import pytest
+import redis
+
+from cacheaside import InvalidationError, Loaded
+from servers import until
+from support import loading, never, peek
+
+
+def test_nothing_is_cached_during_a_write(cache, key):
+    keys = [key + "a", key + "b"]
+    cache.get_many(keys, lambda _: dict.fromkeys(keys, "old"))
+    with cache.writing(*keys):
+        for value in ("before the commit", "after the commit"):
+            assert [cache.get(each, lambda value=value: value) for each in keys] == [value] * 2
+    for each in keys:
+        assert cache.get(each, lambda: "new") == cache.get(each, never) == "new"
+
+
+def test_a_value_is_written_through_with_its_version_and_tags(cache, key):
+    with cache.writing(key) as write:
+        write.set(key, "new", version=8, tags=key)
+    assert cache.get_entry(key, never)[:3] == ("new", "hit", 8)
+    cache.purge(tags=key)
+    assert cache.get(key, lambda: Loaded("again", version=8)) == "again"
+
+
+def test_a_slow_writer_does_not_overwrite_a_newer_version(cache, key):
+    with cache.writing(key) as slow:
+        slow.set(key, "first", version=8)
+        with cache.writing(key) as quick:
+            quick.set(key, "second", version=9)
+    assert cache.get(key, lambda: Loaded("second", version=9)) == "second"
+
+
+def test_a_failed_transaction_ends_its_hold_and_writes_nothing(cache, key):
+    with pytest.raises(OSError, match="rolled back"), cache.writing(key) as write:
+        write.set(key, "uncommitted", version=8)
+        raise OSError("rolled back")
+    assert cache.get(key, lambda: Loaded("old", version=7)) == cache.get(key, never) == "old"
+
+
+def test_a_key_first_known_inside_the_block_is_invalidated(cache, key):
+    assert cache.get(key, lambda: None) is None
+    with cache.writing() as write:
+        write.invalidate(key)
+    assert cache.get(key, lambda: "inserted") == "inserted"
+
+
+def test_a_bad_key_stops_the_write_and_leaves_no_hold(cache, server, key):
+    server.admin.set(key + "plain", "x")
+    with pytest.raises(redis.ResponseError, match="WRONGTYPE"), cache.writing(key, key + "plain"):
+        never()
+    assert cache.get(key, lambda: 1) == cache.get(key, never)
+
+
+def test_a_hold_left_to_run_out_is_a_delayed_double_delete(cache, server, key):
+    cache.hold(key + "long", time=60)
+    cache.get(key + "long", lambda: "lagging")
+    assert peek(server, key + "long") == (b"miss", None)
+    cache.hold(key, time=0.05)
+    until(lambda: cache.get_entry(key, lambda: "new").status == "hit")
+
+
+def test_a_purge_reaches_every_node(cache, key):
+    keys = [f"{key}:{n}" for n in range(20)]
+    for value, target in [(1, {"tags": [key]}), (2, {"prefixes": key}), (3, {"tags": key})]:
+        rows = dict.fromkeys(keys, value)
+        assert cache.get_many(keys, lambda _, rows=rows: rows, tags=[key]) == rows
+        cache.purge(**target)
+
+
+def test_a_purge_fences_a_load_whose_tag_is_not_yet_known(cache, key):
+    loader, read = loading(cache, key, Loaded("old", tags=[key]))
+    cache.purge(tags=[key])
+    loader.open()
+    read.result()
+    assert cache.get(key, lambda: "new") == "new"
+
+
+def test_a_calls_tags_add_to_the_caches(flavour, standalone, key):
+    cache = flavour.connect(standalone, tags=key + "cache")
+    for tag in ("cache", "call", "row"):
+        entry = cache.get_entry(key, lambda: Loaded(1, tags=key + "row"), tags=key + "call")
+        assert entry.status == "loaded"
+        cache.purge(tags=key + tag)
+    assert peek(standalone, key) == (b"miss", None)
+
+
+def test_a_refused_purge_is_reported(cache):
+    with pytest.raises(InvalidationError, match="purge"):
+        cache.purge(prefixes="user:*")
+
+
+def test_a_filter_keeps_unknown_keys_from_the_source(flavour, standalone, key):
+    cache = flavour.connect(standalone)
+
+    def scan():
+        standalone.admin.execute_command("CACHEASIDE.INVALIDATE", f"{key}:inserted")
+        yield from (f"{key}:{n}" for n in range(2500))
+
+    assert cache.build_filter(key, scan, capacity=10_000, ttl=60, error_rate=1e-6) == 2500
+    assert cache.get(f"{key}:absent", never) is None
+    for name in ("0", "999", "1000", "2499", "inserted"):
+        assert cache.get(f"{key}:{name}", lambda: "row") == "row"
+    cache.drop_filter(key)
+    assert cache.get(f"{key}:absent", lambda: "row") == "row"
+
+
+def test_a_half_built_filter_hides_nothing(flavour, standalone, key):
+    cache = flavour.connect(standalone)
+
+    def scan():
+        yield from (f"{key}:{n}" for n in range(1500))
+        raise OSError("connection lost")
+
+    with pytest.raises(OSError, match="connection lost"):
+        cache.build_filter(key, scan, capacity=10_000, ttl=60)
+    with pytest.raises(TypeError, match="function"):
+        cache.build_filter(key, [f"{key}:1"], capacity=10, ttl=60)
+    assert cache.get(f"{key}:2000", lambda: "row") == "row"
+
+
+def test_a_cluster_refuses_a_filter(flavour, cluster, key):
+    with pytest.raises(redis.ResponseError, match=r"(?i)cluster"):
+        flavour.connect(cluster).build_filter(key, list, capacity=10, ttl=60)

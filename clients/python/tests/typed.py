@@ -1,0 +1,51 @@
+"""What a user's type checker infers. mypy checks this file; it is never run."""
+
+from typing import assert_type
+
+from cacheaside import AsyncCache, Cache, Entry, Loaded
+
+
+def plain() -> int | None:
+    return None
+
+
+def wrapped() -> Loaded[str]:
+    return Loaded("a")
+
+
+def optional() -> Loaded[str] | None:
+    return None
+
+
+def names(ids: list[int]) -> dict[int, str]:
+    return {}
+
+
+def rows(ids: list[int]) -> dict[int, Loaded[str]]:
+    return {}
+
+
+def threads(cache: Cache) -> None:
+    assert_type(cache.get("k", plain, ttl=3), int | None)
+    assert_type(cache.get("k", wrapped), str)
+    assert_type(cache.get("k", optional), str | None)
+    assert_type(cache.get_entry("k", wrapped), Entry[str])
+    assert_type(cache.get_many([1], names, key=hex), dict[int, str | None])
+    assert_type(cache.get_many([1], rows, key=hex), dict[int, str | None])
+    assert_type(cache.cached("k")(plain)(), int | None)
+    assert_type(cache.cached("k")(optional)(), str | None)
+    cache.get("k", plain, tll=3)  # type: ignore[call-overload]
+    cache.cached("k")(plain)("extra")  # type: ignore[call-arg]
+
+
+async def tasks(cache: AsyncCache) -> None:
+    async def load() -> Loaded[int]:
+        return Loaded(1)
+
+    @cache.cached("k:{n}")
+    async def name(n: int) -> str:
+        return str(n)
+
+    assert_type(await cache.get("k", load), int)
+    assert_type(await name(1), str)
+    assert_type(await name.invalidate(1), int)

@@ -54,9 +54,7 @@ impl Options {
         let mut options = Self {
             short,
             seed: args.opt_value_from_str("--seed")?.unwrap_or(1),
-            operations: args
-                .opt_value_from_str("--operations")?
-                .unwrap_or(operations),
+            operations: args.opt_value_from_str("--operations")?.unwrap_or(operations),
             topologies: args.values_from_str("--topology")?,
             servers: args.values_from_str("--server")?,
             libfaketime: args.opt_value_from_str("--libfaketime")?,

@@ -70,12 +70,7 @@ impl Key {
 
     /// Every scope whose invalidation may reach this key.
     pub fn scopes(self) -> [Scope; 4] {
-        [
-            Scope::Key(self),
-            Scope::Tag(self.tag()),
-            Scope::Prefix(self.0 % PREFIXES),
-            Scope::Everything,
-        ]
+        [Scope::Key(self), Scope::Tag(self.tag()), Scope::Prefix(self.0 % PREFIXES), Scope::Everything]
     }
 
     /// The row as it was at a version. Some versions are deletes.
@@ -110,10 +105,7 @@ pub struct Source {
 
 impl Source {
     pub fn new() -> Self {
-        Self {
-            versions: Key::all().map(|_| AtomicU64::new(10)).collect(),
-            loads: AtomicU64::new(0),
-        }
+        Self { versions: Key::all().map(|_| AtomicU64::new(10)).collect(), loads: AtomicU64::new(0) }
     }
 
     pub fn select(&self, key: Key) -> Row {

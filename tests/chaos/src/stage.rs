@@ -41,9 +41,7 @@ impl Stage {
         let mut rng = Rng::with_seed(self.seed);
         let deployment = Deployment::start(self.topology, &self.server, libfaketime);
         let mut plan = self.plan(&deployment, &mut rng);
-        plan.retain(|kind| {
-            libfaketime.is_some() || !matches!(kind, Kind::ClockForward | Kind::ClockBack)
-        });
+        plan.retain(|kind| libfaketime.is_some() || !matches!(kind, Kind::ClockForward | Kind::ClockBack));
         let world = World::new(deployment.seeds());
         let mut injector = Injector::new(deployment, &world, rng.fork());
         injector.history.sharded = world.routes.is_cluster();
@@ -59,14 +57,12 @@ impl Stage {
         });
         for node in injector.deployment.nodes() {
             eventually("no waiter outlives its client", || {
-                node.info("clients").int("blocked_clients") == 0
+                let info = node.info("everything");
+                info.int("blocked_clients") + info.int("cacheaside_waiters") == 0
             });
         }
         injector.deployment.shut_down();
-        Record {
-            history: injector.history,
-            operations: world.operations(),
-        }
+        Record { history: injector.history, operations: world.operations() }
     }
 
     /// Spreads the faults evenly over the operations.
@@ -91,29 +87,14 @@ impl Stage {
             Topology::Standalone => {
                 vec![RestartFromRdb, RestartFromAof, RestartFromAofWithPreamble]
             }
-            Topology::Replica => vec![
-                PartialResync,
-                FullResync,
-                DisklessLoad,
-                Failover,
-                CrashAndPromote,
-            ],
+            Topology::Replica => vec![PartialResync, FullResync, DisklessLoad, Failover, CrashAndPromote],
             Topology::Sentinel => vec![SentinelFailover, SentinelCrash],
             Topology::Cluster => vec![ClusterFailover, ClusterTakeover, ClusterCrash, Migrate],
         };
-        if deployment
-            .cluster()
-            .is_some_and(|c| c.has_atomic_migration())
-        {
+        if deployment.cluster().is_some_and(|c| c.has_atomic_migration()) {
             own.push(AtomicMigration);
         }
-        let mut early = vec![
-            KillLoaders,
-            KillWriters,
-            KillConnections,
-            Flush,
-            PauseWrites,
-        ];
+        let mut early = vec![KillLoaders, KillWriters, KillConnections, Flush, PauseWrites];
         early.extend(&own);
         let mut late = vec![ClockForward, ClockBack];
         rng.shuffle(&mut late);
@@ -143,9 +124,10 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         let writes = history.loads.iter().filter_map(|load| load.write);
         writes.filter(|write| write.outcome == outcome).count()
     };
-    let answered = history.reads.iter().filter(|read| {
-        read.blocking.is_some() && read.status == Status::Hit && read.content != Content::Nil
-    });
+    let answered = history
+        .reads
+        .iter()
+        .filter(|read| read.blocking.is_some() && read.status == Status::Hit && read.content != Content::Nil);
     BTreeMap::from([
         ("hit", reads(Status::Hit)),
         ("stale", reads(Status::Stale)),

@@ -3,8 +3,7 @@
 use super::timeline::Timelines;
 use super::{Index, Promise, ROUNDING, Violation};
 use crate::history::{
-    Content, Edge, Force, Grant, Load, Node, Outcome, REMEMBER, Read, Scope, Span, Status, Time,
-    Write,
+    Content, Edge, Force, Grant, Load, Node, Outcome, REMEMBER, Read, Scope, Span, Status, Time, Write,
 };
 
 pub fn check(index: &Index) -> Vec<Violation> {
@@ -14,12 +13,7 @@ pub fn check(index: &Index) -> Vec<Violation> {
     let mut found = one_load(index, &granted);
     found.extend(tokens_rise(index, &granted));
     found.extend(granted.iter().filter_map(|(l, g)| fills(index, l, g)));
-    found.extend(
-        history
-            .loads
-            .iter()
-            .filter_map(|l| respects_holds(index, l)),
-    );
+    found.extend(history.loads.iter().filter_map(|l| respects_holds(index, l)));
     found.extend(history.reads.iter().filter_map(|r| is_answered(index, r)));
     found
 }
@@ -116,8 +110,7 @@ fn respects_holds(index: &Index, load: &Load) -> Option<Violation> {
 
 /// On one node of a cluster; elsewhere across failovers too.
 fn tokens_rise(index: &Index, granted: &[(&Load, Grant)]) -> Vec<Violation> {
-    let lineage =
-        |grant: &Grant| -> Option<Node> { index.history.sharded.then_some(grant.call.node) };
+    let lineage = |grant: &Grant| -> Option<Node> { index.history.sharded.then_some(grant.call.node) };
     let promised = |(load, grant): &&(&Load, Grant)| {
         !index.edges.is_cut_off(grant.call, Scope::Key(load.key))
             && !index.edges.any(Edge::ClocksDiffer, grant.call.span())

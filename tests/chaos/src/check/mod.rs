@@ -14,8 +14,7 @@ mod values;
 use std::collections::HashMap;
 
 use crate::history::{
-    Ack, Call, Edge, Force, History, Hold, Invalidation, Load, MS, Scope, Span, Time, Trouble,
-    Write,
+    Ack, Call, Edge, Force, History, Hold, Invalidation, Load, MS, Scope, Span, Time, Trouble, Write,
 };
 use crate::source::Key;
 use edges::Edges;
@@ -47,11 +46,7 @@ pub struct Violation {
 
 impl Promise {
     fn broken(self, call: Call, evidence: String) -> Violation {
-        Violation {
-            promise: self,
-            at: call.done,
-            evidence,
-        }
+        Violation { promise: self, at: call.done, evidence }
     }
 }
 
@@ -113,9 +108,8 @@ impl<'h> Index<'h> {
 
     fn longest_life(&self, hold: &Hold) -> Span {
         let ran_out = hold.start.call.done + hold.ttl + ROUNDING;
-        let lasting = |end: &Invalidation| {
-            end.ack == Ack::Confirmed && !self.edges.may_be_undone(end.call, end.scope, ran_out)
-        };
+        let lasting =
+            |end: &Invalidation| end.ack == Ack::Confirmed && !self.edges.may_be_undone(end.call, end.scope, ran_out);
         let ended = hold.end.filter(lasting).map(|end| end.call.done);
         Span::new(hold.start.call.sent, ended.unwrap_or(ran_out).min(ran_out))
     }

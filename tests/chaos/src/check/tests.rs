@@ -11,11 +11,7 @@ const OTHER_NODE: Node = 2;
 
 /// A command that takes one millisecond.
 fn call(at: Time) -> Call {
-    Call {
-        node: NODE,
-        sent: at * MS,
-        done: (at + 1) * MS,
-    }
+    Call { node: NODE, sent: at * MS, done: (at + 1) * MS }
 }
 
 impl History {
@@ -25,17 +21,9 @@ impl History {
             id: at as u64,
             key: KEY,
             began: call(at).done,
-            row: Row {
-                version: 0,
-                exists: true,
-            },
+            row: Row { version: 0, exists: true },
             lagging: false,
-            grant: Some(Grant {
-                call: call(at),
-                token: at as u64,
-                runs_out: (at + 100) * MS,
-                kept_until: FOREVER,
-            }),
+            grant: Some(Grant { call: call(at), token: at as u64, runs_out: (at + 100) * MS, kept_until: FOREVER }),
             write: None,
         });
         self.loads.last_mut().unwrap()
@@ -73,10 +61,7 @@ impl History {
     /// A reader that blocks, for up to 500 ms, from `at` until `answered`.
     fn wait(&mut self, at: Time, answered: Time, load: u64) -> &mut Read {
         let read = self.read(at, load);
-        read.blocking = Some(Blocking {
-            patience: 500 * MS,
-            arrived: read.call.done,
-        });
+        read.blocking = Some(Blocking { patience: 500 * MS, arrived: read.call.done });
         read.call.done = answered * MS;
         read
     }
@@ -193,12 +178,7 @@ fn a_crash_excuses_only_what_it_could_have_lost() {
     let elsewhere = (50, lost_since(15, OTHER_NODE));
     let after_the_read = (200, lost_since(15, NODE));
     let before_the_invalidation = (0, lost_since(0, NODE));
-    for (at, edge) in [
-        saved_before,
-        elsewhere,
-        after_the_read,
-        before_the_invalidation,
-    ] {
+    for (at, edge) in [saved_before, elsewhere, after_the_read, before_the_invalidation] {
         let mut history = stale_fill();
         history.reads[0].status = Status::Stale;
         history.fault(at, at + 5, edge);
@@ -209,14 +189,7 @@ fn a_crash_excuses_only_what_it_could_have_lost() {
 #[test]
 fn doubt_never_excuses_a_stale_or_overage_hit() {
     use Edge::*;
-    for edge in [
-        ForgetsEntries,
-        EndsLeases,
-        Pauses,
-        ClocksDiffer,
-        Demoted(NODE),
-        CutOff(OTHER_NODE),
-    ] {
+    for edge in [ForgetsEntries, EndsLeases, Pauses, ClocksDiffer, Demoted(NODE), CutOff(OTHER_NODE)] {
         let mut history = stale_fill();
         history.fault(0, 5_000, edge);
         history.breaks(NoStaleFill);
@@ -352,10 +325,7 @@ fn a_load_granted_after_a_waiter_arrived_must_answer_it_even_if_fenced() {
     history.reads[0].status = Status::Wait;
     history.reads[0].content = Content::Nil;
     history.breaks(Progress);
-    history
-        .loads
-        .iter_mut()
-        .for_each(|load| load.lagging = true);
+    history.loads.iter_mut().for_each(|load| load.lagging = true);
     history.passes();
 }
 

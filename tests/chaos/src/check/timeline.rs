@@ -18,9 +18,7 @@ impl<T> Timeline<T> {
             latest = latest.max(span.to);
             (span, latest, event)
         });
-        Self {
-            events: events.collect(),
-        }
+        Self { events: events.collect() }
     }
 
     /// The events that overlap `span`, the last to start first.

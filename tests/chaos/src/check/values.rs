@@ -3,8 +3,7 @@
 use super::timeline::Timelines;
 use super::{Index, Promise, ROUNDING, Violation};
 use crate::history::{
-    Ack, Call, Content, Edge, Force, Invalidation, Load, Outcome, REMEMBER, Read, Scope, Span,
-    Status, Via, Write,
+    Ack, Call, Content, Edge, Force, Invalidation, Load, Outcome, REMEMBER, Read, Scope, Span, Status, Via, Write,
 };
 use crate::source::Key;
 use crate::workload::SHORTEST_LIFE;
@@ -14,9 +13,7 @@ pub fn check(index: &Index) -> Vec<Violation> {
     let reads = index.history.reads.iter().filter(|read| read.has_value());
     let broken = |read| {
         let found = check_options(read).and_then(|()| check_origin(index, read));
-        found
-            .and_then(|()| check_floors(index, &floors, read))
-            .err()
+        found.and_then(|()| check_floors(index, &floors, read)).err()
     };
     reads.filter_map(broken).collect()
 }
@@ -73,9 +70,9 @@ fn on_replica(index: &Index, read: &Read) -> bool {
     match read.via {
         Via::Get => false,
         Via::CaughtUpReplica => true,
-        Via::Peek => [Edge::Demoted, Edge::CutOff]
-            .iter()
-            .any(|edge| index.edges.any(edge(read.call.node), read.call.span())),
+        Via::Peek => {
+            [Edge::Demoted, Edge::CutOff].iter().any(|edge| index.edges.any(edge(read.call.node), read.call.span()))
+        }
     }
 }
 
@@ -101,8 +98,7 @@ fn forbids(index: &Index, by: &Invalidation, read: &Read, load: &Load, write: &W
     let in_order = load.began < by.call.sent && by.call.done < read.call.sent;
     let covered = write.tagged || !matches!(by.scope, Scope::Tag(_));
     let new_enough = by.version.is_some() && write.version >= by.version;
-    let may_be_stale =
-        || by.force == Force::Soft || edges.may_be_lost(by.call, by.scope, read.call.done);
+    let may_be_stale = || by.force == Force::Soft || edges.may_be_lost(by.call, by.scope, read.call.done);
     let outside = || {
         edges.is_cut_off(by.call, by.scope)
             || edges.is_cut_off(read.call, Scope::Key(read.key))
@@ -125,11 +121,7 @@ struct Floor {
 fn floors(index: &Index) -> Timelines<Key, Floor> {
     let floor = |key, call: Call, version, soft, lasts| {
         let span = Span::new(call.done, call.sent + lasts - ROUNDING);
-        let floor = Floor {
-            call,
-            version,
-            soft,
-        };
+        let floor = Floor { call, version, soft };
         (key, span, floor)
     };
     let announced = index.history.invalidations.iter().filter_map(|i| {
@@ -163,7 +155,7 @@ fn check_floors(index: &Index, all: &Timelines<Key, Floor>, read: &Read) -> Resu
             && !on_replica(index, read)
     };
     let mut remembered = all.during(read.key, Span::new(call.done, call.done));
-    remembered.find(binds).map_or(Ok(()), |floor| {
-        Err(Promise::VersionsNeverGoBack.broken(call, format!("{read:?}\n{floor:?}")))
-    })
+    remembered
+        .find(binds)
+        .map_or(Ok(()), |floor| Err(Promise::VersionsNeverGoBack.broken(call, format!("{read:?}\n{floor:?}"))))
 }

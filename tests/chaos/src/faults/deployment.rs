@@ -32,12 +32,7 @@ pub enum Topology {
 }
 
 impl Topology {
-    pub const ALL: [Self; 4] = [
-        Self::Standalone,
-        Self::Replica,
-        Self::Sentinel,
-        Self::Cluster,
-    ];
+    pub const ALL: [Self; 4] = [Self::Standalone, Self::Replica, Self::Sentinel, Self::Cluster];
 }
 
 impl FromStr for Topology {
@@ -94,11 +89,7 @@ impl Deployment {
             nodes[1..].iter().for_each(|node| node.replicate(&nodes[0]));
             Servers::Group { nodes, primary: 0 }
         };
-        let mut deployment = Self {
-            servers,
-            sentinel: None,
-            clocks,
-        };
+        let mut deployment = Self { servers, sentinel: None, clocks };
         deployment.nodes().iter().for_each(Clock::tidy);
         if topology == Topology::Sentinel {
             deployment.sentinel = Some(start_sentinel(binary, &deployment.nodes()[0]));
@@ -112,11 +103,9 @@ impl Deployment {
         }
     }
 
-    pub fn node_mut(&mut self, node: usize) -> &mut Server {
+    fn node_mut(&mut self, node: usize) -> &mut Server {
         match &mut self.servers {
-            Servers::Group { nodes, .. } | Servers::Cluster(Cluster { nodes, .. }) => {
-                &mut nodes[node]
-            }
+            Servers::Group { nodes, .. } | Servers::Cluster(Cluster { nodes, .. }) => &mut nodes[node],
         }
     }
 
@@ -162,6 +151,17 @@ impl Deployment {
         }
     }
 
+    pub fn kill(&mut self, node: usize) {
+        self.assert_no_panic(node);
+        self.node_mut(node).kill();
+    }
+
+    /// The module catches its own panics, and counts them until the process ends.
+    fn assert_no_panic(&self, node: usize) {
+        let panics = self.nodes()[node].info("cacheaside").int("cacheaside_internal_errors");
+        assert_eq!(panics, 0, "the module panicked");
+    }
+
     pub fn restart(&mut self, node: usize) {
         self.node_mut(node).restart();
         Clock::tidy(&self.nodes()[node]);
@@ -179,6 +179,7 @@ impl Deployment {
         let mut order: Vec<_> = (0..self.nodes().len()).collect();
         order.sort_by_key(|node| primaries.contains(node));
         for node in order {
+            self.assert_no_panic(node);
             self.node_mut(node).shutdown();
         }
     }

@@ -148,9 +148,7 @@ impl<'w> Injector<'w> {
     pub fn await_operations(&self, total: u64) {
         let mut done = self.world.operations();
         while done < total && !self.world.stop.load(SeqCst) {
-            eventually("the clients make headway", || {
-                self.world.operations() > done || self.world.stop.load(SeqCst)
-            });
+            eventually("the clients make headway", || self.world.operations() > done || self.world.stop.load(SeqCst));
             done = self.world.operations();
         }
     }

@@ -18,9 +18,7 @@ impl Injector<'_> {
     pub(super) fn kill_connections(&mut self) {
         let (node, from) = (self.any_primary(), now());
         let mut conn = self.connect(node);
-        eventually("a client is killed", || {
-            conn.run("CLIENT KILL TYPE normal").int() > 0
-        });
+        eventually("a client is killed", || conn.run("CLIENT KILL TYPE normal").int() > 0);
         self.opened(Edge::EndsLeases, from);
     }
 
@@ -28,8 +26,7 @@ impl Injector<'_> {
     pub(super) fn evict(&mut self, policy: &str) {
         let (node, from) = (self.any_primary(), now());
         let mut conn = self.connect(node);
-        conn.run(cmd!("CONFIG", "SET", "maxmemory-policy", policy))
-            .ok();
+        conn.run(cmd!("CONFIG", "SET", "maxmemory-policy", policy)).ok();
         let casualties = |conn: &mut Conn| match policy {
             "noeviction" => conn.info("errorstats").0.remove("errorstat_OOM"),
             _ => conn.info("stats").0.remove("evicted_keys"),
@@ -108,17 +105,13 @@ impl Injector<'_> {
     /// The server writes its AOF before it replies, so `kill -9` loses nothing that it confirmed.
     pub(super) fn restart_from_aof(&mut self, preamble: &str) {
         let mut conn = self.connect(0);
-        conn.run(cmd!("CONFIG", "SET", "aof-use-rdb-preamble", preamble))
-            .ok();
+        conn.run(cmd!("CONFIG", "SET", "aof-use-rdb-preamble", preamble)).ok();
         conn.run("CONFIG SET appendonly yes").ok();
         eventually("the AOF is rewritten", || {
             let info = conn.info("persistence");
             info.int("aof_rewrite_in_progress") + info.int("aof_rewrite_scheduled") == 0
         });
-        assert_eq!(
-            conn.info("persistence").text("aof_last_bgrewrite_status"),
-            "ok"
-        );
+        assert_eq!(conn.info("persistence").text("aof_last_bgrewrite_status"), "ok");
         conn.run("CONFIG REWRITE").ok();
         self.crash_and_restart();
         let mut conn = self.connect(0);
@@ -130,7 +123,7 @@ impl Injector<'_> {
     fn crash_and_restart(&mut self) -> Time {
         self.dwell();
         let from = now();
-        self.deployment.node_mut(0).kill();
+        self.deployment.kill(0);
         self.deployment.restart(0);
         self.handed_over(from);
         from

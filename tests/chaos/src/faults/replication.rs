@@ -94,14 +94,9 @@ impl Injector<'_> {
         self.mend_link(old.replica);
         if self.deployment.cluster().is_none() {
             self.deployment.note_promotion(old.replica);
-            self.world
-                .routes
-                .point_at(self.deployment.port(old.replica));
+            self.world.routes.point_at(self.deployment.port(old.replica));
         }
-        Pair {
-            primary: old.replica,
-            replica: old.primary,
-        }
+        Pair { primary: old.replica, replica: old.primary }
     }
 
     /// Waits until a replaced primary follows the new one. Until then it was cut off.
@@ -140,7 +135,7 @@ impl Injector<'_> {
         let old = self.next_pair();
         let since = self.fall_behind(old);
         let (node, from) = (self.deployment.port(old.primary), now());
-        self.deployment.node_mut(old.primary).kill();
+        self.deployment.kill(old.primary);
         promote(self, old);
         let new = self.promoted(old);
         self.opened(Edge::Loses { node, since }, from);
@@ -183,9 +178,7 @@ impl Injector<'_> {
         self.usurp(|this, old| {
             let mut sentinel = this.sentinel();
             eventually("Sentinel starts a failover", || {
-                !sentinel
-                    .run(cmd!("SENTINEL", "FAILOVER", SERVICE))
-                    .is_error()
+                !sentinel.run(cmd!("SENTINEL", "FAILOVER", SERVICE)).is_error()
             });
             this.await_switch(old);
         });
@@ -201,9 +194,10 @@ impl Injector<'_> {
         let mut sentinel = self.sentinel();
         eventually("Sentinel sees a healthy replica", || {
             let replicas = sentinel.run(cmd!("SENTINEL", "REPLICAS", SERVICE)).items();
-            replicas.iter().map(|replica| replica.map()).any(|replica| {
-                replica["flags"].text() == "slave" && replica["master-link-status"].text() == "ok"
-            })
+            replicas
+                .iter()
+                .map(|replica| replica.map())
+                .any(|replica| replica["flags"].text() == "slave" && replica["master-link-status"].text() == "ok")
         });
     }
 

@@ -15,8 +15,7 @@ use redis::Cmd;
 use testkit::{Protocol, Reply, cmd};
 
 use crate::history::{
-    Ack, Call, Force, History, Invalidation, Load, MS, Node, Outcome, Read, Scope, Status, Time,
-    Via, Wants, Write, now,
+    Ack, Call, Force, History, Invalidation, Load, MS, Node, Outcome, Read, Scope, Status, Time, Via, Wants, Write, now,
 };
 use crate::source::{BUCKETS, Family, Key, Source, content_of, tag_name, value_of};
 use wire::{Answer, Failure, Wire};
@@ -43,10 +42,7 @@ impl World {
         let owners = (0..BUCKETS).map(|_| primaries[0].into()).collect();
         Self {
             source: Source::new(),
-            routes: Routes {
-                seeds: primaries,
-                owners,
-            },
+            routes: Routes { seeds: primaries, owners },
             stop: false.into(),
             loader_kills: 0.into(),
             writer_kills: 0.into(),
@@ -97,20 +93,11 @@ impl Routes {
 }
 
 /// Starts every client. Each runs until `world.stop`, and then gives its history.
-pub fn spawn<'s>(
-    threads: &'s Threads<'s, '_>,
-    world: &'s World,
-    rng: &mut Rng,
-) -> Vec<ScopedJoinHandle<'s, History>> {
-    let roles: [(Role, usize); 4] = [
-        (reader::pipelined, 3),
-        (reader::blocking, 6),
-        (writer::run, 2),
-        (operator::run, 1),
-    ];
-    let clients = roles
-        .into_iter()
-        .flat_map(|(role, count)| (0..count).map(move |nth| (role, Protocol::BOTH[nth % 2])));
+pub fn spawn<'s>(threads: &'s Threads<'s, '_>, world: &'s World, rng: &mut Rng) -> Vec<ScopedJoinHandle<'s, History>> {
+    let roles: [(Role, usize); 4] =
+        [(reader::pipelined, 3), (reader::blocking, 6), (writer::run, 2), (operator::run, 1)];
+    let clients =
+        roles.into_iter().flat_map(|(role, count)| (0..count).map(move |nth| (role, Protocol::BOTH[nth % 2])));
     let start = |(role, protocol): (Role, _)| {
         let client = Client::new(world, protocol, rng.fork());
         threads.spawn(move || client.play(role))
@@ -129,12 +116,7 @@ struct Client<'w> {
 
 impl<'w> Client<'w> {
     fn new(world: &'w World, protocol: Protocol, rng: Rng) -> Self {
-        Self {
-            world,
-            wire: Wire::new(world, protocol),
-            rng,
-            history: History::default(),
-        }
+        Self { world, wire: Wire::new(world, protocol), rng, history: History::default() }
     }
 
     fn play(mut self, role: Role) -> History {
@@ -197,13 +179,8 @@ impl<'w> Client<'w> {
             Err(Failure::Unknown) => Ack::Unknown,
             Err(Failure::Refused) => return None,
         };
-        let invalidation = Invalidation {
-            scope: intent.scope,
-            call: answer.call,
-            force: intent.force,
-            version: intent.version,
-            ack,
-        };
+        let invalidation =
+            Invalidation { scope: intent.scope, call: answer.call, force: intent.force, version: intent.version, ack };
         self.history.invalidations.push(invalidation);
         Some(invalidation)
     }
@@ -219,11 +196,7 @@ struct Intent {
 
 impl Intent {
     fn new(scope: Scope, force: Force) -> Self {
-        Self {
-            scope,
-            force,
-            version: None,
-        }
+        Self { scope, force, version: None }
     }
 }
 
@@ -246,13 +219,7 @@ impl Written {
             Err(Failure::Refused) => return None,
             Err(_) => Outcome::Unknown,
         };
-        Some(Write {
-            call: answer.call,
-            ttl: self.ttl,
-            version: self.version,
-            tagged: self.tagged,
-            outcome,
-        })
+        Some(Write { call: answer.call, ttl: self.ttl, version: self.version, tagged: self.tagged, outcome })
     }
 }
 

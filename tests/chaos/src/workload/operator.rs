@@ -35,11 +35,7 @@ fn purge(client: &mut Client) {
             scopes.push(Scope::Prefix(prefix));
         }
     }
-    let mut answer = client.wire.run(Request {
-        key: Key::pick(&mut client.rng),
-        command,
-        kind: Kind::ClusterWide,
-    });
+    let mut answer = client.wire.run(Request { key: Key::pick(&mut client.rng), command, kind: Kind::ClusterWide });
     if client.world.routes.is_cluster() && answer.reply == Err(Failure::Unknown) {
         answer.call.done += DELIVERY;
     }
@@ -50,14 +46,8 @@ fn purge(client: &mut Client) {
 
 /// To the checker, a filter is one load of "no such row" for each key that it leaves out.
 fn build_filter(client: &mut Client) -> Option<()> {
-    let building = |command| Request {
-        key: Key(0),
-        command,
-        kind: Kind::Building,
-    };
-    let keys: Vec<_> = Key::all()
-        .filter(|k| k.family() == Family::Filtered)
-        .collect();
+    let building = |command| Request { key: Key(0), command, kind: Kind::Building };
+    let keys: Vec<_> = Key::all().filter(|k| k.family() == Family::Filtered).collect();
     let prefix = format!("{}:", Family::Filtered.name());
     let begin = cmd!("CACHEASIDE.FILTER", "BEGIN", prefix, keys.len());
     let begun = client.wire.run(Request::new(Key(0), begin));
@@ -78,11 +68,7 @@ fn build_filter(client: &mut Client) -> Option<()> {
         tagged: false,
         outcome: Outcome::Filtered,
     };
-    let claims = absent.into_iter().map(|load| Load {
-        began: begun.call.done,
-        write: Some(write),
-        ..load
-    });
+    let claims = absent.into_iter().map(|load| Load { began: begun.call.done, write: Some(write), ..load });
     client.history.loads.extend(claims);
     Some(())
 }

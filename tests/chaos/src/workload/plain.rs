@@ -44,11 +44,7 @@ fn read(client: &mut Client) {
         let mut load = client.load(KEY);
         client.rest(5);
         if !read.has_value() && load.row.exists {
-            let written = Written {
-                ttl: 30_000 * MS,
-                version: None,
-                tagged: false,
-            };
+            let written = Written { ttl: 30_000 * MS, version: None, tagged: false };
             let set = cmd!("SET", KEY.name(), value_of(load.id), "PX", written.ttl / MS);
             load.write = written.answered(&client.wire.run(Request::new(KEY, set)));
             client.history.loads.push(load);

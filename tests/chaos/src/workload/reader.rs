@@ -67,11 +67,7 @@ struct Reader<'c, 'w> {
 
 impl<'c, 'w> Reader<'c, 'w> {
     fn new(client: &'c mut Client<'w>) -> Self {
-        Self {
-            loading: Agenda::new(),
-            life: Mortal::new(&client.world.loader_kills),
-            client,
-        }
+        Self { loading: Agenda::new(), life: Mortal::new(&client.world.loader_kills), client }
     }
 
     /// Drops every load and closes every connection, as the end of a process does.
@@ -179,8 +175,7 @@ impl<'c, 'w> Reader<'c, 'w> {
             }
             6..10 => {
                 let_go(&mut loading.load);
-                let mut command =
-                    end(["CACHEASIDE.FAIL", "CACHEASIDE.RELEASE"][usize::from(fate > 6)]);
+                let mut command = end(["CACHEASIDE.FAIL", "CACHEASIDE.RELEASE"][usize::from(fate > 6)]);
                 command.arg((fate == 6).then_some(("BACKOFF", 10)));
                 (command, Step::GiveUp(loading))
             }
@@ -203,10 +198,13 @@ impl<'c, 'w> Reader<'c, 'w> {
                     self.got(key, options, &answer, &reply.read());
                 }
                 (Step::MultiGet(keys, options), Ok(reply)) => {
-                    let replies = reply.reads();
+                    let replies = reply.items();
                     assert_eq!(replies.len(), keys.len(), "MGET answered {reply:?}");
                     for (key, reply) in keys.into_iter().zip(replies) {
-                        self.got(key, options, &answer, &reply);
+                        // Each key of an MGET may run out of memory by itself.
+                        if !(reply.is_error() && reply.error().starts_with("OOM")) {
+                            self.got(key, options, &answer, &reply.read());
+                        }
                     }
                 }
                 (Step::Peek(key), Ok(reply)) => {
@@ -243,12 +241,7 @@ impl<'c, 'w> Reader<'c, 'w> {
         };
         let mut load = self.client.load(key);
         load.began = call.done;
-        load.grant = Some(Grant {
-            call,
-            token,
-            runs_out: call.sent + options.lease,
-            kept_until: FOREVER,
-        });
+        load.grant = Some(Grant { call, token, runs_out: call.sent + options.lease, kept_until: FOREVER });
         if key.family() == Family::Versioned && self.client.chance(15) {
             load.row = key.row_at(load.row.version - self.client.rng.u64(1..4));
             load.lagging = true;

@@ -16,13 +16,7 @@ use crate::source::Key;
 const STUCK_AFTER: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: u8 = 4;
 /// The server says these before it runs a command.
-const REFUSALS: [&str; 5] = [
-    "CLUSTERDOWN",
-    "LOADING",
-    "MASTERDOWN",
-    "READONLY",
-    "TRYAGAIN",
-];
+const REFUSALS: [&str; 5] = ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "READONLY", "TRYAGAIN"];
 
 pub struct Request {
     /// Any key in the command's slot.
@@ -83,12 +77,7 @@ pub struct Wire<'w> {
 
 impl<'w> Wire<'w> {
     pub fn new(world: &'w World, protocol: Protocol) -> Self {
-        Self {
-            world,
-            protocol,
-            conns: HashMap::new(),
-            troubles: Vec::new(),
-        }
+        Self { world, protocol, conns: HashMap::new(), troubles: Vec::new() }
     }
 
     pub fn hang_up(&mut self) {
@@ -103,19 +92,12 @@ impl<'w> Wire<'w> {
     pub fn exchange(&mut self, requests: &[Request]) -> Vec<Answer> {
         let routes = &self.world.routes;
         let mut answers = vec![None; requests.len()];
-        let setting_out = |index| Trip {
-            index,
-            asked_to: None,
-            redirects: 0,
-        };
+        let setting_out = |index| Trip { index, asked_to: None, redirects: 0 };
         let mut pending: Vec<_> = (0..requests.len()).map(setting_out).collect();
         while !pending.is_empty() {
             // Before the route is read, so that a call to a former primary overlaps the handover.
             let sent = now();
-            let target = |trip: &Trip| {
-                trip.asked_to
-                    .unwrap_or(routes.get(requests[trip.index].key))
-            };
+            let target = |trip: &Trip| trip.asked_to.unwrap_or(routes.get(requests[trip.index].key));
             let node = target(&pending[0]);
             let trips: Vec<_> = pending.extract_if(.., |t| target(t) == node).collect();
             let replies = self.pipeline(node, sent, requests, &trips);
@@ -141,11 +123,7 @@ impl<'w> Wire<'w> {
             let done = now();
             let call = Call { node, sent, done };
             let arrived = Time::min(arrived, done);
-            Answer {
-                call,
-                arrived,
-                reply,
-            }
+            Answer { call, arrived, reply }
         };
         let Ok(conn) = self.connection(node) else {
             return vec![answer(sent, Err(Failure::Refused)); trips.len()];
@@ -206,11 +184,7 @@ impl<'w> Wire<'w> {
             }
             _ => return None,
         };
-        (trip.redirects < MAX_REDIRECTS).then_some(Trip {
-            asked_to,
-            redirects: trip.redirects + 1,
-            ..trip
-        })
+        (trip.redirects < MAX_REDIRECTS).then_some(Trip { asked_to, redirects: trip.redirects + 1, ..trip })
     }
 
     fn classify(&mut self, call: Call, request: &Request, error: String) -> Failure {

@@ -11,10 +11,7 @@ const WRITES_A_BATCH: usize = 4;
 
 pub fn run(client: &mut Client) {
     let mut life = Mortal::new(&client.world.writer_kills);
-    let mut writer = Writer {
-        client,
-        committed: Agenda::new(),
-    };
+    let mut writer = Writer { client, committed: Agenda::new() };
     while writer.client.rest(12) {
         if life.was_killed() {
             writer.die();
@@ -82,15 +79,10 @@ impl Writer<'_, '_> {
         let client = &mut *self.client;
         let mut intent = Intent::new(Scope::Key(key), Force::Hard);
         if held.is_none() && client.chance(10) {
-            let load = Load {
-                row: key.row_at(version),
-                ..client.load(key)
-            };
+            let load = Load { row: key.row_at(version), ..client.load(key) };
             let (mut command, written) = client.write(&load);
             match written.version {
-                Some(version) => {
-                    command.arg(client.chance(30).then_some(("IFVERSION", version - 1)))
-                }
+                Some(version) => command.arg(client.chance(30).then_some(("IFVERSION", version - 1))),
                 None => command.arg("FORCE"),
             };
             let step = Step::WriteThrough(load, written);

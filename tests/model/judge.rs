@@ -1,0 +1,153 @@
+//! What the promises demand of one key, worked out from what clients did and saw. It knows nothing of the rules' state.
+//!
+//! Every action has a millisecond of its own, so times order them.
+
+use cacheaside::cache::{ClientId, Instant, Millis, Outcome, Status, Strength, Token, Version};
+
+use crate::server::Reply;
+
+pub const TTL: Millis = 150;
+pub const REMEMBER: Millis = 300;
+
+/// The promise that was broken, and how.
+pub type Verdict = Result<(), (&'static str, String)>;
+
+pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err((promise, detail())) }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Means {
+    Command,
+    Delete,
+    PurgeTag,
+    PurgePrefix,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Invalidated {
+    pub at: Instant,
+    pub strength: Strength,
+    pub version: Option<Version>,
+    pub means: Means,
+}
+
+#[derive(Clone, Debug)]
+pub struct Load {
+    pub token: Token,
+    pub client: ClientId,
+    pub began: Instant,
+    pub runs_until: Instant,
+    pub is_bound: bool,
+    /// The version that its `miss` named.
+    pub floor: Option<Version>,
+    /// Something has happened that entitles the rules to fence it.
+    pub may_be_fenced: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Waiting {
+    pub client: ClientId,
+    pub arrived: Instant,
+    pub lease: Millis,
+    pub is_bound: bool,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub invalidations: Vec<Invalidated>,
+    pub loads: Vec<Load>,
+    pub waiting: Vec<Waiting>,
+    pub holds: Vec<(Token, Instant)>,
+    /// A version that the key must know of, and until when.
+    pub known: Option<(Version, Instant)>,
+    /// When it last lost or was not told of a version, which makes an earlier tokenless write unsafe.
+    pub blind_at: Instant,
+}
+
+impl Ledger {
+    pub fn may_fence(&mut self) {
+        self.loads.iter_mut().for_each(|load| load.may_be_fenced = true);
+    }
+
+    pub fn invalidated(&mut self, invalidated: Invalidated) {
+        if invalidated.strength == Strength::Hard {
+            self.may_fence();
+        }
+        if let Some(version) = invalidated.version {
+            self.learn(version, invalidated.at + REMEMBER, invalidated.at);
+        } else {
+            self.blind_at = invalidated.at;
+            let kept = invalidated.at + REMEMBER;
+            self.known.iter_mut().for_each(|(_, until)| *until = kept.min(*until));
+        }
+        self.invalidations.push(invalidated);
+    }
+
+    fn learn(&mut self, version: Version, until: Instant, now: Instant) {
+        if self.known.is_none_or(|(known, until)| known <= version || until <= now) {
+            self.known = Some((version, until));
+        }
+    }
+
+    /// The entry is gone, with its holds and versions.
+    pub fn lost_entry(&mut self, now: Instant) {
+        self.may_fence();
+        self.holds.clear();
+        self.known = None;
+        self.blind_at = now;
+    }
+
+    /// The entry is back to how it was then, so the value may be served again, as stale.
+    pub fn lost_invalidations(&mut self, since: Instant, survives: impl Fn(Means) -> bool) {
+        for lost in self.invalidations.iter_mut().filter(|lost| lost.at >= since && !survives(lost.means)) {
+            lost.strength = Strength::Soft;
+        }
+    }
+
+    /// Promises 1 and 2. A value is the time at which its load began.
+    pub fn check_value(&self, reply: &Reply, arrived: Instant, now: Instant, is_from_filter: bool) -> Verdict {
+        let Some(age) = reply.age else { return Ok(()) };
+        let dated = Instant(now.0 - age);
+        let began =
+            reply.value.as_ref().map_or(dated, |bytes| Instant(u64::from_le_bytes(bytes[..8].try_into().unwrap())));
+        for invalidated in self.invalidations.iter().rev().take_while(|invalidated| invalidated.at > began) {
+            let is_excused = invalidated.at > arrived
+                || (invalidated.version.is_some() && reply.version >= invalidated.version)
+                || (invalidated.strength == Strength::Soft && reply.status == Status::Stale)
+                || (is_from_filter && matches!(invalidated.means, Means::Delete | Means::PurgeTag));
+            require(is_excused, "no stale fill", || format!("{reply:?} loaded at {began:?}, after {invalidated:?}"))?;
+        }
+        require(reply.status != Status::Hit || arrived.since(dated) <= TTL, "bounded age", || format!("{reply:?}"))
+    }
+
+    /// Promise 3.
+    pub fn granted(&mut self, load: Load) -> Verdict {
+        let live = self.loads.iter().find(|other| !other.may_be_fenced && load.began < other.runs_until);
+        require(live.is_none() || load.runs_until == load.began, "one load", || format!("{load:?} beside {live:?}"))?;
+        self.loads.push(load);
+        Ok(())
+    }
+
+    /// Promise 5, and that nothing is stored under a hold. `load` is `None` for a write without a token.
+    pub fn wrote(&mut self, load: Option<&Load>, version: Option<Version>, outcome: Outcome, now: Instant) -> Verdict {
+        if outcome != Outcome::Ok {
+            return Ok(());
+        }
+        require(self.holds.is_empty(), "no stale fill", || "stored under a hold".into())?;
+        for older in self.loads.iter_mut().filter(|other| load.is_none_or(|load| other.token < load.token)) {
+            older.may_be_fenced = true;
+        }
+        let Some(version) = version else { return Ok(()) };
+        let known = self.known.filter(|(_, until)| now < *until);
+        require(known.is_none_or(|(known, _)| version >= known), "versions never go back", || {
+            format!("{version:?} after {known:?}")
+        })?;
+        self.learn(version, now + TTL, now);
+        Ok(())
+    }
+
+    pub fn running(&self, now: Instant) -> usize {
+        self.loads.iter().filter(|load| now < load.runs_until).count()
+    }
+}

@@ -1,0 +1,458 @@
+//! Readers, writers, a source with a lagging replica, and mishaps, all drawn from one seed.
+
+use cacheaside::cache::*;
+use fastrand::Rng;
+
+use crate::judge::{Invalidated, Ledger, Load, Means, REMEMBER, TTL, Verdict, Waiting, require};
+use crate::server::{DB, Dump, Reply, Server, key};
+
+const KEYS: [&str; 4] = ["a:1", "a:2", "a:3", "b:1"];
+const TAGS: [&[u8]; 2] = [b"even", b"odd"];
+/// Over the keys under `a:`.
+const MAX_LOADS: usize = 2;
+const POLICIES: &str = r#"{"": {"jitter-percent": 0, "backoff-ms": 10, "max-refreshes": 2}, "a:": {"max-loads": 2}}"#;
+
+/// A rule, switched off between the clients and the server, to show that the judge would notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    IgnoreTokens,
+    IgnoreTtl,
+    ShortenLeases,
+    ForgetAnnouncedVersions,
+    TrustInheritance,
+    IgnoreWriteBackTags,
+    NeverWakeWaiters,
+    HideInsertsFromFilter,
+}
+
+pub struct World {
+    random: Rng,
+    sabotage: Option<Sabotage>,
+    settings: Settings,
+    server: Server,
+    ledgers: [Ledger; KEYS.len()],
+    /// Each row's version. It does not exist when that is a multiple of three.
+    source: [u64; KEYS.len()],
+    /// Whether loaders and invalidations say which version they mean.
+    is_versioned: bool,
+    disk: (Instant, Vec<Option<Dump>>),
+    /// Rows that writers have read, and will write through without a token.
+    delayed: Vec<(usize, u64, Instant)>,
+    clients: u64,
+    pub seen: Seen,
+}
+
+/// How often a run reached the cases that matter.
+#[derive(Debug, Default)]
+pub struct Seen {
+    pub fenced: u64,
+    pub outdated: u64,
+    pub late_fills: u64,
+    pub handed_over: u64,
+    pub taken_over: u64,
+    pub filtered: u64,
+}
+
+impl World {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let inherited = if sabotage == Some(Sabotage::TrustInheritance) {
+            None
+        } else {
+            Some(if random.bool() { Strength::Soft } else { Strength::Hard })
+        };
+        // One run in eight has caps so low that leases and purges are always being dropped.
+        let is_cramped = random.u8(..8) == 0;
+        let settings = Settings {
+            remember: REMEMBER,
+            inherited,
+            max_leases: if is_cramped { 3 } else { 1000 },
+            maxmemory: is_cramped.then_some(16_000),
+        };
+        let now = Instant(1_800_000_000_000);
+        Self {
+            server: Server::start(seed, settings, POLICIES, now),
+            is_versioned: random.bool(),
+            random,
+            sabotage,
+            settings,
+            ledgers: Default::default(),
+            source: [1, 2, 3, 4],
+            disk: (now, vec![None; KEYS.len()]),
+            delayed: Vec::new(),
+            clients: 0,
+            seen: Seen::default(),
+        }
+    }
+
+    fn is(&self, sabotage: Sabotage) -> bool {
+        self.sabotage == Some(sabotage)
+    }
+
+    fn chance(&mut self, one_in: u32) -> bool {
+        self.random.u32(..one_in) == 0
+    }
+
+    fn is_cramped(&self) -> bool {
+        self.settings.maxmemory.is_some()
+    }
+
+    pub fn step(&mut self) -> Verdict {
+        let pause = if self.chance(30) { self.random.u64(..200) } else { 0 };
+        self.pass_time(1 + pause)?;
+        self.pass_time(1)?;
+        let row = self.random.usize(..KEYS.len());
+        match self.random.u32(..100) {
+            0..40 => self.read(row)?,
+            40..68 => self.end_load(row)?,
+            68..80 => self.update(row),
+            80..83 => self.hold(row),
+            83..87 => self.end_hold(row),
+            87..90 => self.write_through()?,
+            90..92 => self.disconnect(row),
+            92..94 => self.build_filter(),
+            _ => self.mishap(row),
+        }
+        self.deliver()
+    }
+
+    /// Lets everything end, and checks that nothing is left behind.
+    pub fn drain(&mut self) -> Verdict {
+        for _ in 0..40 {
+            self.pass_time(REMEMBER)?;
+            self.server.sweep(|| false);
+        }
+        self.server.cache.filters.expire(self.server.now);
+        for field in ["tokens", "waiters", "loads_running", "loads_overdue", "purges_remembered", "memory_bytes"] {
+            require(self.server.total(field) == 0, "nothing leaks", || {
+                format!("{field} is {}", self.server.total(field))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn pass_time(&mut self, millis: Millis) -> Verdict {
+        self.server.now = self.server.now + millis;
+        let now = self.server.now;
+        for ledger in &mut self.ledgers {
+            let mut ran_out: Vec<_> = ledger.holds.extract_if(.., |(_, until)| *until <= now).collect();
+            ran_out.sort_by_key(|(_, until)| *until);
+            for (_, at) in ran_out {
+                ledger.invalidated(Invalidated { at, strength: Strength::Hard, version: None, means: Means::Command });
+            }
+        }
+        self.deliver()
+    }
+
+    /// Hands blocked clients their answers, and checks that those left have something to wait for.
+    fn deliver(&mut self) -> Verdict {
+        let now = self.server.now;
+        let woken = if self.is(Sabotage::NeverWakeWaiters) { self.server.woken() } else { self.server.run_timer() };
+        for (client, reply) in woken {
+            let waits = |waiting: &mut Waiting| waiting.client == client;
+            let found = self
+                .ledgers
+                .iter_mut()
+                .enumerate()
+                .find_map(|(row, ledger)| Some((row, ledger.waiting.extract_if(.., waits).next()?)));
+            let (row, waiting) = found.expect("only a waiting client is woken");
+            self.seen.taken_over += u64::from(reply.status == Status::Miss);
+            self.answered(row, &reply, waiting, false)?;
+        }
+        let limited: usize = self.ledgers[..3].iter().map(|ledger| ledger.running(now)).sum();
+        require(limited <= MAX_LOADS || self.is_cramped(), "load limit", || format!("{limited} loads at once"))?;
+        for (row, ledger) in self.ledgers.iter().enumerate() {
+            let has_cause = ledger.running(now) > 0 || (row < 3 && limited >= MAX_LOADS);
+            require(ledger.waiting.is_empty() || has_cause, "progress", || {
+                format!("{:?} wait for nothing", ledger.waiting)
+            })?;
+        }
+        Ok(())
+    }
+
+    fn answered(&mut self, row: usize, reply: &Reply, asked: Waiting, is_from_filter: bool) -> Verdict {
+        let (now, may_be_fenced) = (self.server.now, self.is_cramped());
+        let ledger = &mut self.ledgers[row];
+        ledger.check_value(reply, asked.arrived, now, is_from_filter)?;
+        let Some(token) = reply.token else { return Ok(()) };
+        let floor = reply.version.filter(|_| reply.status == Status::Miss);
+        ledger.granted(Load {
+            token,
+            client: asked.client,
+            began: now,
+            runs_until: now + asked.lease,
+            is_bound: asked.is_bound,
+            floor,
+            may_be_fenced,
+        })
+    }
+
+    fn read(&mut self, row: usize) -> Verdict {
+        self.clients += 1;
+        let lease = if self.chance(8) { 0 } else { self.random.u64(5..80) };
+        let asked =
+            Waiting { client: ClientId(self.clients), arrived: self.server.now, lease, is_bound: self.chance(3) };
+        let options = ReadOptions {
+            block: self.random.bool().then(|| self.random.u64(1..400)),
+            lease: Some(if self.is(Sabotage::ShortenLeases) { lease.div_ceil(2) } else { lease }),
+            max_age: self.chance(10).then(|| self.random.u64(..TTL)),
+            min_version: (self.is_versioned && self.chance(10)).then_some(Version(self.source[row])),
+            bound: asked.is_bound,
+            no_stale: self.chance(4),
+            early: self.chance(4),
+            reload: self.chance(12),
+        };
+        let had_entry = self.server.exists(KEYS[row]);
+        let Some(reply) = self.server.get(KEYS[row], &options, asked.client) else {
+            self.ledgers[row].waiting.push(asked);
+            return Ok(());
+        };
+        let is_from_filter = !had_entry && reply.status == Status::Hit;
+        self.seen.filtered += u64::from(is_from_filter);
+        let is_suitable = reply.age.is_none()
+            || (reply.version >= options.min_version && options.max_age.is_none_or(|most| reply.age <= Some(most)));
+        require(is_suitable && !(options.no_stale && reply.status == Status::Stale), "options", || {
+            format!("{reply:?} for {options:?}")
+        })?;
+        self.answered(row, &reply, asked, is_from_filter)
+    }
+
+    fn store(&mut self, row: usize, authority: Authority, version: u64, began: Instant) -> Outcome {
+        let (bytes, mut tags) = (began.0.to_le_bytes(), Vec::new());
+        if !self.is(Sabotage::IgnoreWriteBackTags) {
+            Tags::pack(&mut tags, TAGS[row % 2]);
+        }
+        let write = Write {
+            bytes: (!version.is_multiple_of(3) || authority == Authority::VersionAlone).then_some(&bytes),
+            authority,
+            version: self.is_versioned.then_some(Version(version)),
+            if_version: None,
+            ttl: Some(if self.is(Sabotage::IgnoreTtl) { 2 * TTL } else { TTL }),
+            grace: Some(self.random.u64(..300)),
+            jitter_percent: None,
+            tags: Tags(&tags),
+        };
+        self.server.set(KEYS[row], &write)
+    }
+
+    fn end_load(&mut self, row: usize) -> Verdict {
+        let loads = &mut self.ledgers[row].loads;
+        let Some(load) = self.random.choice(0..loads.len()).map(|index| loads.remove(index)) else { return Ok(()) };
+        let now = self.server.now;
+        if self.chance(6) {
+            let fails = self.random.bool();
+            self.server.visit(KEYS[row], &(), |visit, ()| {
+                if fails { visit.fail(load.token, None) } else { visit.release(load.token) }
+            });
+            return Ok(());
+        }
+        let lag = if self.is_versioned && self.chance(4) { self.random.u64(1..3) } else { 0 };
+        let version = self.source[row].saturating_sub(lag);
+        let authority = if self.is(Sabotage::IgnoreTokens) { Authority::Force } else { Authority::Token(load.token) };
+        let outcome = self.store(row, authority, version, load.began);
+        self.seen.fenced += u64::from(outcome == Outcome::Fenced);
+        self.seen.outdated += u64::from(outcome == Outcome::Outdated);
+        self.seen.late_fills += u64::from(outcome == Outcome::Ok && now > load.runs_until);
+
+        let version = self.is_versioned.then_some(Version(version));
+        let is_known = now < load.runs_until + REMEMBER && !self.is_cramped();
+        let ledger = &mut self.ledgers[row];
+        let must_not_be_fenced = is_known && !load.may_be_fenced && ledger.holds.is_empty();
+        require(outcome != Outcome::Fenced || !must_not_be_fenced, "progress", || {
+            format!("{load:?} was fenced for nothing")
+        })?;
+        require(outcome != Outcome::Outdated || lag > 0, "progress", || {
+            format!("{load:?} read the primary, and was outdated")
+        })?;
+        require(outcome != Outcome::Ok || version >= load.floor, "versions never go back", || {
+            format!("{version:?} by {load:?}")
+        })?;
+        ledger.wrote(Some(&load), version, outcome, now)?;
+
+        if is_known && lag == 0 && load.client != ClientId(0) && authority != Authority::Force {
+            let came_before = |waiting: &Waiting| waiting.arrived < load.began;
+            let owed = ledger.waiting.iter().copied().filter(came_before).count() as u64;
+            self.seen.handed_over += if outcome == Outcome::Fenced { owed } else { 0 };
+            self.deliver()?;
+            require(!self.ledgers[row].waiting.iter().any(came_before), "progress", || {
+                format!("{load:?} left an earlier waiter")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Changes a row, and invalidates it in one of the ways that there are.
+    fn update(&mut self, row: usize) {
+        self.source[row] += 1;
+        let at = self.server.now;
+        let strength = if self.chance(3) { Strength::Soft } else { Strength::Hard };
+        match self.random.u8(..10) {
+            0 => {
+                self.purge(Means::PurgeTag, Purge { tags: vec![TAGS[row % 2]], prefixes: vec![], strength }, |other| {
+                    other % 2 == row % 2
+                })
+            }
+            1 => {
+                let prefix = &KEYS[row][..2];
+                self.purge(
+                    Means::PurgePrefix,
+                    Purge { tags: vec![], prefixes: vec![prefix.as_bytes()], strength },
+                    |other| KEYS[other].starts_with(prefix),
+                );
+            }
+            2 => {
+                self.server.delete(KEYS[row]);
+                self.ledgers[row].invalidated(Invalidated {
+                    at,
+                    strength: Strength::Hard,
+                    version: None,
+                    means: Means::Delete,
+                });
+                self.ledgers[row].lost_entry(at);
+            }
+            _ => {
+                let version = (self.is_versioned && !self.chance(5)).then_some(Version(self.source[row]));
+                self.invalidate(row, Invalidation { strength, version, ends_hold: None });
+                if version.is_some() && self.chance(2) {
+                    self.delayed.push((row, self.source[row], at));
+                }
+            }
+        }
+    }
+
+    fn invalidate(&mut self, row: usize, invalidation: Invalidation) {
+        let Invalidation { strength, version, .. } = invalidation;
+        if self.is(Sabotage::HideInsertsFromFilter) {
+            self.server.delete(KEYS[row]);
+            self.ledgers[row].lost_entry(self.server.now);
+            self.ledgers[row].invalidated(Invalidated {
+                at: self.server.now,
+                strength: Strength::Hard,
+                version: None,
+                means: Means::Command,
+            });
+            return;
+        }
+        let sent =
+            Invalidation { version: version.filter(|_| !self.is(Sabotage::ForgetAnnouncedVersions)), ..invalidation };
+        self.server.invalidate(KEYS[row], sent);
+        self.ledgers[row].invalidated(Invalidated { at: self.server.now, strength, version, means: Means::Command });
+    }
+
+    fn purge(&mut self, means: Means, purge: Purge<'_>, covers: impl Fn(usize) -> bool) {
+        let at = self.server.now;
+        self.server.cache.purge(&purge, at);
+        for (_, ledger) in self.ledgers.iter_mut().enumerate().filter(|(row, _)| covers(*row)) {
+            ledger.invalidated(Invalidated { at, strength: purge.strength, version: None, means });
+        }
+    }
+
+    fn hold(&mut self, row: usize) {
+        let (at, length) = (self.server.now, self.random.u64(1..60));
+        let token = self.server.visit(KEYS[row], &(), |visit, ()| visit.hold(length).unwrap());
+        self.ledgers[row].invalidated(Invalidated {
+            at,
+            strength: Strength::Hard,
+            version: None,
+            means: Means::Command,
+        });
+        self.ledgers[row].holds.push((token, at + length));
+    }
+
+    fn end_hold(&mut self, row: usize) {
+        if let Some((token, _)) = self.ledgers[row].holds.pop() {
+            self.source[row] += 1;
+            self.invalidate(row, Invalidation { ends_hold: Some(token), ..Invalidation::default() });
+        }
+    }
+
+    /// Only inside the promise's edge: the key has been told of every version since, and has lost none.
+    fn write_through(&mut self) -> Verdict {
+        let Some((row, version, read_at)) = self.delayed.pop() else { return Ok(()) };
+        let now = self.server.now;
+        if read_at <= self.ledgers[row].blind_at || now.since(read_at) >= TTL {
+            return Ok(());
+        }
+        let outcome = self.store(row, Authority::VersionAlone, version, read_at);
+        self.ledgers[row].wrote(None, Some(Version(version)), outcome, now)
+    }
+
+    fn disconnect(&mut self, row: usize) {
+        let (now, ledger) = (self.server.now, &mut self.ledgers[row]);
+        if let Some(waiting) = ledger.waiting.pop() {
+            self.server.cache.stop_waiting(waiting.client, now).expect("it was waiting");
+        } else if let Some(load) = ledger.loads.last_mut().filter(|load| load.is_bound) {
+            load.runs_until = load.runs_until.min(now);
+            self.server.cache.disconnected(load.client);
+        }
+    }
+
+    fn build_filter(&mut self) {
+        let (cache, now) = (&mut self.server.cache, self.server.now);
+        let id = cache.begin_filter(key("a:"), 10, 1e-6, now).unwrap();
+        let existing: Vec<&[u8]> =
+            (0..3).filter(|row| !self.source[*row].is_multiple_of(3)).map(|row| KEYS[row].as_bytes()).collect();
+        cache.filters.add(DB, id, &existing, now).unwrap();
+        cache.filters.commit(DB, id, TTL, now).unwrap();
+    }
+
+    fn mishap(&mut self, row: usize) {
+        let now = self.server.now;
+        match self.random.u8(..16) {
+            0 => {
+                self.server.flush();
+                self.ledgers.iter_mut().for_each(|ledger| ledger.lost_entry(now));
+            }
+            1 => self.crash(),
+            2 => self.restore(row),
+            3..7 => self.disk = (now, KEYS.iter().map(|name| self.server.dump(name)).collect()),
+            7..11 => {
+                self.server.delete(KEYS[row]);
+                self.ledgers[row].lost_entry(now);
+            }
+            _ => {
+                let is_cramped = self.is_cramped();
+                self.server.sweep(|| is_cramped && self.random.bool());
+            }
+        }
+    }
+
+    /// The judge learns of the holds that come back with an entry.
+    fn take_holds_from_disk(&mut self, row: usize) {
+        let Some(dump) = &self.disk.1[row] else { return };
+        let decoded = codec::decode(&dump.header, codec::Body::Sent(&dump.value), self.server.now).unwrap();
+        let holds = decoded.envelope.view().entry().unwrap().holds;
+        self.ledgers[row].holds =
+            holds.iter().map(|hold| (hold.token, hold.until)).filter(|(_, until)| *until > self.server.now).collect();
+    }
+
+    fn restore(&mut self, row: usize) {
+        let Some(dump) = &self.disk.1[row] else { return };
+        self.server.restore(KEYS[row], dump, Provenance::Journey);
+        self.ledgers[row].lost_entry(self.server.now);
+        self.ledgers[row]
+            .lost_invalidations(self.disk.0, |means| matches!(means, Means::PurgeTag | Means::PurgePrefix));
+        self.take_holds_from_disk(row);
+    }
+
+    /// Restarts from the last snapshot. Loaders carry on, with tokens that the new process never granted.
+    fn crash(&mut self) {
+        let now = self.server.now;
+        self.server = Server::start(self.random.u64(..), self.settings, POLICIES, now);
+        for (row, name) in KEYS.iter().enumerate() {
+            if let Some(dump) = &self.disk.1[row] {
+                self.server.restore(name, dump, Provenance::OwnHistory);
+            }
+            let ledger = &mut self.ledgers[row];
+            ledger.lost_entry(now);
+            ledger.lost_invalidations(self.disk.0, |_| false);
+            ledger.waiting.clear();
+            for load in &mut ledger.loads {
+                *load =
+                    Load { client: ClientId(0), runs_until: load.runs_until.min(now), is_bound: false, ..load.clone() };
+            }
+            self.take_holds_from_disk(row);
+        }
+        self.server.cache.inherit(self.settings.inherited, now);
+    }
+}

@@ -39,12 +39,7 @@ impl Contender {
     }
 
     /// One for each peer, holding the ids below `count`.
-    pub fn filled(
-        peers: &[Peer],
-        program: &Program,
-        count: usize,
-        value_bytes: usize,
-    ) -> Result<Vec<Self>> {
+    pub fn filled(peers: &[Peer], program: &Program, count: usize, value_bytes: usize) -> Result<Vec<Self>> {
         let start = |&peer: &Peer| {
             let mut contender = Self::new(peer, peer.start(program, &[])?, value_bytes)?;
             contender.load(0..count)?;
@@ -61,9 +56,7 @@ impl Contender {
 
     /// Server CPU in nanoseconds for each id, when `step` is handed a pipeline of keys at a time.
     pub fn cost(&mut self, ids: &[usize], step: Step) -> Result<f64> {
-        cpu_each(self.server.pid(), ids.len(), || {
-            (ids.chunks(self.depth)).try_for_each(|ids| step(self, &keys(ids)))
-        })
+        cpu_each(self.server.pid(), ids.len(), || (ids.chunks(self.depth)).try_for_each(|ids| step(self, &keys(ids))))
     }
 
     pub fn hit(&mut self, keys: &[String]) -> Result<()> {
@@ -89,11 +82,7 @@ impl Contender {
     fn check_hits(&self, keys: &[String], answers: &[Answer]) -> Result<()> {
         let right = |answer: &&Answer| matches!(answer, Answer::Hit(value) if *value == self.value);
         let hits = answers.iter().filter(right).count();
-        ensure!(
-            hits == keys.len(),
-            "{}: a read did not hit",
-            self.peer.name()
-        );
+        ensure!(hits == keys.len(), "{}: a read did not hit", self.peer.name());
         Ok(())
     }
 }

@@ -10,9 +10,7 @@ static CORES: LazyLock<Vec<usize>> = LazyLock::new(|| {
     unsafe {
         let mut set: libc::cpu_set_t = mem::zeroed();
         libc::sched_getaffinity(0, mem::size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize)
-            .filter(|&core| libc::CPU_ISSET(core, &set))
-            .collect()
+        (0..libc::CPU_SETSIZE as usize).filter(|&core| libc::CPU_ISSET(core, &set)).collect()
     }
 });
 
@@ -41,10 +39,7 @@ pub fn pin(pid: u32, side: Side) -> Result<()> {
             libc::sched_setaffinity(thread, mem::size_of_val(&set), &set)
         };
         let error = io::Error::last_os_error();
-        ensure!(
-            status == 0 || error.raw_os_error() == Some(libc::ESRCH),
-            "cannot pin process {pid}: {error}"
-        );
+        ensure!(status == 0 || error.raw_os_error() == Some(libc::ESRCH), "cannot pin process {pid}: {error}");
     }
     Ok(())
 }
@@ -52,14 +47,10 @@ pub fn pin(pid: u32, side: Side) -> Result<()> {
 /// User and system CPU time of all threads of a process.
 pub fn cpu_time(pid: u32) -> Result<Duration> {
     let mut clock = 0;
-    let mut time = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: both calls only write through the references that they are given.
     let read = unsafe {
-        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0
-            && libc::clock_gettime(clock, &mut time) == 0
+        libc::clock_getcpuclockid(pid as libc::pid_t, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
     };
     ensure!(read, "cannot read the CPU clock of process {pid}");
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
@@ -72,9 +63,7 @@ pub fn describe() -> Result<String> {
         let value = line.and_then(|line| line.split_once(':'));
         Ok(value.map_or("unknown", |(_, value)| value.trim()).into())
     };
-    let kilobytes: f64 = field("/proc/meminfo", "MemTotal")?
-        .trim_end_matches(" kB")
-        .parse()?;
+    let kilobytes: f64 = field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse()?;
     let virtualised = field("/proc/cpuinfo", "flags")?.contains("hypervisor");
     Ok(format!(
         "{}, {} {}cores, {:.0} GiB",

@@ -28,9 +28,7 @@ use server::Program;
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn usage() -> String {
-    let sections = SECTIONS
-        .each_ref()
-        .map(|section| format!("  {:9} {}\n", section.name, section.about));
+    let sections = SECTIONS.each_ref().map(|section| format!("  {:9} {}\n", section.name, section.about));
     format!(
         "usage: benches/run [--write] [section...]\n\n\
          A full run, or --write, puts the figures in docs/benchmarks.md.\n\
@@ -51,10 +49,7 @@ fn main() -> Result<()> {
 
 fn demo() -> Result<()> {
     let program = Program::new(testkit::server_binary())?;
-    show(format!(
-        "Six hazards of cache-aside, three recipes, on {} with SQLite as the source.\n",
-        program.name
-    ));
+    show(format!("Six hazards of cache-aside, three recipes, on {} with SQLite as the source.\n", program.name));
     let peers = [Peer::Plain, Peer::Mutex, Peer::Module];
     show(sections::hazards::compare(&program, &peers)?.markdown());
     show(
@@ -67,10 +62,7 @@ fn demo() -> Result<()> {
 fn benchmark(arguments: &[String]) -> Result<()> {
     let (mut write, mut chosen) = (false, Vec::<&Section>::new());
     for argument in arguments {
-        match (
-            argument.as_str(),
-            SECTIONS.iter().find(|s| s.name == argument),
-        ) {
+        match (argument.as_str(), SECTIONS.iter().find(|s| s.name == argument)) {
             (_, Some(section)) => chosen.push(section),
             ("--write", _) => write = true,
             ("--help" | "-h", _) => {
@@ -87,25 +79,15 @@ fn benchmark(arguments: &[String]) -> Result<()> {
     }
     let programs: Vec<Program> = match one_server {
         Some(path) => vec![Program::new(path.into())?],
-        None => (["redis-8.8", "redis-7.0", "valkey-9.1"].into_iter())
-            .map(Program::install)
-            .collect::<Result<_>>()?,
+        None => (["redis-8.8", "redis-7.0", "valkey-9.1"].into_iter()).map(Program::install).collect::<Result<_>>()?,
     };
 
     let names: Vec<&str> = programs.iter().map(|p| p.name.as_str()).collect();
-    let setup = format!(
-        "Machine: {}. Servers: {}.\n",
-        machine::describe()?,
-        names.join(", ")
-    );
+    let setup = format!("Machine: {}. Servers: {}.\n", machine::describe()?, names.join(", "));
     show(&setup);
     let (mut reports, mut goals) = (Vec::new(), Goal::table());
     for (index, Section { name, about, run }) in chosen.iter().enumerate() {
-        show(format!(
-            "## {name} ({} of {}): {about}\n",
-            index + 1,
-            chosen.len()
-        ));
+        show(format!("## {name} ({} of {}): {about}\n", index + 1, chosen.len()));
         let report = run(&programs).with_context(|| format!("in section {name}"))?;
         show(report.markdown());
         (goals.rows).extend(report.goals.iter().map(|goal| goal.row(name)));
@@ -114,19 +96,11 @@ fn benchmark(arguments: &[String]) -> Result<()> {
     if !goals.rows.is_empty() {
         let all = reports.iter().flat_map(|(_, report)| &report.goals);
         let met = all.filter(|goal| goal.met).count();
-        show(format!(
-            "## goals: {met} of {} met\n\n{goals}",
-            goals.rows.len()
-        ));
+        show(format!("## goals: {met} of {} met\n\n{goals}", goals.rows.len()));
     }
     if write {
         let docs = Path::new(CHECKOUT).join("docs");
-        page::write(
-            &docs,
-            &setup,
-            &reports,
-            &SECTIONS.each_ref().map(|s| s.name),
-        )?;
+        page::write(&docs, &setup, &reports, &SECTIONS.each_ref().map(|s| s.name))?;
         progress("wrote docs/benchmarks.md\n");
     }
     Ok(())

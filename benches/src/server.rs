@@ -82,9 +82,7 @@ impl Server {
             .spawn()
             .context("cannot run memcached")?;
         let server = Self::Memcached(child, port);
-        wait_until("memcached listens", || {
-            Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, server.port())).is_ok())
-        })?;
+        wait_until("memcached listens", || Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, server.port())).is_ok()))?;
         machine::pin(server.pid(), Side::Server)?;
         Ok(server)
     }
@@ -134,18 +132,13 @@ impl Server {
     }
 
     pub fn driver(&self) -> Result<Driver> {
-        Ok(Driver {
-            connection: self.connect()?,
-            pid: self.pid(),
-            depth: DEPTH,
-        })
+        Ok(Driver { connection: self.connect()?, pid: self.pid(), depth: DEPTH })
     }
 
     /// A numeric field of INFO.
     pub fn info(&self, field: &str) -> Result<f64> {
         let info: InfoDict = wire::call(&mut self.connect()?, "INFO")?;
-        info.get(field)
-            .with_context(|| format!("INFO has no {field}"))
+        info.get(field).with_context(|| format!("INFO has no {field}"))
     }
 
     /// Allocated bytes, less the buffers of connections.

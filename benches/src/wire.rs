@@ -37,10 +37,7 @@ pub fn call<T: redis::FromRedisValue>(connection: &mut Connection, line: &str) -
 }
 
 /// One round trip. An error reply fails it.
-pub fn pipeline(
-    connection: &mut Connection,
-    commands: impl IntoIterator<Item = Cmd>,
-) -> Result<Vec<Value>> {
+pub fn pipeline(connection: &mut Connection, commands: impl IntoIterator<Item = Cmd>) -> Result<Vec<Value>> {
     let mut pipeline = redis::pipe();
     for command in commands {
         pipeline.add_command(command);
@@ -59,9 +56,7 @@ pub fn is(reply: &Value, expected: &str) -> bool {
         Value::Okay => expected == "OK",
         Value::SimpleString(status) => status == expected,
         Value::Int(number) => expected == "token" || expected.parse() == Ok(*number),
-        Value::BulkString(text) => {
-            expected == "text" || (expected == "token" && text.iter().all(u8::is_ascii_digit))
-        }
+        Value::BulkString(text) => expected == "text" || (expected == "token" && text.iter().all(u8::is_ascii_digit)),
         Value::Nil => expected == "nil",
         Value::Array(_) if expected == "list" => true,
         Value::Array(items) => match items.as_slice() {
@@ -122,11 +117,7 @@ impl Driver {
         self.send([line.to_string()], expected)
     }
 
-    pub fn tokens(
-        &mut self,
-        lines: impl IntoIterator<Item = String>,
-        expected: &str,
-    ) -> Result<Vec<String>> {
+    pub fn tokens(&mut self, lines: impl IntoIterator<Item = String>, expected: &str) -> Result<Vec<String>> {
         let mut tokens = Vec::new();
         self.stream(lines, expected, |reply| {
             tokens.push(token(reply)?);
@@ -152,22 +143,14 @@ impl Driver {
     }
 
     /// Stores a standard entry for each id, with the options that `options` gives it.
-    pub fn store(
-        &mut self,
-        ids: impl IntoIterator<Item = usize>,
-        options: impl Fn(usize) -> String,
-    ) -> Result<()> {
+    pub fn store(&mut self, ids: impl IntoIterator<Item = usize>, options: impl Fn(usize) -> String) -> Result<()> {
         let value = value(VALUE_BYTES);
         let write = |id| format!("CACHEASIDE.SET {} {value} FORCE {}", key(id), options(id));
         self.send(ids.into_iter().map(write), "OK")
     }
 
     /// The same as plain strings, which live for `ttl_ms`.
-    pub fn store_strings(
-        &mut self,
-        ids: impl IntoIterator<Item = usize>,
-        ttl_ms: u64,
-    ) -> Result<()> {
+    pub fn store_strings(&mut self, ids: impl IntoIterator<Item = usize>, ttl_ms: u64) -> Result<()> {
         let value = value(VALUE_BYTES);
         let write = |id| format!("SET {} {value} PX {ttl_ms}", key(id));
         self.send(ids.into_iter().map(write), "OK")

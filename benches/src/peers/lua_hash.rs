@@ -88,8 +88,7 @@ impl Cache for LuaHash {
     }
 
     fn fill(&mut self, keys: &[String], tokens: &[Token], value: &[u8]) -> Result<usize> {
-        let writes = (keys.iter().zip(tokens))
-            .map(|(key, token)| self.fill.on_key(key, (token, value, TTL_SECONDS)));
+        let writes = (keys.iter().zip(tokens)).map(|(key, token)| self.fill.on_key(key, (token, value, TTL_SECONDS)));
         Ok(count_ok(&pipeline(&mut self.connection, writes)?))
     }
 

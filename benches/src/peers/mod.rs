@@ -83,15 +83,8 @@ pub enum Peer {
 }
 
 impl Peer {
-    pub const ALL: [Self; 7] = [
-        Self::Plain,
-        Self::Mutex,
-        Self::UsualLua,
-        Self::LeanLua,
-        Self::NativeLease,
-        Self::Memcached,
-        Self::Module,
-    ];
+    pub const ALL: [Self; 7] =
+        [Self::Plain, Self::Mutex, Self::UsualLua, Self::LeanLua, Self::NativeLease, Self::Memcached, Self::Module];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -124,9 +117,7 @@ impl Peer {
             Self::Mutex => Box::new(plain::Mutex::new(server.connect()?, lease)?),
             Self::UsualLua => Box::new(lua_hash::LuaHash::new(server.connect()?, lease)?),
             Self::LeanLua => Box::new(string_lease::StringLease::lua(server.connect()?, lease)?),
-            Self::NativeLease => {
-                Box::new(string_lease::StringLease::native(server.connect()?, lease)?)
-            }
+            Self::NativeLease => Box::new(string_lease::StringLease::native(server.connect()?, lease)?),
             Self::Memcached => Box::new(memcached::Meta::new(server.port(), lease)?),
             Self::Module => Box::new(module::Module::new(server.connect()?, lease)),
         })
@@ -206,10 +197,7 @@ fn string_answer(reply: Value, if_missing: Answer) -> Result<Answer> {
 
 fn mget(connection: &mut Connection, keys: &[String]) -> Result<Vec<Answer>> {
     let batches = keys.chunks(BATCH).map(|batch| build("MGET", batch));
-    flatten(wire::pipeline(connection, batches)?)?
-        .into_iter()
-        .map(|reply| string_answer(reply, Answer::Wait))
-        .collect()
+    flatten(wire::pipeline(connection, batches)?)?.into_iter().map(|reply| string_answer(reply, Answer::Wait)).collect()
 }
 
 #[cfg(test)]

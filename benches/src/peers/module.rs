@@ -15,10 +15,7 @@ pub struct Module {
 
 impl Module {
     pub fn new(connection: Connection, lease: Duration) -> Self {
-        Self {
-            connection,
-            lease_ms: lease.as_millis() as u64,
-        }
+        Self { connection, lease_ms: lease.as_millis() as u64 }
     }
 }
 
@@ -41,8 +38,7 @@ impl Cache for Module {
     }
 
     fn read_batches(&mut self, keys: &[String]) -> Result<Vec<Answer>> {
-        let reads =
-            (keys.chunks(BATCH)).map(|batch| build("CACHEASIDE.MGET", (batch.len(), batch)));
+        let reads = (keys.chunks(BATCH)).map(|batch| build("CACHEASIDE.MGET", (batch.len(), batch)));
         let replies = flatten(pipeline(&mut self.connection, reads)?)?;
         replies.into_iter().map(answer).collect()
     }

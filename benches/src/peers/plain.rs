@@ -5,10 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use redis::{Cmd, Connection, Value};
 
-use super::{
-    Answer, Cache, Script, TTL_SECONDS, Token, build, count_ok, delete, mget, new_tokens,
-    string_answer,
-};
+use super::{Answer, Cache, Script, TTL_SECONDS, Token, build, count_ok, delete, mget, new_tokens, string_answer};
 use crate::wire::pipeline;
 
 pub struct Plain(pub Connection);
@@ -39,8 +36,7 @@ impl Cache for Plain {
     }
 }
 
-const UNLOCK: &str =
-    "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end";
+const UNLOCK: &str = "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end";
 
 pub struct Mutex {
     plain: Plain,
@@ -118,9 +114,8 @@ impl Cache for Mutex {
     }
 
     fn fill(&mut self, keys: &[String], tokens: &[Token], value: &[u8]) -> Result<usize> {
-        let commands: Vec<Cmd> = (keys.iter().zip(tokens))
-            .flat_map(|(key, token)| [set(key, value), self.unlock(key, token)])
-            .collect();
+        let commands: Vec<Cmd> =
+            (keys.iter().zip(tokens)).flat_map(|(key, token)| [set(key, value), self.unlock(key, token)]).collect();
         Ok(count_ok(&pipeline(&mut self.plain.0, commands)?))
     }
 

@@ -7,8 +7,8 @@ use anyhow::Result;
 use redis::{Connection, Value};
 
 use super::{
-    Answer, BATCH, Cache, Script, TTL_SECONDS, Token, build, count_ok, delete, flatten, mget,
-    new_token, new_tokens, string_answer,
+    Answer, BATCH, Cache, Script, TTL_SECONDS, Token, build, count_ok, delete, flatten, mget, new_token, new_tokens,
+    string_answer,
 };
 use crate::wire::pipeline;
 
@@ -47,25 +47,15 @@ impl StringLease {
     pub fn lua(mut connection: Connection, lease: Duration) -> Result<Self> {
         let lease_ms = lease.as_millis() as u64;
         let mut load = |source: &str| {
-            let source = source
-                .replace("{lease}", &lease_ms.to_string())
-                .replace("{ttl}", &TTL_SECONDS.to_string());
+            let source = source.replace("{lease}", &lease_ms.to_string()).replace("{ttl}", &TTL_SECONDS.to_string());
             Script::load(&mut connection, &source).map(Some)
         };
-        Ok(Self {
-            read: load(READ)?,
-            read_batch: load(READ_BATCH)?,
-            fill: load(FILL)?,
-            connection,
-            lease_ms,
-        })
+        Ok(Self { read: load(READ)?, read_batch: load(READ_BATCH)?, fill: load(FILL)?, connection, lease_ms })
     }
 }
 
 fn answers(replies: Vec<Value>, tokens: impl IntoIterator<Item = Token>) -> Result<Vec<Answer>> {
-    (replies.into_iter().zip(tokens))
-        .map(|(reply, token)| string_answer(reply, Answer::Miss(token)))
-        .collect()
+    (replies.into_iter().zip(tokens)).map(|(reply, token)| string_answer(reply, Answer::Miss(token))).collect()
 }
 
 impl Cache for StringLease {

@@ -47,10 +47,7 @@ impl Report {
 
 impl From<Table> for Report {
     fn from(table: Table) -> Self {
-        Self {
-            tables: vec![table],
-            ..Self::default()
-        }
+        Self { tables: vec![table], ..Self::default() }
     }
 }
 
@@ -84,10 +81,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(head: Vec<String>) -> Self {
-        Self {
-            head,
-            rows: Vec::new(),
-        }
+        Self { head, rows: Vec::new() }
     }
 
     pub fn add(&mut self, row: Vec<String>) {
@@ -113,9 +107,8 @@ impl fmt::Display for Table {
                 (widths.fold(2, usize::max), index > 0 && figures)
             })
             .collect();
-        let rule: Vec<String> = (columns.iter())
-            .map(|&(width, right)| "-".repeat(width - 1) + if right { ":" } else { "-" })
-            .collect();
+        let rule: Vec<String> =
+            (columns.iter()).map(|&(width, right)| "-".repeat(width - 1) + if right { ":" } else { "-" }).collect();
         for row in [&self.head, &rule].into_iter().chain(&self.rows) {
             for (cell, &(width, right)) in row.iter().zip(&columns) {
                 match right {

@@ -26,8 +26,7 @@ fn block(page: &str, name: &str) -> Result<Range<usize>> {
     let open = format!("<!-- {name} -->\n");
     let start = page.find(&open).map(|at| at + open.len());
     let end = page.find(&format!("<!-- /{name} -->"));
-    let (start, end) =
-        (start.zip(end)).with_context(|| format!("the page has no place for {name}"))?;
+    let (start, end) = (start.zip(end)).with_context(|| format!("the page has no place for {name}"))?;
     Ok(start..end)
 }
 
@@ -37,10 +36,7 @@ fn replace(page: &mut String, name: &str, text: &str) -> Result<()> {
 }
 
 fn merge_goals(page: &mut String, reports: &[(&str, Report)], order: &[&str]) -> Result<()> {
-    let old: Vec<_> = page[block(page, "goals")?]
-        .lines()
-        .filter_map(cells)
-        .collect();
+    let old: Vec<_> = page[block(page, "goals")?].lines().filter_map(cells).collect();
     let mut table = Goal::table();
     for section in order {
         match reports.iter().find(|(name, _)| name == section) {

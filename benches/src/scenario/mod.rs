@@ -71,14 +71,7 @@ pub struct Outcome {
 impl Outcome {
     /// The titles of [`Self::cells`].
     pub fn titles() -> Vec<String> {
-        row![
-            "reads",
-            "database loads",
-            "stale reads",
-            "failed reads",
-            "p50 ms",
-            "p99 ms"
-        ]
+        row!["reads", "database loads", "stale reads", "failed reads", "p50 ms", "p99 ms"]
     }
 
     pub fn cells(&self) -> Vec<String> {
@@ -109,10 +102,7 @@ impl Outcome {
 
     /// In milliseconds. A failed read counts with the time that it took to fail.
     pub fn latency(&self, share: f64) -> f64 {
-        let times = self
-            .reads
-            .iter()
-            .map(|read| millis(read.ended - read.began));
+        let times = self.reads.iter().map(|read| millis(read.ended - read.began));
         quantile(&times.collect::<Vec<_>>(), share)
     }
 
@@ -182,11 +172,7 @@ impl Run<'_> {
                 let mut rng = fastrand::Rng::with_seed(caller as u64);
                 self.wait_for(pause.mul_f64(rng.f64()));
                 while self.start.elapsed() < until {
-                    reads.push(self.read(
-                        cache,
-                        rng.usize(..self.workload.rows),
-                        Instant::now(),
-                    )?);
+                    reads.push(self.read(cache, rng.usize(..self.workload.rows), Instant::now())?);
                     sleep(pause);
                 }
             }

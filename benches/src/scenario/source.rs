@@ -72,8 +72,6 @@ impl Source {
     fn query(&self, sql: &str, id: usize) -> Result<Option<u32>> {
         let database = self.database.lock().unwrap();
         let mut statement = database.prepare_cached(sql)?;
-        Ok(statement
-            .query_row([id as i64], |row| row.get(0))
-            .optional()?)
+        Ok(statement.query_row([id as i64], |row| row.get(0)).optional()?)
     }
 }

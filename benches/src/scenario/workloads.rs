@@ -50,10 +50,7 @@ fn ms(millis: u64) -> Duration {
 
 /// `count` events, spread evenly over `time`.
 fn spread(count: u32, time: Duration, mut id: impl FnMut() -> usize) -> Vec<Event> {
-    let event = |index| Event {
-        at: time * index / count,
-        id: id(),
-    };
+    let event = |index| Event { at: time * index / count, id: id() };
     (0..count).map(event).collect()
 }
 
@@ -79,10 +76,7 @@ pub fn race() -> Workload {
         name: "write race",
         rows: 20,
         callers: 32,
-        reads: Reads::Repeated {
-            pause: ms(5),
-            until,
-        },
+        reads: Reads::Repeated { pause: ms(5), until },
         writes: spread(1000, until, || rng.usize(..20)),
         load: ms(10),
         ..stampede()
@@ -93,10 +87,7 @@ pub fn race() -> Workload {
 pub fn write_hot() -> Workload {
     Workload {
         name: "write-hot key",
-        reads: Reads::Repeated {
-            pause: ms(50),
-            until: ms(1500),
-        },
+        reads: Reads::Repeated { pause: ms(50), until: ms(1500) },
         writes: spread(250, ms(2500), || 0),
         ..stampede()
     }
@@ -139,14 +130,7 @@ pub fn missing_ids() -> Workload {
 }
 
 pub fn hazards() -> [Workload; 6] {
-    [
-        stampede(),
-        race(),
-        write_hot(),
-        slow_loader(),
-        crashed_loader(),
-        missing_ids(),
-    ]
+    [stampede(), race(), write_hot(), slow_loader(), crashed_loader(), missing_ids()]
 }
 
 /// 8,000 requests a second for 3 s arrive at random, for 10,000 cached rows of Zipf popularity.

@@ -159,14 +159,9 @@ fn time(program: &Program, case: (State, &str, &str), depths: &[usize]) -> Resul
             true => ONE_AT_A_TIME,
             false => PIPELINED / keys_a_call,
         };
-        let ids: Vec<usize> = distinct_ids(calls, calls)
-            .iter()
-            .map(|id| unused + id)
-            .collect();
+        let ids: Vec<usize> = distinct_ids(calls, calls).iter().map(|id| unused + id).collect();
         unused += calls;
-        let keys = ids
-            .iter()
-            .flat_map(|id| id * keys_a_call..(id + 1) * keys_a_call);
+        let keys = ids.iter().flat_map(|id| id * keys_a_call..(id + 1) * keys_a_call);
         driver.depth = DEPTH;
         let tokens = state.enter(&mut driver, &keys.collect::<Vec<_>>())?;
         let token = |index| tokens.get(index).map_or("", String::as_str);
@@ -198,12 +193,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
             costs.extend(time(program, case, &[DEPTH])?);
         }
         let cells = row![format!("`{template}`"), state.name(), expected];
-        table.add(
-            cells
-                .into_iter()
-                .chain(costs.into_iter().map(number))
-                .collect(),
-        );
+        table.add(cells.into_iter().chain(costs.into_iter().map(number)).collect());
     }
     Ok(table.into())
 }

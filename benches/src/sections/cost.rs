@@ -70,12 +70,7 @@ fn on<'a>(series: &str, programs: &[Program], costs: &'a [Costs]) -> Option<&'a 
 
 fn cheaper_than_lua(report: &mut Report, series: &str, costs: &Costs, times: f64) {
     let what = format!("cheaper than the usual Lua lease, {series}");
-    report.goal(
-        what,
-        1.0 / costs.ours_over(Peer::UsualLua),
-        AtLeast(times),
-        "x",
-    );
+    report.goal(what, 1.0 / costs.ours_over(Peer::UsualLua), AtLeast(times), "x");
 }
 
 pub fn hit(programs: &[Program]) -> Result<Report> {
@@ -94,22 +89,14 @@ pub fn hit(programs: &[Program]) -> Result<Report> {
     }
     report.charts.push(Chart {
         file: "hit.svg".into(),
-        title: format!(
-            "Server CPU for a pipelined hit on {}, in ns",
-            programs[0].name
-        ),
+        title: format!("Server CPU for a pipelined hit on {}, in ns", programs[0].name),
         bars: (Peer::ALL.map(|peer| (peer.name().into(), costs[0].0[peer as usize]))).into(),
     });
     Ok(report)
 }
 
 pub fn mget(programs: &[Program]) -> Result<Report> {
-    let job = Job(
-        "ns a key, batches of 100",
-        Contender::hit_in_batches,
-        30_000,
-        None,
-    );
+    let job = Job("ns a key, batches of 100", Contender::hit_in_batches, 30_000, None);
     let (mut report, costs) = compare(programs, &[job])?;
     if let Some(costs) = on("Redis 8.8", programs, &costs) {
         cheaper_than_lua(&mut report, "Redis 8.8", costs, 3.0);
@@ -118,22 +105,12 @@ pub fn mget(programs: &[Program]) -> Result<Report> {
 }
 
 pub fn cycle(programs: &[Program]) -> Result<Report> {
-    let job = Job(
-        "ns a miss, fill and invalidation",
-        Contender::cycle,
-        8000,
-        None,
-    );
+    let job = Job("ns a miss, fill and invalidation", Contender::cycle, 8000, None);
     let (mut report, costs) = compare(programs, &[job])?;
     if let Some(costs) = on("Redis 8.8", programs, &costs) {
         cheaper_than_lua(&mut report, "Redis 8.8", costs, 2.7);
         let ratio = costs.ours_over(Peer::NativeLease);
-        report.goal(
-            "cost against the IFEQ lease, Redis 8.8",
-            ratio,
-            AtMost(1.5),
-            "x",
-        );
+        report.goal("cost against the IFEQ lease, Redis 8.8", ratio, AtMost(1.5), "x");
     }
     Ok(report)
 }
@@ -141,15 +118,10 @@ pub fn cycle(programs: &[Program]) -> Result<Report> {
 pub fn durable(programs: &[Program]) -> Result<Report> {
     const CYCLES: usize = 5000;
     let program = &programs[0];
-    let peers = Peer::ALL
-        .into_iter()
-        .filter(|&peer| peer != Peer::Memcached);
+    let peers = Peer::ALL.into_iter().filter(|&peer| peer != Peer::Memcached);
     let mut pairs = Vec::new();
     for peer in peers {
-        progress(format!(
-            "starting a primary and a replica for {}",
-            peer.name()
-        ));
+        progress(format!("starting a primary and a replica for {}", peer.name()));
         let mut primary = Contender::filled(&[peer], program, KEYS, VALUE_BYTES)?.remove(0);
         let replica = primary.server.replica()?;
         primary.server.start_aof()?;

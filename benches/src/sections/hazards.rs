@@ -11,13 +11,7 @@ use crate::{
 };
 
 pub fn run(programs: &[Program]) -> Result<Report> {
-    let peers = [
-        Peer::Plain,
-        Peer::Mutex,
-        Peer::UsualLua,
-        Peer::NativeLease,
-        Peer::Module,
-    ];
+    let peers = [Peer::Plain, Peer::Mutex, Peer::UsualLua, Peer::NativeLease, Peer::Module];
     compare(&programs[0], &peers)
 }
 

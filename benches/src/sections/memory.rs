@@ -41,9 +41,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
     };
     for size in SIZES {
         progress(format!("values of {size} bytes"));
-        let bytes = PEERS
-            .iter()
-            .map(|&peer| bytes_an_entry(program, peer, size));
+        let bytes = PEERS.iter().map(|&peer| bytes_an_entry(program, peer, size));
         let bytes: Vec<f64> = bytes.collect::<Result<_>>()?;
         for (mean, bytes) in means.iter_mut().zip(&bytes) {
             *mean += bytes / SIZES.len() as f64;

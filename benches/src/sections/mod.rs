@@ -26,11 +26,7 @@ pub struct Section {
     pub run: fn(&[Program]) -> Result<Report>,
 }
 
-const fn section(
-    name: &'static str,
-    about: &'static str,
-    run: fn(&[Program]) -> Result<Report>,
-) -> Section {
+const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) -> Result<Report>) -> Section {
     Section { name, about, run }
 }
 

@@ -31,15 +31,9 @@ type Setup = fn(&mut Driver) -> Result<()>;
 /// Each starts something, and then its connection closes. The first two do not involve the module.
 const BACKGROUND: [(&str, Setup); 4] = [
     ("an idle server", |_| Ok(())),
-    ("100,000 plain strings expire", |d| {
-        d.store_strings(0..KEYS, 1500)
-    }),
-    ("100,000 leases are abandoned", |d| {
-        lease_all(d, "LEASE 1000")
-    }),
-    ("a connection closes with 100,000 BOUND leases", |d| {
-        lease_all(d, "LEASE 1000 BOUND")
-    }),
+    ("100,000 plain strings expire", |d| d.store_strings(0..KEYS, 1500)),
+    ("100,000 leases are abandoned", |d| lease_all(d, "LEASE 1000")),
+    ("a connection closes with 100,000 BOUND leases", |d| lease_all(d, "LEASE 1000 BOUND")),
 ];
 
 fn background(program: &Program, setup: Setup) -> Result<Pauses> {
@@ -75,13 +69,10 @@ const COMMANDS: [Long; 10] = [
         let tags: String = (0..1024).map(|n| format!(" TAG t:{n}")).collect();
         Ok(format!("CACHEASIDE.PURGE{tags}"))
     }),
-    (
-        "PURGE of a prefix, with 100,000 leases under it",
-        |driver| {
-            lease_all(driver, "")?;
-            Ok("CACHEASIDE.PURGE PREFIX user:".into())
-        },
-    ),
+    ("PURGE of a prefix, with 100,000 leases under it", |driver| {
+        lease_all(driver, "")?;
+        Ok("CACHEASIDE.PURGE PREFIX user:".into())
+    }),
     ("FLUSHALL ASYNC, with 100,000 leases", |driver| {
         lease_all(driver, "")?;
         Ok("FLUSHALL ASYNC".into())
@@ -90,31 +81,20 @@ const COMMANDS: [Long; 10] = [
         lease_all(driver, "")?;
         Ok("CACHEASIDE.LEASES other:".into())
     }),
-    (
-        "CONFIG SET of 1,000 policies, with 100,000 leases",
-        |driver| {
-            lease_all(driver, "")?;
-            Ok(format!(
-                "CONFIG SET cacheaside.policies {}",
-                policies::thousand()
-            ))
-        },
-    ),
+    ("CONFIG SET of 1,000 policies, with 100,000 leases", |driver| {
+        lease_all(driver, "")?;
+        Ok(format!("CONFIG SET cacheaside.policies {}", policies::thousand()))
+    }),
     ("STATS of 1,000 policies", |driver| {
         driver.configure("cacheaside.policies", &policies::thousand())?;
         store_all(driver)?;
         Ok("CACHEASIDE.STATS".into())
     }),
-    ("FILTER BEGIN for 100 million ids", |_| {
-        Ok("CACHEASIDE.FILTER BEGIN user: 100000000".into())
-    }),
+    ("FILTER BEGIN for 100 million ids", |_| Ok("CACHEASIDE.FILTER BEGIN user: 100000000".into())),
 ];
 
 /// Runs `work`, and returns the milliseconds of the longest command that the server logged as slow.
-fn longest_command(
-    driver: &mut Driver,
-    work: impl FnOnce(&mut Driver) -> Result<()>,
-) -> Result<f64> {
+fn longest_command(driver: &mut Driver, work: impl FnOnce(&mut Driver) -> Result<()>) -> Result<f64> {
     driver.configure("slowlog-max-len", "10000")?;
     driver.configure("slowlog-log-slower-than", "5")?;
     driver.one("SLOWLOG RESET", "OK")?;
@@ -144,29 +124,19 @@ fn in_one_command(program: &Program) -> Result<Table> {
         let server = Server::start(program, &[])?;
         longest_command(&mut server.driver()?, |driver| lease_all(driver, ""))
     })?;
-    table.add(row![
-        "the slowest of 100,000 misses, as the lease table grows",
-        number(growth[0])
-    ]);
+    table.add(row!["the slowest of 100,000 misses, as the lease table grows", number(growth[0])]);
 
     let server = Server::start(program, &[])?;
     let mut queue = [server.connections(5000)?];
     let each = interleave(ROUNDS, &mut queue, |queue| waiters::wake(&server, queue))?;
-    table.add(row![
-        "a SET that wakes 5,000 waiters, with their replies",
-        number(each[0] * 5000.0 / 1e6)
-    ]);
+    table.add(row!["a SET that wakes 5,000 waiters, with their replies", number(each[0] * 5000.0 / 1e6)]);
     Ok(table)
 }
 
 pub fn run(programs: &[Program]) -> Result<Report> {
     let mut report = Report::default();
-    let mut table = Table::new(row![
-        "in the background",
-        "p99.9 pause, ms",
-        "longest pause, ms",
-        "server CPU in a pause, ms",
-    ]);
+    let mut table =
+        Table::new(row!["in the background", "p99.9 pause, ms", "longest pause, ms", "server CPU in a pause, ms",]);
     for (name, setup) in BACKGROUND {
         progress(name);
         let pauses = background(&programs[0], setup)?;

@@ -48,16 +48,8 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let what = format!("longest pause in the sweep after {name}");
         report.goal(what, pauses.longest_busy, AtMost(2.0), " ms");
     }
-    table.add(by_hand(
-        &programs[0],
-        "tag set and UNLINK",
-        "SSCAN team {} COUNT 1000",
-    )?);
-    table.add(by_hand(
-        &programs[0],
-        "SCAN and UNLINK",
-        "SCAN {} MATCH user:* COUNT 1000",
-    )?);
+    table.add(by_hand(&programs[0], "tag set and UNLINK", "SSCAN team {} COUNT 1000")?);
+    table.add(by_hand(&programs[0], "SCAN and UNLINK", "SCAN {} MATCH user:* COUNT 1000")?);
     report.tables.push(table);
     Ok(report)
 }
@@ -96,11 +88,5 @@ fn by_hand(program: &Program, name: &str, scan: &str) -> Result<Vec<String>> {
     let total = start.elapsed();
     let left: usize = call(&mut driver.connection, "DBSIZE")?;
     ensure!(left == 0, "{name} left {left} keys");
-    Ok(row![
-        name,
-        number(millis(total)),
-        number(total.as_secs_f64()),
-        number(longest),
-        "-"
-    ])
+    Ok(row![name, number(millis(total)), number(total.as_secs_f64()), number(longest), "-"])
 }

@@ -11,26 +11,15 @@ use crate::{
     wire::{DEPTH, VALUE_BYTES},
 };
 
-const JOBS: [(&str, Step); 2] = [
-    ("a hit", Contender::hit),
-    ("a miss, fill and invalidation", Contender::cycle),
-];
+const JOBS: [(&str, Step); 2] = [("a hit", Contender::hit), ("a miss, fill and invalidation", Contender::cycle)];
 
 /// A table for each of `JOBS`. The last peer is the module.
 fn tables(by: &str, peers: &[Peer]) -> Report {
     let table = |(job, _)| {
         let names = peers.iter().map(|peer| peer.name().into());
-        Table::new(
-            [format!("{by}: ns {job}")]
-                .into_iter()
-                .chain(names)
-                .collect(),
-        )
+        Table::new([format!("{by}: ns {job}")].into_iter().chain(names).collect())
     };
-    Report {
-        tables: JOBS.map(table).into(),
-        ..Report::default()
-    }
+    Report { tables: JOBS.map(table).into(), ..Report::default() }
 }
 
 fn add_rows(
@@ -41,30 +30,20 @@ fn add_rows(
 ) -> Result<()> {
     for (table, (_, step)) in report.tables.iter_mut().zip(JOBS) {
         let costs = interleave(5, contenders, |contender| contender.cost(&ids(), step))?;
-        let cells = costs
-            .iter()
-            .map(|&cost| beside(cost, costs[costs.len() - 1]));
+        let cells = costs.iter().map(|&cost| beside(cost, costs[costs.len() - 1]));
         table.add([count(size)].into_iter().chain(cells).collect());
     }
     Ok(())
 }
 
 pub fn values(programs: &[Program]) -> Result<Report> {
-    let peers = [
-        Peer::Plain,
-        Peer::UsualLua,
-        Peer::NativeLease,
-        Peer::Memcached,
-        Peer::Module,
-    ];
+    let peers = [Peer::Plain, Peer::UsualLua, Peer::NativeLease, Peer::Memcached, Peer::Module];
     let mut report = tables("value bytes", &peers);
     for size in [16, 200, 2000, 16_000, 128_000, 1_000_000] {
         progress(format!("values of {} bytes", count(size)));
         let keys = (32_000_000 / size).min(20_000);
         let mut contenders = Contender::filled(&peers, &programs[0], keys, size)?;
-        add_rows(&mut report, size, &mut contenders, || {
-            distinct_ids(keys, keys.min(5000))
-        })?;
+        add_rows(&mut report, size, &mut contenders, || distinct_ids(keys, keys.min(5000)))?;
     }
     Ok(report)
 }
@@ -84,13 +63,9 @@ pub fn keys(programs: &[Program]) -> Result<Report> {
         let pipeline = || {
             let stride = keys / DEPTH;
             let offsets = random_ids(stride, DEPTH).into_iter();
-            offsets
-                .enumerate()
-                .map(move |(index, offset)| index * stride + offset)
+            offsets.enumerate().map(move |(index, offset)| index * stride + offset)
         };
-        add_rows(&mut report, keys, &mut contenders, || {
-            (0..40).flat_map(|_| pipeline()).collect()
-        })?;
+        add_rows(&mut report, keys, &mut contenders, || (0..40).flat_map(|_| pipeline()).collect())?;
     }
     Ok(report)
 }

@@ -21,35 +21,19 @@ pub fn three_tags(id: usize) -> String {
 
 /// They share most of their bytes with the keys, differ in length, and match none.
 fn purge_prefixes(driver: &mut Driver) -> Result<()> {
-    let purge = |n: usize| {
-        format!(
-            "CACHEASIDE.PURGE PREFIX user:{n:0width$}:",
-            width = 4 + n % 4
-        )
-    };
+    let purge = |n: usize| format!("CACHEASIDE.PURGE PREFIX user:{n:0width$}:", width = 4 + n % 4);
     driver.send((0..10_000).map(purge), "OK")
 }
 
 pub fn run(programs: &[Program]) -> Result<Report> {
-    let tagged = |name| Variant {
-        options: three_tags,
-        ..Variant::plain(name)
-    };
+    let tagged = |name| Variant { options: three_tags, ..Variant::plain(name) };
     let variants = [
         Variant::plain("no tags"),
         tagged("three tags"),
-        Variant {
-            after: purge_prefixes,
-            ..tagged("three tags, then 10,000 prefix purges")
-        },
+        Variant { after: purge_prefixes, ..tagged("three tags, then 10,000 prefix purges") },
     ];
     let (mut report, ratios) = compare(&programs[0], &variants)?;
-    report.goal(
-        "a hit with three tags against none",
-        ratios[1],
-        AtMost(1.15),
-        "x",
-    );
+    report.goal("a hit with three tags against none", ratios[1], AtMost(1.15), "x");
     let what = "the same with 10,000 prefix purges remembered";
     report.goal(what, ratios[2], AtMost(1.15), "x");
     short_lived(&programs[0], &mut report)?;
@@ -71,10 +55,7 @@ fn short_lived(program: &Program, report: &mut Report) -> Result<()> {
     let mut driver = server.driver()?;
     for first in (0..1_000_000).step_by(STEP) {
         if first % (20 * STEP) == 0 {
-            progress(format!(
-                "short-lived tags: {} of 10 million",
-                first / 100_000
-            ));
+            progress(format!("short-lived tags: {} of 10 million", first / 100_000));
         }
         let ids = first..first + STEP;
         driver.store(ids.clone(), |id| format!("PX 200{}", tags(id * 10, 1, 10)))?;

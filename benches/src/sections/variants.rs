@@ -21,12 +21,7 @@ pub struct Variant {
 
 impl Variant {
     pub fn plain(name: &'static str) -> Self {
-        Self {
-            name,
-            before: |_| Ok(()),
-            options: |_| String::new(),
-            after: |_| Ok(()),
-        }
+        Self { name, before: |_| Ok(()), options: |_| String::new(), after: |_| Ok(()) }
     }
 }
 
@@ -43,16 +38,11 @@ pub fn compare(program: &Program, variants: &[Variant]) -> Result<(Report, Vec<f
         servers.push((driver, server));
     }
     progress("timing hits");
-    let costs = interleave(21, &mut servers, |(driver, _)| {
-        driver.hit_cost(&random_ids(KEYS, 20_000))
-    })?;
+    let costs = interleave(21, &mut servers, |(driver, _)| driver.hit_cost(&random_ids(KEYS, 20_000)))?;
 
     let mut table = Table::new(row![program.name, "ns a hit"]);
     for (variant, &cost) in variants.iter().zip(&costs) {
         table.add(row![variant.name, beside(cost, costs[0])]);
     }
-    Ok((
-        table.into(),
-        costs.iter().map(|cost| cost / costs[0]).collect(),
-    ))
+    Ok((table.into(), costs.iter().map(|cost| cost / costs[0]).collect()))
 }

@@ -25,12 +25,9 @@ pub fn run(programs: &[Program]) -> Result<Report> {
 }
 
 fn against_polling(program: &Program, report: &mut Report) -> Result<()> {
-    let mut runs = [
-        Recipe::usual(Peer::NativeLease),
-        Recipe::polling(Peer::NativeLease, 1),
-        Recipe::usual(Peer::Module),
-    ]
-    .map(|recipe| (recipe, Vec::new()));
+    let mut runs =
+        [Recipe::usual(Peer::NativeLease), Recipe::polling(Peer::NativeLease, 1), Recipe::usual(Peer::Module)]
+            .map(|recipe| (recipe, Vec::new()));
     progress("200 callers on a cold key");
     let wake_times = interleave(ROUNDS, &mut runs, |(recipe, outcomes)| {
         let outcome = scenario::run(program, *recipe, &workloads::stampede())?;
@@ -48,12 +45,7 @@ fn against_polling(program: &Program, report: &mut Report) -> Result<()> {
     for ((recipe, outcomes), wake_time) in runs.iter().zip(&wake_times) {
         let loads = outcomes.iter().map(|o| o.loads as f64).fold(0.0, f64::max);
         let asks: Vec<f64> = outcomes.iter().map(Outcome::asks_a_waiter).collect();
-        table.add(row![
-            recipe.name(),
-            loads,
-            number(median(&asks)),
-            number(*wake_time)
-        ]);
+        table.add(row![recipe.name(), loads, number(median(&asks)), number(*wake_time)]);
         if recipe.peer == Peer::Module {
             report.goal("loads for 200 callers", loads, AtMost(1.0), "");
             report.goal("commands a waiter", median(&asks), AtMost(1.0), "");
@@ -74,9 +66,7 @@ fn queue(server: &Server, waiters: &mut [redis::Connection]) -> Result<String> {
     for waiter in &mut *waiters {
         waiter.send_packed_command(&packed)?;
     }
-    wait_until("every waiter is blocked", || {
-        Ok(server.info("blocked_clients")? == waiters.len() as f64)
-    })?;
+    wait_until("every waiter is blocked", || Ok(server.info("blocked_clients")? == waiters.len() as f64))?;
     let value = wire::value(VALUE_BYTES);
     Ok(format!("CACHEASIDE.SET {key} {value} TOKEN {token}"))
 }
@@ -99,17 +89,11 @@ fn long_queues(program: &Program, report: &mut Report) -> Result<()> {
     let mut sizes = [500, 1000, 2500, 5000];
     let server = Server::start(program, &[])?;
     let mut waiters = server.connections(5000)?;
-    let costs = interleave(ROUNDS, &mut sizes, |&mut n| {
-        wake(&server, &mut waiters[..n])
-    })?;
+    let costs = interleave(ROUNDS, &mut sizes, |&mut n| wake(&server, &mut waiters[..n]))?;
 
     let mut table = Table::new(row!["waiters", "server CPU to wake all, ms", "ns a waiter"]);
     for (&size, &cost) in sizes.iter().zip(&costs) {
-        table.add(row![
-            count(size),
-            number(cost * size as f64 / 1e6),
-            number(cost)
-        ]);
+        table.add(row![count(size), number(cost * size as f64 / 1e6), number(cost)]);
     }
     report.tables.push(table);
     // Quadratic work would show as 10x.

@@ -85,7 +85,7 @@ final class Backlog {
     return pending.key() == EVERY_KEY ? "a purge" : Counters.quote(pending.key());
   }
 
-  private synchronized void retry() {
+  synchronized void retry() {
     boolean progress = true;
     while (progress) {
       List<Pending> batch = new ArrayList<>();

@@ -7,6 +7,7 @@ import java.util.Objects;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
+import org.springframework.context.SmartLifecycle;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.transaction.ConfigurableTransactionManager;
@@ -19,7 +20,7 @@ import org.springframework.util.Assert;
  * <p>In a Spring transaction, invalidations and purges are sent when it ends, and the commit throws
  * any {@link InvalidationException}.
  */
-public final class Cacheaside implements AutoCloseable {
+public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   private final Counters counters = new Counters();
   private final AtomicBoolean closed = new AtomicBoolean();
   private final Threads threads;
@@ -29,6 +30,7 @@ public final class Cacheaside implements AutoCloseable {
   private final Lookups lookups;
   private final Reads reads;
   private final Writes writes;
+  private volatile boolean running = true;
 
   private Cacheaside(Builder config) {
     threads = new Threads(config.refreshExecutor);
@@ -140,6 +142,29 @@ public final class Cacheaside implements AutoCloseable {
       threads.close();
       link.close();
     }
+  }
+
+  /** As a bean, the client stops just before the connection factory, whose threads it needs. */
+  @Override
+  public int getPhase() {
+    return 1;
+  }
+
+  @Override
+  public void start() {
+    running = true;
+  }
+
+  @Override
+  public boolean isRunning() {
+    return running && !closed.get();
+  }
+
+  @Override
+  public void stop() {
+    running = false;
+    backlog.retry();
+    link.disconnect();
   }
 
   /** Settings for the whole client. */

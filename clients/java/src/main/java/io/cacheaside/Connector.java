@@ -8,7 +8,7 @@ import java.util.function.Predicate;
 import java.util.function.Supplier;
 
 /** Keeps a connection, and opens it on another thread so that callers can give up on time. */
-final class Connector<T> implements AutoCloseable {
+final class Connector<T> {
   private final Supplier<T> open;
   private final Predicate<T> usable;
   private final Consumer<T> close;
@@ -37,17 +37,14 @@ final class Connector<T> implements AutoCloseable {
   }
 
   private synchronized CompletableFuture<T> replace(CompletableFuture<T> spent) {
-    if (current == spent) {
+    if (current == spent || current == null) {
+      disconnect();
       current = CompletableFuture.supplyAsync(open, threads);
-      if (spent != null) {
-        spent.thenAccept(close);
-      }
     }
     return current;
   }
 
-  @Override
-  public synchronized void close() {
+  synchronized void disconnect() {
     if (current != null) {
       current.thenAccept(close);
       current = null;

@@ -12,7 +12,7 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
  * factory, so that the cache has its own time-out and never takes the application's connections.
  * Blocked reads get connections apart from the rest: behind one, a write-back would deadlock.
  */
-interface Driver extends AutoCloseable {
+interface Driver {
   Duration LONGEST_BLOCK = Duration.ofSeconds(30);
   Duration BLOCK_TIMEOUT = LONGEST_BLOCK.plusSeconds(5);
 
@@ -38,6 +38,6 @@ interface Driver extends AutoCloseable {
   /** Sends a read with BLOCK on a connection that nothing else is using. */
   Outcome block(Command command);
 
-  @Override
-  void close();
+  /** Closes the connections. The next command opens new ones. */
+  void disconnect();
 }

@@ -52,6 +52,7 @@ final class JedisDriver implements Driver {
     pool.setMaxTotal(size);
     // Closing a spare connection would end the leases that are bound to it.
     pool.setMaxIdle(size);
+    pool.setMinEvictableIdleDuration(Duration.ofMillis(-1));
     pool.setMaxWait(timeout);
     pool.setJmxEnabled(false);
     MethodInterceptor overrides =
@@ -156,13 +157,11 @@ final class JedisDriver implements Driver {
   }
 
   private static Outcome outcome(Object reply) {
+    if (reply instanceof Exception e) {
+      return failed(e);
+    }
     List<Object> leaves = new ArrayList<>(Reply.FIELDS);
     flatten(reply, leaves);
-    for (Object leaf : leaves) {
-      if (leaf instanceof Exception e) {
-        return failed(e);
-      }
-    }
     return Outcome.of(leaves);
   }
 
@@ -170,7 +169,7 @@ final class JedisDriver implements Driver {
     if (reply instanceof List<?> parts) {
       parts.forEach(part -> flatten(part, leaves));
     } else {
-      leaves.add(reply);
+      leaves.add(reply instanceof Exception e ? Outage.ofReply(e) : reply);
     }
   }
 
@@ -181,8 +180,8 @@ final class JedisDriver implements Driver {
   }
 
   @Override
-  public void close() {
-    prompt.close();
-    blocking.close();
+  public void disconnect() {
+    prompt.disconnect();
+    blocking.disconnect();
   }
 }

@@ -1,5 +1,7 @@
 package io.cacheaside;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisCommandExecutionException;
@@ -28,12 +30,12 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
 /** One shared connection for prompt commands, and a small pool for blocked reads. */
 final class LettuceDriver implements Driver {
   private static final ByteArrayCodec CODEC = ByteArrayCodec.INSTANCE;
+  private static final Duration SOCKET_CHECK = Duration.ofMillis(100);
 
   private final LettuceConnectionFactory factory;
   private final Duration timeout;
   private final Connector<StatefulConnection<byte[], byte[]>> shared;
   private final Queue<StatefulConnection<byte[], byte[]>> idle = new ConcurrentLinkedQueue<>();
-  private volatile boolean closed;
 
   LettuceDriver(LettuceConnectionFactory factory, Duration timeout, Executor threads) {
     this.factory = factory;
@@ -100,6 +102,7 @@ final class LettuceDriver implements Driver {
     boolean reusable = false;
     try {
       connection = connection != null ? connection : connect(BLOCK_TIMEOUT);
+      StatefulConnection<byte[], byte[]> socket = connection;
       if (connection instanceof StatefulRedisClusterConnection<byte[], byte[]> cluster) {
         // A node's connection has the application's command time-out, which would cut BLOCK short.
         RedisURI node =
@@ -107,10 +110,11 @@ final class LettuceDriver implements Driver {
                 .getPartitions()
                 .getPartitionBySlot(SlotHash.getSlot(command.args()[0]))
                 .getUri();
-        cluster.getConnection(node.getHost(), node.getPort()).setTimeout(BLOCK_TIMEOUT);
+        socket = cluster.getConnection(node.getHost(), node.getPort());
+        socket.setTimeout(BLOCK_TIMEOUT);
       }
-      Outcome outcome = await(dispatch(connection, command), Deadline.in(BLOCK_TIMEOUT));
-      reusable = !outcome.isSilence() && !closed;
+      Outcome outcome = awaitWhileOpen(dispatch(connection, command), socket);
+      reusable = !outcome.isSilence();
       return outcome;
     } catch (RuntimeException e) {
       return failed(e);
@@ -150,16 +154,32 @@ final class LettuceDriver implements Driver {
     }
   }
 
+  /** Lettuce keeps a command whose socket has closed, to send it again once it has reconnected. */
+  private static Outcome awaitWhileOpen(
+      Future<List<Object>> reply, StatefulConnection<?, ?> socket) {
+    Deadline end = Deadline.in(BLOCK_TIMEOUT);
+    while (true) {
+      try {
+        return Outcome.of(Deadline.in(SOCKET_CHECK).await(reply));
+      } catch (TimeoutException e) {
+        if (end.passed() || !socket.isOpen()) {
+          return failed(e);
+        }
+      }
+    }
+  }
+
   private static Outcome failed(Exception e) {
     return Outcome.failed(
         e instanceof RedisCommandExecutionException ? Outage.ofReply(e) : Outage.silence(e));
   }
 
   @Override
-  public void close() {
-    closed = true;
-    shared.close();
-    idle.forEach(StatefulConnection::closeAsync);
+  public void disconnect() {
+    shared.disconnect();
+    for (var connection = idle.poll(); connection != null; connection = idle.poll()) {
+      connection.closeAsync();
+    }
   }
 
   private record Keyword(Command.Verb verb) implements ProtocolKeyword {
@@ -175,6 +195,8 @@ final class LettuceDriver implements Driver {
   }
 
   private static final class Leaves extends CommandOutput<byte[], byte[], List<Object>> {
+    private boolean inArray;
+
     Leaves() {
       super(CODEC, new ArrayList<>(Reply.FIELDS));
     }
@@ -187,6 +209,21 @@ final class LettuceDriver implements Driver {
     @Override
     public void set(long integer) {
       output.add(integer);
+    }
+
+    @Override
+    public void multi(int count) {
+      inArray = true;
+    }
+
+    @Override
+    public void setError(ByteBuffer error) {
+      if (inArray) {
+        output.add(
+            Outage.ofReply(new RedisCommandExecutionException(UTF_8.decode(error).toString())));
+      } else {
+        super.setError(error);
+      }
     }
   }
 }

@@ -104,14 +104,23 @@ final class Link {
                 .map(group -> Command.of(Verb.MGET, group.size(), group, options))
                 .toList());
     Map<String, Reply> replies = new LinkedHashMap<>();
+    List<Outcome> keyErrors = new ArrayList<>();
     for (int g = 0; g < groups.size(); g++) {
       List<Object> fields = outcomes.get(g).fields();
-      for (int i = 0; fields != null && i < groups.get(g).size(); i++) {
-        replies.put(groups.get(g).get(i), Reply.parse(fields, i * Reply.FIELDS));
+      int at = 0;
+      for (String key : fields == null ? List.<String>of() : groups.get(g)) {
+        if (fields.get(at) instanceof CacheasideException error) {
+          keyErrors.add(Outcome.failed(error));
+          at++;
+        } else {
+          replies.put(key, Reply.parse(fields, at));
+          at += Reply.FIELDS;
+        }
       }
     }
     try {
       throwRefusal(outcomes);
+      throwRefusal(note(keyErrors));
     } catch (CacheasideException e) {
       toTokens(Verb.RELEASE, replies, List.of());
       throw e;
@@ -176,6 +185,9 @@ final class Link {
   }
 
   private List<Outcome> note(List<Outcome> outcomes) {
+    if (outcomes.isEmpty()) {
+      return outcomes;
+    }
     Outage outage = null;
     boolean answered = false;
     for (Outcome outcome : outcomes) {
@@ -198,8 +210,12 @@ final class Link {
     return outcomes;
   }
 
+  void disconnect() {
+    driver.disconnect();
+  }
+
   void close() {
     closed = true;
-    driver.close();
+    disconnect();
   }
 }

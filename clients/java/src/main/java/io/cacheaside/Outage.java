@@ -41,7 +41,9 @@ final class Outage extends CacheasideException {
   /** An error reply is an outage if it will pass by itself, and otherwise the caller's mistake. */
   static CacheasideException ofReply(Throwable reply) {
     String text = String.valueOf(reply.getMessage());
-    if (PASSING.contains(text.split(" ", 2)[0]) || text.startsWith("ERR max number of clients")) {
+    if (PASSING.contains(text.split(" ", 2)[0])
+        || text.startsWith("ERR max number of clients")
+        || text.contains("purge was not confirmed")) {
       return new Outage(text, reply, false);
     }
     return new CacheasideException(

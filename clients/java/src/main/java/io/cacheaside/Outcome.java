@@ -4,7 +4,10 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.List;
 
-/** How one command ended: with the leaves of its reply, in order, or with an error. */
+/**
+ * How one command ended: with the leaves of its reply, in order, or with an error. An error inside
+ * the reply, for one key of an MGET, is a leaf.
+ */
 record Outcome(List<Object> fields, CacheasideException error) {
   static Outcome of(List<Object> fields) {
     return new Outcome(fields, null);

@@ -20,6 +20,7 @@ final class Transaction implements TransactionSynchronization {
   private boolean purged;
   private boolean partlyRolledBack;
   private boolean over;
+  private CacheasideException failure;
 
   /** {@code beganNanos} is null if the transaction's manager is not being observed. */
   Transaction(Transactions owner, Long beganNanos) {
@@ -80,11 +81,29 @@ final class Transaction implements TransactionSynchronization {
   }
 
   /**
-   * Spring passes an exception from here on to the caller, and only logs one from afterCompletion.
+   * Spring passes on an exception from afterCommit but then skips the other callbacks, so throw
+   * last.
    */
   @Override
+  public void beforeCompletion() {
+    TransactionSynchronizationManager.registerSynchronization(
+        new TransactionSynchronization() {
+          @Override
+          public void afterCommit() {
+            if (failure != null) {
+              throw failure;
+            }
+          }
+        });
+  }
+
+  @Override
   public void afterCommit() {
-    announce(!partlyRolledBack);
+    try {
+      announce(!partlyRolledBack);
+    } catch (CacheasideException e) {
+      failure = e;
+    }
   }
 
   @Override

@@ -59,7 +59,7 @@ class AutoConfigurationTest extends ClientTest {
     RedisCacheConfiguration cacheConfiguration() {
       return RedisCacheConfiguration.defaultCacheConfig()
           .serializeValuesWith(SerializationPair.fromSerializer(RedisSerializer.string()))
-          .entryTtl((id, value) -> HOUR.multipliedBy(((String) value).length()));
+          .entryTtl((id, value) -> HOUR.multipliedBy(String.valueOf(value).length()));
     }
 
     @Bean
@@ -88,6 +88,17 @@ class AutoConfigurationTest extends ClientTest {
           .hasMessage("the source is down");
       assertThatThrownBy(() -> shops.sync(key, Gate::never))
           .isInstanceOf(UnavailableException.class);
+    }
+  }
+
+  @Test
+  void cachingResumesAfterTheContextIsStoppedAndStarted() {
+    try (var context = start(List.of())) {
+      Annotated shops = context.getBean(Annotated.class);
+      shops.sync(key, () -> "row");
+      context.stop();
+      context.start();
+      assertThat(shops.sync(key, Gate::never)).isEqualTo("row");
     }
   }
 

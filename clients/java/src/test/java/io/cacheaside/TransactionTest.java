@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.springframework.jdbc.core.JdbcTemplate;
@@ -43,6 +44,16 @@ class TransactionTest extends ClientTest {
 
   private String read() {
     return texts.get(key, this::select);
+  }
+
+  private static void afterCommit(Runnable callback) {
+    TransactionSynchronizationManager.registerSynchronization(
+        new TransactionSynchronization() {
+          @Override
+          public void afterCommit() {
+            callback.run();
+          }
+        });
   }
 
   private String readInTransaction() {
@@ -188,20 +199,13 @@ class TransactionTest extends ClientTest {
   @Test
   void anInvalidationFromAnAfterCommitCallbackIsNotLost() {
     read();
-    transaction.executeWithoutResult(
-        status ->
-            TransactionSynchronizationManager.registerSynchronization(
-                new TransactionSynchronization() {
-                  @Override
-                  public void afterCommit() {
-                    cache.invalidate(key);
-                  }
-                }));
+    transaction.executeWithoutResult(status -> afterCommit(() -> cache.invalidate(key)));
     assertThat(peek(key)).isEqualTo("miss null");
   }
 
   @Test
-  void aFailedInvalidationIsThrownByTheCommit() {
+  void aFailedInvalidationIsThrownByTheCommitAfterTheApplicationsCallbacks() {
+    AtomicBoolean calledBack = new AtomicBoolean();
     try (Server server = Server.standalone()) {
       use(Cacheaside.builder(Setup.LETTUCE.factory(List.of(server), 0)));
       assertThatThrownBy(
@@ -209,9 +213,11 @@ class TransactionTest extends ClientTest {
                   transaction.executeWithoutResult(
                       status -> {
                         cache.write(key, () -> update("new"));
+                        afterCommit(() -> calledBack.set(true));
                         server.kill();
                       }))
           .isInstanceOf(InvalidationException.class);
+      assertThat(calledBack).isTrue();
       assertThat(select()).isEqualTo("new");
     }
   }

@@ -124,7 +124,10 @@ fn options_that_make_no_sense_are_refused() {
         ("SET k x TOKEN $T JITTER 101", "JITTER"),
         ("HOLD k EX 5 PX 5", "PX"),
         ("HOLD k PX 0", "PX"),
-        ("HOLD k", "ERR"),
+        ("HOLD k", "PX"),
+        ("GET cold LEASE 5 LEASE 6", "LEASE"),
+        ("SET k x TOKEN $T VERSION 2 VERSION 3", "VERSION"),
+        ("LEASES user:*", "*"),
         ("MGET 1 cold BLOCK 5", "BLOCK"),
         ("MGET 1 cold MINVERSION 5", "MINVERSION"),
         ("MGET 0 cold", "numkeys"),
@@ -219,14 +222,7 @@ fn a_key_has_at_most_1024_holds() {
 #[test]
 fn an_error_that_quotes_the_input_stays_one_reply() {
     in_both_protocols(|c| {
-        for junk in [
-            &b"x\r\n+OK\r\n"[..],
-            b"\0",
-            b"\xff\xfe",
-            b"%s%n",
-            b"",
-            &[b'x'; 100_000],
-        ] {
+        for junk in [&b"x\r\n+OK\r\n"[..], b"\0", b"\xff\xfe", b"%s%n", b"", &[b'x'; 100_000]] {
             assert!(c.run(cmd!("CACHEASIDE.GET", "k", junk)).is_error());
             assert!(c.run(cmd!("CACHEASIDE.GET", "k", "LEASE", junk)).is_error());
             assert_eq!(c.run("PING").status(), "PONG");

@@ -45,13 +45,7 @@ pub fn pass(ms: i64) {
 
 /// A reply with nothing but its status.
 pub fn bare(status: &str) -> Read {
-    Read {
-        status: status.into(),
-        value: None,
-        token: None,
-        version: None,
-        age: -1,
-    }
+    Read { status: status.into(), value: None, token: None, version: None, age: -1 }
 }
 
 /// Asserts an error that mentions `word`, in any case.
@@ -99,8 +93,7 @@ pub trait Cache {
 
     #[track_caller]
     fn fill_null(&mut self, token: u64, args: &str) -> String {
-        self.call("SETNULL", format!("{args} TOKEN {token}"))
-            .status()
+        self.call("SETNULL", format!("{args} TOKEN {token}")).status()
     }
 
     #[track_caller]
@@ -115,14 +108,12 @@ pub trait Cache {
 
     #[track_caller]
     fn extend(&mut self, key: &str, token: u64) -> i64 {
-        self.call("EXTEND", format!("{key} {token} LEASE {LONG}"))
-            .int()
+        self.call("EXTEND", format!("{key} {token} LEASE {LONG}")).int()
     }
 
     #[track_caller]
     fn fail(&mut self, key: &str, token: u64, backoff: i64) -> i64 {
-        self.call("FAIL", format!("{key} {token} BACKOFF {backoff}"))
-            .int()
+        self.call("FAIL", format!("{key} {token} BACKOFF {backoff}")).int()
     }
 
     /// Holds the key for the rest of the test.
@@ -172,8 +163,7 @@ pub trait Cache {
     #[track_caller]
     fn configure(&mut self, name: &str, value: impl Display) -> Reply {
         let name = format!("cacheaside.{name}");
-        self.conn()
-            .run(cmd!("CONFIG", "SET", name, value.to_string()))
+        self.conn().run(cmd!("CONFIG", "SET", name, value.to_string()))
     }
 
     /// Runs the commands in one transaction.
@@ -221,13 +211,10 @@ pub trait Cache {
     /// Evicts every key. Memory is back before the module next runs, so it never sees OOM.
     #[track_caller]
     fn evict_all(&mut self, policy: &str) {
-        let replies = self.conn().pipeline([
-            &format!("CONFIG SET maxmemory-policy {policy} maxmemory-eviction-tenacity 100"),
-            "CONFIG SET maxmemory 1",
-            "DBSIZE",
-            "CONFIG SET maxmemory 0",
-        ]);
-        assert_eq!(replies[2].int(), 0, "keys survived {policy}");
+        let squeeze = format!("CONFIG SET maxmemory 1 maxmemory-policy {policy} maxmemory-eviction-tenacity 100");
+        // Each command evicts by sampling, which can miss the last keys.
+        let commands = [&[squeeze.as_str()][..], &["DBSIZE"; 40], &["CONFIG SET maxmemory 0"]].concat();
+        assert_eq!(self.conn().pipeline(commands)[40].int(), 0, "keys survived {policy}");
     }
 }
 
@@ -259,9 +246,7 @@ pub const FENCES: [Event; 10] = [
         succeed(c, "PEXPIRE k 1");
         pass(1);
     }),
-    ("DEL in a script", |c| {
-        assert_eq!(c.in_script("DEL k").int(), 1)
-    }),
+    ("DEL in a script", |c| assert_eq!(c.in_script("DEL k").int(), 1)),
 ];
 
 /// Runs `test` once for each of [`FENCES`], each on a fresh server.
@@ -291,11 +276,7 @@ impl Waiter {
     pub fn over(server: &Server, mut conn: Conn, args: &str) -> Self {
         let id = conn.id();
         conn.send(format!("CACHEASIDE.GET {args} BLOCK {LONG} LEASE {LONG}"));
-        let mut waiter = Self {
-            conn,
-            id,
-            observer: server.connect(),
-        };
+        let mut waiter = Self { conn, id, observer: server.connect() };
         eventually("the reader blocks", || waiter.is_blocked());
         waiter
     }
@@ -308,9 +289,7 @@ impl Waiter {
 
     fn is_blocked(&mut self) -> bool {
         let line = describe_client(&mut self.observer, self.id);
-        let flags = line
-            .split(' ')
-            .find_map(|field| field.strip_prefix("flags="));
+        let flags = line.split(' ').find_map(|field| field.strip_prefix("flags="));
         flags.is_some_and(|flags| flags.contains('b'))
     }
 
@@ -337,9 +316,7 @@ fn describe_client(observer: &mut Conn, id: i64) -> String {
 
 fn close(conn: Conn, id: i64, observer: &mut Conn) {
     drop(conn);
-    eventually("the server sees the disconnect", || {
-        describe_client(observer, id).is_empty()
-    });
+    eventually("the server sees the disconnect", || describe_client(observer, id).is_empty());
 }
 
 /// Closes a connection, and waits until the server has noticed.

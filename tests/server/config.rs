@@ -18,12 +18,7 @@ fn policies(c: &mut Conn) -> Value {
 #[test]
 fn nothing_needs_configuring() {
     in_both_protocols(|c| {
-        let defaults = [
-            ("policies", "{}"),
-            ("remember-ms", "60000"),
-            ("max-leases", "100000"),
-            ("inherited", "stale"),
-        ];
+        let defaults = [("policies", "{}"), ("remember-ms", "60000"), ("max-leases", "100000"), ("inherited", "stale")];
         let defaults = defaults.map(|(name, value)| (format!("cacheaside.{name}"), value.into()));
         assert_eq!(settings(c), BTreeMap::from(defaults));
     });
@@ -44,12 +39,7 @@ fn redis_conf_takes_json_in_either_kind_of_quotes() {
 
 #[test]
 fn settings_come_from_the_command_line_too() {
-    let args = [
-        "--cacheaside.inherited",
-        "DROP",
-        "--cacheaside.policies",
-        r#"{"": {"bypass": true}}"#,
-    ];
+    let args = ["--cacheaside.inherited", "DROP", "--cacheaside.policies", r#"{"": {"bypass": true}}"#];
     let server = Server::builder().args(args).start();
     let mut c = server.connect();
     assert_eq!(settings(&mut c)["cacheaside.inherited"], "drop");
@@ -62,15 +52,7 @@ fn the_module_loads_into_a_running_server_with_settings() {
     let mut c = server.connect();
     let path = module_path().display().to_string();
     let limit = r#"{"": {"max-loads": 1}}"#;
-    c.run(cmd!(
-        "MODULE",
-        "LOADEX",
-        path,
-        "CONFIG",
-        "cacheaside.policies",
-        limit
-    ))
-    .ok();
+    c.run(cmd!("MODULE", "LOADEX", path, "CONFIG", "cacheaside.policies", limit)).ok();
     c.lease("a");
     assert_eq!(c.get("b"), bare("unavailable"));
 }
@@ -107,6 +89,7 @@ fn a_bad_setting_is_named_and_changes_nothing() {
         ("remember-ms", "-1"),
         ("remember-ms", "1m"),
         ("remember-ms", "9223372036854775807"),
+        ("remember-ms", "0"),
         ("max-leases", "0"),
         ("max-leases", "lots"),
         ("inherited", "keep"),
@@ -119,15 +102,7 @@ fn a_bad_setting_is_named_and_changes_nothing() {
         assert_names(&c.configure(name, value), name);
         assert_eq!(settings(&mut c), before);
     }
-    assert!(
-        c.run(cmd!(
-            "CONFIG",
-            "SET",
-            "cacheaside.policies",
-            b"{\"\xff\": {}}"
-        ))
-        .is_error()
-    );
+    assert!(c.run(cmd!("CONFIG", "SET", "cacheaside.policies", b"{\"\xff\": {}}")).is_error());
 }
 
 #[test]
@@ -155,6 +130,7 @@ fn a_bad_policy_field_is_named_and_changes_nothing() {
         assert_names(&c.configure("policies", json), field);
     }
     assert_names(&c.configure("policies", r#"{"user:": 5}"#), "user:");
+    assert_names(&c.configure("policies", r#"{"user:*": {}}"#), "user:*");
     assert_eq!(settings(&mut c), before);
     c.assert_lifetime("SET k v FORCE", 70_000..=70_000);
 }
@@ -164,8 +140,7 @@ fn one_bad_value_undoes_the_rest_of_a_config_set() {
     let (_server, mut c) = start();
     c.store("k v");
     let before = settings(&mut c);
-    let reply =
-        c.run(r#"CONFIG SET cacheaside.policies {"":{"bypass":true}} cacheaside.max-leases none"#);
+    let reply = c.run(r#"CONFIG SET cacheaside.policies {"":{"bypass":true}} cacheaside.max-leases none"#);
     assert_names(&reply, "max-leases");
     assert_eq!(settings(&mut c), before);
     c.get("k").hit("v");
@@ -174,17 +149,10 @@ fn one_bad_value_undoes_the_rest_of_a_config_set() {
 #[test]
 fn a_server_with_a_bad_redis_conf_does_not_start_and_says_why() {
     for (line, named) in [
-        (
-            r#"cacheaside.policies '{"": {"ttl-seconds": 5}}'"#,
-            "ttl-seconds",
-        ),
+        (r#"cacheaside.policies '{"": {"ttl-seconds": 5}}'"#, "ttl-seconds"),
         ("cacheaside.inherited keep", "cacheaside.inherited"),
     ] {
-        let log = Server::builder()
-            .config(line)
-            .try_start()
-            .err()
-            .expect(line);
+        let log = Server::builder().config(line).try_start().err().expect(line);
         assert!(log.contains(named), "{log}");
     }
 }

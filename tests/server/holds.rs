@@ -34,13 +34,9 @@ fn a_key_is_held_until_its_last_hold_ends() {
     let (first, second) = (c.hold("k"), c.hold("k"));
     c.call("HOLD", "k PX 1");
     pass(1);
-    for invalidation in [
-        "k".into(),
-        "k SOFT".into(),
-        format!("k HOLD {first}"),
-        format!("k HOLD {first}"),
-        "k HOLD 12345".into(),
-    ] {
+    for invalidation in
+        ["k".into(), "k SOFT".into(), format!("k HOLD {first}"), format!("k HOLD {first}"), "k HOLD 12345".into()]
+    {
         c.invalidate(&invalidation);
         assert_eq!(c.set("k v FORCE"), "FENCED", "after {invalidation}");
     }

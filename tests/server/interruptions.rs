@@ -8,10 +8,7 @@ use crate::cache::*;
 fn assert_turned_away(reply: &Reply) {
     if !reply.is_error() {
         let read = reply.read();
-        assert!(
-            read == bare("wait") || read == bare("unavailable"),
-            "{read:?}"
-        );
+        assert!(read == bare("wait") || read == bare("unavailable"), "{read:?}");
     }
 }
 
@@ -22,10 +19,7 @@ fn client_unblock_answers_a_waiter_and_takes_it_out_of_the_queue() {
     let [mut timed_out, mut errored, mut next] = Waiter::queue(&server, "k");
     assert_eq!(c.run(cmd!("CLIENT", "UNBLOCK", timed_out.id)).int(), 1);
     assert_eq!(timed_out.answer(), bare("wait"));
-    assert_eq!(
-        c.run(cmd!("CLIENT", "UNBLOCK", errored.id, "ERROR")).int(),
-        1
-    );
+    assert_eq!(c.run(cmd!("CLIENT", "UNBLOCK", errored.id, "ERROR")).int(), 1);
     assert_names(&errored.conn.recv(), "UNBLOCKED");
     c.release("k", token);
     c.fill(next.answer().miss(), "k v");
@@ -53,10 +47,7 @@ fn a_waiter_killed_as_it_takes_over_does_not_strand_the_rest() {
     let (server, mut c) = start();
     let token = c.lease("k");
     let [killed, mut next] = Waiter::queue(&server, "k");
-    c.pipeline([
-        cmd!("CACHEASIDE.RELEASE", "k", token),
-        cmd!("CLIENT", "KILL", "ID", killed.id),
-    ]);
+    c.pipeline([cmd!("CACHEASIDE.RELEASE", "k", token), cmd!("CLIENT", "KILL", "ID", killed.id)]);
     next.answer().miss();
 }
 
@@ -90,10 +81,7 @@ fn a_waiter_takes_over_a_lease_that_ended_during_a_write_pause() {
 
         assert_eq!(impatient.recv().read(), bare("wait"));
         for (key, mut reader) in [("closed", closed.conn), ("overdue", overdue)] {
-            assert_eq!(
-                c.fill(reader.recv().read().miss(), format!("{key} v")),
-                "OK"
-            );
+            assert_eq!(c.fill(reader.recv().read().miss(), format!("{key} v")), "OK");
         }
     });
 }
@@ -133,9 +121,7 @@ fn a_failover_turns_waiters_away_and_their_retry_loads() {
     let mut waiter = Waiter::on(&primary, "k");
     eventually("the failover starts", || !c.run("FAILOVER").is_error());
     assert_turned_away(&waiter.conn.recv());
-    eventually("the replica is promoted", || {
-        replica.info("replication").text("role") == "master"
-    });
+    eventually("the replica is promoted", || replica.info("replication").text("role") == "master");
     let mut r = replica.connect();
     assert!(r.lease("k") > token);
     assert_eq!(r.fill(token, "k old"), "FENCED");
@@ -144,11 +130,7 @@ fn a_failover_turns_waiters_away_and_their_retry_loads() {
 #[test]
 fn after_swapdb_a_waiter_is_served_from_what_its_database_now_holds() {
     let (server, mut c) = start();
-    c.pipeline([
-        "SELECT 1",
-        "CACHEASIDE.SET cached swapped FORCE",
-        "SELECT 0",
-    ]);
+    c.pipeline(["SELECT 1", "CACHEASIDE.SET cached swapped FORCE", "SELECT 0"]);
     let token = c.lease("cold");
     c.lease("cached");
     let [mut cold, mut cached] = ["cold", "cached"].map(|key| Waiter::on(&server, key));

@@ -33,11 +33,7 @@ fn with_nothing_to_remember_no_key_is_left() {
 #[test]
 fn invalidate_fences_every_running_load() {
     let (_server, mut c) = start();
-    let tokens = [
-        c.overdue_lease("k"),
-        c.get("k LEASE 0").miss(),
-        c.lease("k"),
-    ];
+    let tokens = [c.overdue_lease("k"), c.get("k LEASE 0").miss(), c.lease("k")];
     c.invalidate("k");
     let next = c.lease("k");
     for token in tokens {
@@ -145,15 +141,11 @@ fn soft_with_a_version_serves_the_old_value_but_stores_no_older_one() {
 #[test]
 fn a_version_binds_a_running_load_for_longer_than_remember_ms() {
     let (_server, mut c) = start_with("cacheaside.remember-ms 20");
-    for (key, event) in [("hard", "VERSION 8"), ("soft", "VERSION 8 SOFT")] {
+    for (key, event, outcome) in [("hard", "VERSION 8", "FENCED"), ("soft", "VERSION 8 SOFT", "OUTDATED")] {
         let token = c.lease(key);
         c.invalidate(format!("{key} {event}"));
         pass(40);
-        let outcome = c.fill(token, format!("{key} old VERSION 7"));
-        assert!(
-            outcome == "OUTDATED" || outcome == "FENCED",
-            "{event}: {outcome}"
-        );
+        assert_eq!(c.fill(token, format!("{key} old VERSION 7")), outcome);
         c.assert_uncached(key);
     }
 }

@@ -31,12 +31,7 @@ fn every_entry_is_a_cacheitem_with_a_ttl() {
 #[test]
 fn every_eviction_policy_can_evict_every_entry() {
     let (_server, mut c) = start();
-    for policy in [
-        "volatile-lru",
-        "volatile-lfu",
-        "volatile-ttl",
-        "allkeys-random",
-    ] {
+    for policy in ["volatile-lru", "volatile-lfu", "volatile-ttl", "allkeys-random"] {
         let before = c.info("stats").int("evicted_keys");
         let count = one_entry_of_each_kind(&mut c);
         c.evict_all(policy);
@@ -193,7 +188,7 @@ fn swapping_a_database_away_and_back_does_not_dodge_an_invalidation() {
 
 #[test]
 fn reads_that_grant_nothing_replicate_nothing_and_abort_no_watch() {
-    let (server, mut c) = start_with("appendonly yes");
+    let (server, mut c) = start_with("appendonly yes\nappendfsync no");
     c.store("fresh v");
     c.store_stale("refreshing v");
     c.get(format!("refreshing LEASE {LONG}")).granted();
@@ -224,18 +219,10 @@ fn reads_that_grant_nothing_replicate_nothing_and_abort_no_watch() {
 fn a_write_or_invalidation_aborts_a_watch() {
     let (server, mut c) = start();
     let mut watcher = server.connect();
-    for change in [
-        "SET k v VERSION 1",
-        "SET k v VERSION 2",
-        "INVALIDATE k SOFT",
-        "INVALIDATE k",
-    ] {
+    for change in ["SET k v VERSION 1", "SET k v VERSION 2", "INVALIDATE k SOFT", "INVALIDATE k"] {
         watcher.run("WATCH k").ok();
         c.run(format!("CACHEASIDE.{change}"));
-        assert!(
-            watcher.pipeline(["MULTI", "PING", "EXEC"])[2].is_nil(),
-            "{change}"
-        );
+        assert!(watcher.pipeline(["MULTI", "PING", "EXEC"])[2].is_nil(), "{change}");
     }
 }
 
@@ -255,10 +242,7 @@ fn memory_usage_counts_the_value_and_little_else() {
     for size in [200, 100_000] {
         c.store(format!("k {}", "x".repeat(size)));
         let usage = c.run("MEMORY USAGE k").int() as usize;
-        assert!(
-            (size..size * 5 / 4 + 200).contains(&usage),
-            "{usage} for {size}"
-        );
+        assert!((size..size * 5 / 4 + 200).contains(&usage), "{usage} for {size}");
     }
 }
 
@@ -278,9 +262,7 @@ fn entries_survive_active_defragmentation() {
         // Only a server built with its own jemalloc can defragment.
         return assert_names(&enabled, "defrag");
     }
-    eventually("entries have moved", || {
-        c.info("stats").int("active_defrag_key_hits") > 100
-    });
+    eventually("entries have moved", || c.info("stats").int("active_defrag_key_hits") > 100);
     assert_eq!(c.digest(), digest);
     for n in (0..10_000).step_by(40) {
         c.get(n).hit(value(n));

@@ -16,9 +16,8 @@ fn assert_one_free_slot(c: &mut Conn) {
 
 #[test]
 fn max_loads_bounds_all_keys_under_the_prefix_that_sets_it() {
-    let (_server, mut c) = start_with_policies(
-        r#"{"db:": {"max-loads": 2}, "db:a:": {"ttl-ms": 5000}, "db:own:": {"max-loads": 1}}"#,
-    );
+    let (_server, mut c) =
+        start_with_policies(r#"{"db:": {"max-loads": 2}, "db:a:": {"ttl-ms": 5000}, "db:own:": {"max-loads": 1}}"#);
     c.store("db:cached v");
     c.lease("db:a:1");
     c.lease("db:b:1");
@@ -31,6 +30,15 @@ fn max_loads_bounds_all_keys_under_the_prefix_that_sets_it() {
     c.lease("unlimited");
     c.run("SELECT 1").ok();
     assert_eq!(c.get("db:c"), bare("unavailable"));
+}
+
+#[test]
+fn a_limit_of_zero_stops_loads_and_null_lifts_an_outer_one() {
+    let (_server, mut c) = start_with_policies(r#"{"": {"max-loads": 0}, "free:": {"max-loads": null}}"#);
+    c.store_stale("stale v");
+    assert_eq!(c.get("cold"), bare("unavailable"));
+    c.get("stale").stale("v").tokenless();
+    c.lease("free:1");
 }
 
 #[test]
@@ -60,10 +68,8 @@ fn slots_go_to_blocked_readers_in_order_of_arrival() {
     let queue = ["z", "a", "m", "b"].map(|key| (key, Waiter::on(&server, key)));
     for (key, mut waiter) in queue {
         waiter.assert_still_waiting();
-        let replies = c.pipeline([
-            cmd!("CACHEASIDE.RELEASE", running.0, running.1),
-            cmd!("CACHEASIDE.GET", "newcomer"),
-        ]);
+        let replies =
+            c.pipeline([cmd!("CACHEASIDE.RELEASE", running.0, running.1), cmd!("CACHEASIDE.GET", "newcomer")]);
         assert_eq!(replies[1].read(), bare("unavailable"));
         running = (key, waiter.answer().miss());
     }
@@ -125,10 +131,7 @@ fn every_way_to_end_a_token_frees_its_slot_once() {
         println!("{ending}");
         c.invalidate(format!("{n} VERSION 5"));
         let token = c.lease(n);
-        let end = format!(
-            "CACHEASIDE.{} {token}",
-            ending.replace("$K", &n.to_string())
-        );
+        let end = format!("CACHEASIDE.{} {token}", ending.replace("$K", &n.to_string()));
         c.pipeline([&end, &end]);
         assert_one_free_slot(&mut c);
     }
@@ -193,8 +196,7 @@ fn a_lease_that_max_leases_forgets_frees_its_slot() {
 fn running_loads_still_count_after_the_policies_change() {
     let (_server, mut c) = start_with_policies(ONE_LOAD);
     let token = c.lease("k");
-    c.configure("policies", r#"{"a": {"ttl-ms": 5}, "": {"max-loads": 1}}"#)
-        .ok();
+    c.configure("policies", r#"{"a": {"ttl-ms": 5}, "": {"max-loads": 1}}"#).ok();
     assert_eq!(c.get("other"), bare("unavailable"));
     c.release("k", token);
     assert_one_free_slot(&mut c);
@@ -228,9 +230,7 @@ fn by_default_a_server_runs_64_refreshes_at_once() {
         c.store(format!("{n} v EX 600"));
         c.invalidate(format!("{n} SOFT"));
     }
-    let tokens: Vec<_> = (0..100)
-        .map(|n| c.get(format!("{n} LEASE {LONG}")).stale("v").token)
-        .collect();
+    let tokens: Vec<_> = (0..100).map(|n| c.get(format!("{n} LEASE {LONG}")).stale("v").token).collect();
     assert_eq!(tokens.iter().flatten().count(), 64);
     c.lease("cold");
     c.fill(tokens[0].unwrap(), "0 new");

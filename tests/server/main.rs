@@ -10,6 +10,7 @@ mod keyspace;
 mod kit;
 mod leases;
 mod load_limits;
+mod looking;
 mod mget;
 mod persistence;
 mod policies;

@@ -34,11 +34,7 @@ fn a_key_named_twice_is_leased_once() {
 #[test]
 fn options_apply_to_every_key() {
     let (_server, mut c) = start();
-    for (options, status) in [
-        ("NOSTALE", "miss"),
-        ("MAXAGE 1", "miss"),
-        ("EARLY", "stale"),
-    ] {
+    for (options, status) in [("NOSTALE", "miss"), ("MAXAGE 1", "miss"), ("EARLY", "stale")] {
         c.run("FLUSHALL").ok();
         c.store_stale("a v");
         c.store_stale("b v");
@@ -75,19 +71,13 @@ fn each_lease_of_a_batch_is_fenced_on_its_own() {
 }
 
 #[test]
-fn a_key_of_another_type_strands_no_lease() {
+fn a_key_of_another_type_fails_alone() {
     in_both_protocols(|c| {
         c.run("SET plain v").ok();
-        let reply = c.call("MGET", "3 a plain b");
-        if reply.is_error() {
-            assert_names(&reply, "WRONGTYPE");
-            c.lease("a");
-            c.lease("b");
-        } else {
-            let items = reply.items();
-            assert_names(&items[1], "WRONGTYPE");
-            assert!(items[0].read().miss() < items[2].read().miss());
-        }
+        let items = c.call("MGET", "3 a plain b").items();
+        assert_names(&items[1], "WRONGTYPE");
+        assert_eq!(c.fill(items[0].read().miss(), "a v"), "OK");
+        assert_eq!(c.fill(items[2].read().miss(), "b v"), "OK");
     });
 }
 

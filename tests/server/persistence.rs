@@ -29,13 +29,8 @@ impl Disk {
             Self::Aof => {}
             Self::AofRewrittenWithPreamble | Self::AofRewrittenAsCommands => {
                 assert!(c.run("BGREWRITEAOF").status().contains("started"));
-                eventually("the rewrite ends", || {
-                    c.info("persistence").int("aof_rewrite_in_progress") == 0
-                });
-                assert_eq!(
-                    c.info("persistence").text("aof_last_bgrewrite_status"),
-                    "ok"
-                );
+                eventually("the rewrite ends", || c.info("persistence").int("aof_rewrite_in_progress") == 0);
+                assert_eq!(c.info("persistence").text("aof_last_bgrewrite_status"), "ok");
             }
         }
         server.kill();
@@ -46,12 +41,7 @@ impl Disk {
 }
 
 fn from_each_disk(config: &str, test: impl Fn(Disk, &mut Server, &mut Conn)) {
-    for disk in [
-        Disk::Rdb,
-        Disk::Aof,
-        Disk::AofRewrittenWithPreamble,
-        Disk::AofRewrittenAsCommands,
-    ] {
+    for disk in [Disk::Rdb, Disk::Aof, Disk::AofRewrittenWithPreamble, Disk::AofRewrittenAsCommands] {
         println!("from {disk:?}");
         // A write is in the file before its reply only under `always`.
         let config = format!("hz 100\nappendfsync always\n{}\n{config}", disk.config());
@@ -65,8 +55,7 @@ fn under_trust_entries_come_back_exactly_as_they_were() {
     from_each_disk("cacheaside.inherited trust", |disk, server, c| {
         let token = c.lease("loaded");
         c.fill(token, "loaded v VERSION 7 TAG t EX 1000 GRACE 5000");
-        c.run(cmd!("CACHEASIDE.SET", b"\0\xff", b"\r\n\0", "FORCE"))
-            .ok();
+        c.run(cmd!("CACHEASIDE.SET", b"\0\xff", b"\r\n\0", "FORCE")).ok();
         c.call("SETNULL", format!("null FORCE PX {LONG}")).ok();
         c.store_stale("expired v");
         c.store("soft v");
@@ -81,9 +70,7 @@ fn under_trust_entries_come_back_exactly_as_they_were() {
         let loaded = c.get("loaded");
         assert_eq!(loaded.hit("v").version, Some(7));
         assert!(loaded.age >= 20, "{loaded:?}");
-        c.run(cmd!("CACHEASIDE.GET", b"\0\xff"))
-            .read()
-            .hit(b"\r\n\0");
+        c.run(cmd!("CACHEASIDE.GET", b"\0\xff")).read().hit(b"\r\n\0");
         assert_eq!(c.get("null").is("hit").value, None);
         c.get("expired").stale("v");
         c.get("soft").stale("v");

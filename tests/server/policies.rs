@@ -74,8 +74,7 @@ fn jitter_percent_sets_the_spread() {
 
 #[test]
 fn lease_ms_and_backoff_ms_apply_under_their_prefix() {
-    let (_server, mut c) =
-        start_with_policies(r#"{"quick:": {"lease-ms": 1}, "fragile:": {"backoff-ms": 600000}}"#);
+    let (_server, mut c) = start_with_policies(r#"{"quick:": {"lease-ms": 1}, "fragile:": {"backoff-ms": 600000}}"#);
     c.get("quick:1").miss();
     c.get("other").miss();
     let token = c.lease("fragile:1");
@@ -89,8 +88,7 @@ fn lease_ms_and_backoff_ms_apply_under_their_prefix() {
 
 #[test]
 fn a_prefix_matches_bytes_of_any_key() {
-    let (_server, mut c) =
-        start_with_policies(r#"{"用户:": {"bypass": true}, "a*": {"bypass": true}}"#);
+    let (_server, mut c) = start_with_policies(r#"{"用户:": {"bypass": true}, "a?c": {"bypass": true}}"#);
     let key = ["用户:".as_bytes(), b"\xff\0"].concat();
     c.run(cmd!("CACHEASIDE.SET", key, "v", "FORCE")).ok();
     c.run(cmd!("CACHEASIDE.GET", key)).read().miss();
@@ -104,8 +102,7 @@ fn bypass_sends_every_read_to_the_source_without_waiting() {
     c.store("off:1 v");
     c.store("off:except:1 v");
     c.lease("off:loading");
-    let policies =
-        r#"{"off:": {"bypass": true, "max-loads": 1}, "off:except:": {"bypass": false}}"#;
+    let policies = r#"{"off:": {"bypass": true, "max-loads": 1}, "off:except:": {"bypass": false}}"#;
     c.configure("policies", policies).ok();
     for _ in 0..2 {
         c.get("off:1").miss();

@@ -11,13 +11,7 @@ fn the_first_reader_of_a_cold_key_loads_and_the_next_waits() {
     in_both_protocols(|c| {
         let first = c.get("k");
         let token = Some(first.granted());
-        assert_eq!(
-            first,
-            Read {
-                token,
-                ..bare("miss")
-            }
-        );
+        assert_eq!(first, Read { token, ..bare("miss") });
         assert_eq!(c.get("k"), bare("wait"));
     });
 }
@@ -67,8 +61,7 @@ fn one_reader_refreshes_a_stale_value_while_the_rest_use_it() {
 #[test]
 fn no_such_row_can_be_stale_too() {
     in_both_protocols(|c| {
-        c.call("SETNULL", format!("k FORCE PX 1 JITTER 0 GRACE {LONG}"))
-            .ok();
+        c.call("SETNULL", format!("k FORCE PX 1 JITTER 0 GRACE {LONG}")).ok();
         pass(1);
         let read = c.get("k");
         read.is("stale").granted();
@@ -189,17 +182,13 @@ fn early_token_comes_in_its_window(c: &mut Conn, load: i64, ttl: i64) -> bool {
 #[test]
 fn early_refreshes_when_under_two_load_times_are_left() {
     let (_server, mut c) = start();
-    eventually("a read falls in the window", || {
-        early_token_comes_in_its_window(&mut c, 50, 500)
-    });
+    eventually("a read falls in the window", || early_token_comes_in_its_window(&mut c, 50, 500));
 }
 
 #[test]
 fn early_never_refreshes_in_the_first_half_of_the_ttl() {
     let (_server, mut c) = start();
-    eventually("a read falls in the window", || {
-        early_token_comes_in_its_window(&mut c, 180, 500)
-    });
+    eventually("a read falls in the window", || early_token_comes_in_its_window(&mut c, 180, 500));
 }
 
 #[test]
@@ -257,8 +246,7 @@ fn keys_and_values_are_bytes() {
         for (key, value) in samples.iter().zip(samples[1..].iter().chain([&&large[..]])) {
             let token = c.run(cmd!("CACHEASIDE.GET", key)).read().miss();
             assert_eq!(c.run(cmd!("CACHEASIDE.EXTEND", key, token)).int(), 1);
-            c.run(cmd!("CACHEASIDE.SET", key, value, "TOKEN", token))
-                .ok();
+            c.run(cmd!("CACHEASIDE.SET", key, value, "TOKEN", token)).ok();
             c.run(cmd!("CACHEASIDE.GET", key)).read().hit(value);
             c.run(cmd!("CACHEASIDE.MGET", 1, key)).reads()[0].hit(value);
         }
@@ -286,8 +274,7 @@ fn each_database_has_its_own_leases() {
 fn the_whole_cycle_runs_in_scripts() {
     in_both_protocols(|c| {
         let token = c.in_script("CACHEASIDE.GET k").read().miss();
-        c.in_script(&format!("CACHEASIDE.SET k v TOKEN {token}"))
-            .ok();
+        c.in_script(&format!("CACHEASIDE.SET k v TOKEN {token}")).ok();
         c.in_script("CACHEASIDE.GET k").read().hit("v");
         assert_eq!(c.in_script("CACHEASIDE.INVALIDATE k").int(), 1);
     });

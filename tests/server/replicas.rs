@@ -16,13 +16,8 @@ const CHANGES: [Event; 17] = [
         let token = c.lease("k");
         c.fill(token, "k v VERSION 1 TAG t JITTER 90 GRACE 5000");
     }),
-    ("binary bytes", |c| {
-        c.run(cmd!("CACHEASIDE.SET", b"\0\xff", b"\r\n\0", "FORCE"))
-            .ok()
-    }),
-    ("SETNULL", |c| {
-        c.call("SETNULL", "null VERSION 2 EX 600").ok()
-    }),
+    ("binary bytes", |c| c.run(cmd!("CACHEASIDE.SET", b"\0\xff", b"\r\n\0", "FORCE")).ok()),
+    ("SETNULL", |c| c.call("SETNULL", "null VERSION 2 EX 600").ok()),
     ("SOFT", |c| assert_eq!(c.invalidate("k SOFT"), 1)),
     ("a released refresh", |c| {
         let token = c.get("k").granted();
@@ -31,17 +26,13 @@ const CHANGES: [Event; 17] = [
     ("COPY", |c| assert_eq!(c.run("COPY null copy").int(), 1)),
     ("RENAME", |c| c.run("RENAME null renamed").ok()),
     ("INVALIDATE", |c| assert_eq!(c.invalidate("k"), 1)),
-    ("an announced version", |c| {
-        assert_eq!(c.invalidate("absent VERSION 9"), 0)
-    }),
+    ("an announced version", |c| assert_eq!(c.invalidate("absent VERSION 9"), 0)),
     ("HOLD", |c| assert!(c.hold("renamed") > 0)),
     ("an ended hold", |c| {
         let hold = c.hold("k");
         c.invalidate(format!("k HOLD {hold}"));
     }),
-    ("a script", |c| {
-        c.in_script("CACHEASIDE.SET scripted v FORCE").ok()
-    }),
+    ("a script", |c| c.in_script("CACHEASIDE.SET scripted v FORCE").ok()),
     ("a transaction", |c| {
         c.atomically(&["CACHEASIDE.SET a v FORCE", "CACHEASIDE.INVALIDATE scripted"]);
     }),
@@ -76,12 +67,7 @@ fn a_replica_matches_its_primary_after_every_kind_of_change() {
 fn the_digest_tells_entries_apart() {
     let (_server, mut c) = start();
     let mut digests = vec![];
-    for change in [
-        "SET k a FORCE",
-        "SET k b FORCE",
-        "INVALIDATE k SOFT",
-        "INVALIDATE k VERSION 2",
-    ] {
+    for change in ["SET k a FORCE", "SET k b FORCE", "INVALIDATE k SOFT", "INVALIDATE k VERSION 2"] {
         c.run(format!("CACHEASIDE.{change}"));
         assert!(!digests.contains(&c.digest()), "{change}");
         digests.push(c.digest());
@@ -102,12 +88,7 @@ fn a_replica_answers_peek_and_refuses_to_lease() {
     assert_eq!(r.peek("streamed").hit("v").version, Some(3));
     r.peek("stale").stale("v").tokenless();
     r.assert_uncached("absent");
-    for line in [
-        "GET absent",
-        "MGET 1 absent",
-        "SET k v FORCE",
-        "INVALIDATE synced",
-    ] {
+    for line in ["GET absent", "MGET 1 absent", "SET k v FORCE", "INVALIDATE synced"] {
         assert_names(&r.run(format!("CACHEASIDE.{line}")), "READONLY");
     }
 }

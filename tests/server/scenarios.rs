@@ -73,10 +73,7 @@ fn a_key_invalidated_faster_than_it_loads_answers_every_blocked_reader_correctly
     let read = |c: &mut Conn| {
         let read = c.get(format!("k BLOCK {LONG} LEASE {LONG}"));
         if read.status == "hit" {
-            return String::from_utf8(read.value.unwrap())
-                .unwrap()
-                .parse()
-                .unwrap();
+            return String::from_utf8(read.value.unwrap()).unwrap().parse().unwrap();
         }
         let loaded = row.load(SeqCst);
         // Every load loses the race with a write, so the key never fills.

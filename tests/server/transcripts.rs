@@ -51,9 +51,7 @@ fn transcripts(page: &str) -> Vec<(usize, Vec<Step>)> {
     let mut found = Vec::new();
     while let Some((fence, number)) = lines.find(|(line, _)| line.trim() == "```redis-cli") {
         let indent = &fence[..fence.find('`').unwrap()];
-        let block = lines
-            .by_ref()
-            .map(|(line, _)| line.strip_prefix(indent).unwrap_or(line));
+        let block = lines.by_ref().map(|(line, _)| line.strip_prefix(indent).unwrap_or(line));
         found.push((number, steps(block.take_while(|line| line.trim() != "```"))));
     }
     found
@@ -67,19 +65,13 @@ fn steps<'a>(block: impl Iterator<Item = &'a str>) -> Vec<Step> {
         if let Some(comment) = text.strip_prefix('#') {
             steps.extend(sleep(comment));
         } else if let Some(command) = text.strip_prefix("> ") {
-            steps.push(Step::Command {
-                line: command.into(),
-                reply: Vec::new(),
-            });
+            steps.push(Step::Command { line: command.into(), reply: Vec::new() });
         } else if !text.is_empty() {
             let Some(Step::Command { reply, .. }) = steps.last_mut() else {
                 panic!("{line:?} is a reply to no command");
             };
             let varies = comment.contains("varies") || comment.contains("不定");
-            reply.push(Line {
-                text: text.into(),
-                varies,
-            });
+            reply.push(Line { text: text.into(), varies });
         }
     }
     steps
@@ -90,9 +82,7 @@ fn sleep(comment: &str) -> Option<Step> {
     let seconds: f64 = number.parse().ok()?;
     let phrases = ["seconds pass", "second passes", "秒后"];
     let sleeps = phrases.iter().any(|phrase| words.starts_with(phrase));
-    sleeps.then_some(Step::Sleep {
-        ms: (seconds * 1000.0) as i64,
-    })
+    sleeps.then_some(Step::Sleep { ms: (seconds * 1000.0) as i64 })
 }
 
 /// A reply as redis-cli prints it on a terminal.
@@ -103,40 +93,22 @@ fn print(reply: &Reply) -> Vec<Line> {
         Value::Nil => "(nil)".into(),
         Value::Int(number) => format!("(integer) {number}"),
         Value::BulkString(bytes) => {
-            format!(
-                "\"{}\"",
-                bytes.escape_ascii().to_string().replace("\\'", "'")
-            )
+            format!("\"{}\"", bytes.escape_ascii().to_string().replace("\\'", "'"))
         }
         Value::ServerError(_) => format!("(error) {}", reply.error()),
         _ => reply.status(),
     };
-    vec![Line {
-        text,
-        varies: false,
-    }]
+    vec![Line { text, varies: false }]
 }
 
 fn print_array(items: &[Reply]) -> Vec<Line> {
-    let is_read = matches!(
-        items,
-        [
-            Reply(Value::SimpleString(_)),
-            _,
-            _,
-            _,
-            Reply(Value::Int(0..))
-        ]
-    );
+    let is_read = matches!(items, [Reply(Value::SimpleString(_)), _, _, _, Reply(Value::Int(0..))]);
     let width = items.len().to_string().len();
     let mut lines = Vec::new();
     for (item, index) in items.iter().zip(1..) {
         let mut margin = format!("{index:>width$}) ");
         for line in print(item) {
-            lines.push(Line {
-                text: format!("{margin}{}", line.text),
-                varies: line.varies || (is_read && index == 5),
-            });
+            lines.push(Line { text: format!("{margin}{}", line.text), varies: line.varies || (is_read && index == 5) });
             margin = " ".repeat(width + 2);
         }
     }
@@ -145,9 +117,7 @@ fn print_array(items: &[Reply]) -> Vec<Line> {
 
 /// Splits text into runs of digits and runs of anything else.
 fn runs(text: &str) -> Vec<&[u8]> {
-    text.as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
-        .collect()
+    text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).collect()
 }
 
 /// The server's number for each long number on the page.
@@ -177,9 +147,7 @@ impl Bindings {
 
 /// The server splits an inline command by the same rules as redis-cli.
 fn run_inline(c: &mut Conn, line: &[u8]) -> Reply {
-    c.raw()
-        .send_packed_command(&[line, b"\r\n"].concat())
-        .unwrap();
+    c.raw().send_packed_command(&[line, b"\r\n"].concat()).unwrap();
     c.recv()
 }
 
@@ -191,13 +159,10 @@ fn play(steps: &[Step]) -> Result<(), String> {
             Step::Sleep { ms } => pass(*ms),
             Step::Command { line, reply } => {
                 let seen = print(&run_inline(&mut c, &bindings.substitute(line)));
-                let same = reply.len() == seen.len()
-                    && reply.iter().zip(&seen).all(|(a, b)| bindings.matches(a, b));
+                let same = reply.len() == seen.len() && reply.iter().zip(&seen).all(|(a, b)| bindings.matches(a, b));
                 if !same {
                     let (reply, seen) = (join(reply), join(&seen));
-                    return Err(format!(
-                        "> {line}\nthe page has:\n{reply}\nthe server gave:\n{seen}"
-                    ));
+                    return Err(format!("> {line}\nthe page has:\n{reply}\nthe server gave:\n{seen}"));
                 }
             }
         }
@@ -223,11 +188,7 @@ fn every_transcript_in_the_docs_is_what_the_server_says() {
     for path in pages {
         for (line, steps) in transcripts(&fs::read_to_string(&path).unwrap()) {
             played += 1;
-            faults.extend(
-                play(&steps)
-                    .err()
-                    .map(|e| format!("{}:{line}\n{e}", path.display())),
-            );
+            faults.extend(play(&steps).err().map(|e| format!("{}:{line}\n{e}", path.display())));
         }
     }
     assert!(played > 0, "no transcript was found");

@@ -38,16 +38,7 @@ fn a_waiter_gets_whatever_kind_of_value_is_stored() {
         c.run("FLUSHALL").ok();
         let [value, null, _] = ["value", "null", "pushed"].map(|key| c.lease(key));
         let mut waiters = ["value", "null", "pushed"].map(waiter);
-        c.run(cmd!(
-            "CACHEASIDE.SET",
-            "value",
-            b"\0\xff",
-            "TOKEN",
-            value,
-            "VERSION",
-            4
-        ))
-        .ok();
+        c.run(cmd!("CACHEASIDE.SET", "value", b"\0\xff", "TOKEN", value, "VERSION", 4)).ok();
         c.fill_null(null, "null");
         c.store("pushed v");
         assert_eq!(waiters[0].answer().hit(b"\0\xff").version, Some(4));
@@ -97,8 +88,7 @@ fn waiters_are_woken_from_transactions_and_scripts() {
     let [mut first, mut second] = Waiter::queue(&server, "k");
     c.atomically(&[&format!("CACHEASIDE.RELEASE k {token}")]);
     let token = first.answer().miss();
-    c.in_script(&format!("CACHEASIDE.SET k v TOKEN {token}"))
-        .ok();
+    c.in_script(&format!("CACHEASIDE.SET k v TOKEN {token}")).ok();
     second.answer().hit("v");
 }
 
@@ -135,15 +125,13 @@ fn a_stored_value_answers_only_the_waiters_whose_options_accept_it() {
         println!("with {picky}");
         let (server, mut c) = start();
         let token = c.lease("k");
-        let mut picky = Waiter::on(&server, &format!("k {picky}"));
         let mut easy = Waiter::on(&server, "k");
+        let mut picky = Waiter::on(&server, &format!("k {picky}"));
         pass(5);
-        assert_eq!(
-            c.fill(token, format!("k v VERSION 7 PX 2 GRACE {LONG}")),
-            "OK"
-        );
-        picky.answer().miss();
-        easy.answer().stale("v").tokenless();
+        assert_eq!(c.fill(token, format!("k v VERSION 7 PX 2 GRACE {LONG}")), "OK");
+        let refresh = easy.answer().stale("v").granted();
+        assert_eq!(c.fill(refresh, "k new VERSION 8"), "OK");
+        picky.answer().hit("new");
     }
 }
 
@@ -244,6 +232,16 @@ fn a_lease_0_load_answers_the_waiters_before_it() {
 }
 
 #[test]
+fn no_waiter_counts_on_a_lease_0_load_that_may_never_come_back() {
+    let (server, mut c) = start();
+    let token = c.lease("k");
+    let mut waiter = Waiter::on(&server, "k");
+    c.get("k LEASE 0").miss();
+    c.release("k", token);
+    waiter.answer().miss();
+}
+
+#[test]
 fn waiters_take_over_oldest_first_and_one_at_a_time() {
     let (server, mut c) = start();
     let mut token = c.lease("k");
@@ -310,6 +308,19 @@ fn a_waiter_takes_over_when_the_fenced_load_that_it_counted_on_ends() {
 }
 
 #[test]
+fn a_waiter_takes_over_when_the_fenced_load_that_it_counted_on_runs_out() {
+    let (server, mut c) = start();
+    let earlier = c.lease("k");
+    let [mut loader, mut waiter] = Waiter::queue(&server, "k BOUND");
+    c.release("k", earlier);
+    loader.answer().miss();
+    c.invalidate("k");
+    waiter.assert_still_waiting();
+    loader.disconnect();
+    waiter.answer().miss();
+}
+
+#[test]
 fn a_failure_answers_each_waiter_with_a_value_or_unavailable() {
     let (server, mut c) = start();
     c.store_stale("k v");
@@ -317,10 +328,7 @@ fn a_failure_answers_each_waiter_with_a_value_or_unavailable() {
     let mut waiter = Waiter::on(&server, "k NOSTALE");
     c.fail("k", token, LONG);
     assert_eq!(waiter.answer(), bare("unavailable"));
-    assert_eq!(
-        c.get(format!("k NOSTALE BLOCK {LONG}")),
-        bare("unavailable")
-    );
+    assert_eq!(c.get(format!("k NOSTALE BLOCK {LONG}")), bare("unavailable"));
     c.get(format!("k BLOCK {LONG}")).stale("v").tokenless();
 }
 
@@ -350,13 +358,7 @@ fn a_lease_that_a_waiter_takes_over_is_bound_to_that_waiter() {
     first.answer().miss();
     disconnect(c, &mut server.connect());
     second.assert_still_waiting();
-    assert_eq!(
-        server
-            .connect()
-            .run(cmd!("CLIENT", "KILL", "ID", first.id))
-            .int(),
-        1
-    );
+    assert_eq!(server.connect().run(cmd!("CLIENT", "KILL", "ID", first.id)).int(), 1);
     second.answer().miss();
 }
 

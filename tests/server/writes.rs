@@ -169,10 +169,7 @@ fn a_value_lives_for_its_ttl_plus_grace() {
     c.assert_lifetime("SET c shorter FORCE JITTER 0 EX 20", 20_000..=20_000);
     let token = c.lease("e");
     pass(50);
-    c.assert_lifetime(
-        &format!("SET e v TOKEN {token} JITTER 0 EX 90"),
-        90_000..=90_000,
-    );
+    c.assert_lifetime(&format!("SET e v TOKEN {token} JITTER 0 EX 90"), 90_000..=90_000);
 }
 
 #[test]
@@ -194,10 +191,7 @@ fn jitter_spreads_ttls_and_only_shortens_them() {
         let first = ends.iter().map(|end| end.int()).min().unwrap();
         let last = ends.iter().map(|end| end.int()).max().unwrap();
         let spread = TTL * percent / 100;
-        assert!(
-            first >= before + TTL - spread && last <= after + TTL,
-            "{option}"
-        );
+        assert!(first >= before + TTL - spread && last <= after + TTL, "{option}");
         assert!(last - first > spread * 3 / 4, "{option}");
     }
 }

@@ -91,8 +91,7 @@ impl Conn {
     }
 
     fn try_send(&mut self, command: impl Command) -> RedisResult<()> {
-        self.0
-            .send_packed_command(&command.into_cmd().get_packed_command())
+        self.0.send_packed_command(&command.into_cmd().get_packed_command())
     }
 
     #[track_caller]
@@ -107,13 +106,8 @@ impl Conn {
     /// Sends all the commands in one write, then reads their replies.
     #[track_caller]
     pub fn pipeline(&mut self, commands: impl IntoIterator<Item = impl Command>) -> Vec<Reply> {
-        let packed: Vec<_> = commands
-            .into_iter()
-            .map(|command| command.into_cmd().get_packed_command())
-            .collect();
-        self.0
-            .send_packed_command(&packed.concat())
-            .expect("sending a pipeline");
+        let packed: Vec<_> = commands.into_iter().map(|command| command.into_cmd().get_packed_command()).collect();
+        self.0.send_packed_command(&packed.concat()).expect("sending a pipeline");
         packed.iter().map(|_| self.recv()).collect()
     }
 

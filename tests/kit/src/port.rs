@@ -17,9 +17,7 @@ pub struct Port {
 
 impl Port {
     pub fn reserve() -> Self {
-        (0..1000)
-            .find_map(|_| Self::claim(fastrand::u16(12_000..22_000)))
-            .expect("no free loopback port")
+        (0..1000).find_map(|_| Self::claim(fastrand::u16(12_000..22_000))).expect("no free loopback port")
     }
 
     fn claim(number: u16) -> Option<Self> {
@@ -27,10 +25,7 @@ impl Port {
         // A concurrent fork would inherit the probe and keep the port busy until its exec.
         let _no_forks = crate::process::FORK.lock().unwrap();
         let free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-        (free(number) && free(number + BUS_OFFSET)).then_some(Self {
-            number,
-            _reservation: reservation,
-        })
+        (free(number) && free(number + BUS_OFFSET)).then_some(Self { number, _reservation: reservation })
     }
 
     pub fn number(&self) -> u16 {

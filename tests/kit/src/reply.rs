@@ -88,9 +88,7 @@ impl Reply {
         let Some(pairs) = self.0.as_map_iter() else {
             panic!("expected a map, got {self:?}");
         };
-        pairs
-            .map(|(name, value)| (Reply(name.clone()).text(), Reply(value.clone())))
-            .collect()
+        pairs.map(|(name, value)| (Reply(name.clone()).text(), Reply(value.clone()))).collect()
     }
 
     /// A reply of GET or PEEK. Checks the type of each of its five fields.

@@ -26,13 +26,9 @@ pub fn server_binary() -> PathBuf {
 }
 
 pub fn module_path() -> PathBuf {
-    let built = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../../target/release/libcacheaside.so"
-    );
+    let built = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/release/libcacheaside.so");
     let path = std::env::var_os("CACHEASIDE_MODULE").map_or(built.into(), PathBuf::from);
-    path.canonicalize()
-        .unwrap_or_else(|error| panic!("{}: {error}. Run `cargo build --release`", path.display()))
+    path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}. Run `cargo build --release`", path.display()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -172,11 +168,7 @@ impl Server {
     }
 
     pub fn flavour(&self) -> Flavour {
-        if self.info("server").0.contains_key("valkey_version") {
-            Flavour::Valkey
-        } else {
-            Flavour::Redis
-        }
+        if self.info("server").0.contains_key("valkey_version") { Flavour::Valkey } else { Flavour::Redis }
     }
 
     /// The major and minor version of Redis or of Valkey, whichever this is.
@@ -252,11 +244,7 @@ impl Server {
     }
 
     fn exited(&mut self) -> Option<ExitStatus> {
-        let status = self
-            .child
-            .as_mut()?
-            .try_wait()
-            .expect("the server's state")?;
+        let status = self.child.as_mut()?.try_wait().expect("the server's state")?;
         self.child = None;
         Some(status)
     }
@@ -264,10 +252,7 @@ impl Server {
     /// Starts a replica of this server, with the module, and waits until it has caught up.
     #[track_caller]
     pub fn start_replica(&self) -> Server {
-        let launch = Builder {
-            binary: self.launch.binary.clone(),
-            ..Builder::default()
-        };
+        let launch = Builder { binary: self.launch.binary.clone(), ..Builder::default() };
         let replica = launch.start();
         replica.replicate(self);
         replica

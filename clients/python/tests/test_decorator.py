@@ -66,6 +66,14 @@ def test_a_template_that_would_mix_up_calls_is_refused(cache, template, message)
         cache.cached(template)(lambda a, b: None)
 
 
+def test_a_wrong_call_is_refused_even_on_a_hit(cache):
+    pair = cache.cached("k:{a}:{b}")(lambda a, b=2: a)
+    assert pair(1) == 1
+    for args, kwargs in [((), {}), ((1, 2, 3), {}), ((1,), {"a": 1}), ((1,), {"c": 2})]:
+        with pytest.raises(TypeError):
+            pair(*args, **kwargs)
+
+
 def test_a_misspelt_tag_is_refused(cache):
     with pytest.raises(ValueError, match="not parameters"):
         cache.cached("k:{a}", tags="t:{b}")(lambda a: None)

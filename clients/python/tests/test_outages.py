@@ -2,8 +2,8 @@ import pytest
 import redis
 
 from cacheaside import InvalidationError, Unavailable, WaitTimeout
-from servers import Cluster, Server, until
-from support import Asyncio, Loader, Threads, blocked, loading, never, start
+from servers import Server, until
+from support import Loader, blocked, loading, never, start
 
 
 @pytest.fixture
@@ -129,17 +129,3 @@ def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour):
         server.admin.config_set("requirepass", "secret")
         with pytest.raises(redis.AuthenticationError):
             flavour.connect(server).get("a", never)
-
-
-def test_a_dead_node_costs_only_its_own_keys():
-    keys = [f"key{n}" for n in range(12)]
-    with Cluster() as cluster, Threads() as threads, Asyncio() as asyncio:
-        caches = [threads.connect(cluster), asyncio.connect(cluster)]
-        for cache in caches:
-            cache.get_many(keys, lambda _: dict.fromkeys(keys, "cached"))
-        dead = cluster.nodes[1]
-        expected = {key: "source" if cluster.owner(key) is dead else "cached" for key in keys}
-        dead.stop()
-        for cache in caches:
-            assert cache.get_many(keys, lambda ids: dict.fromkeys(ids, "source")) == expected
-            assert {key: cache.get(key, lambda: "source") for key in keys} == expected

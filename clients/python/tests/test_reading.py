@@ -1,3 +1,4 @@
+import json
 import pickle
 import time
 from datetime import timedelta
@@ -7,13 +8,22 @@ import redis
 
 from cacheaside import BYTES, Codec, Loaded, Outdated, Unavailable
 from servers import until
-from support import Loader, calls, loading, never, peek, start
+from support import Loader, loading, never, peek, start
 
 
 @pytest.mark.parametrize("value", [{"name": "缓存"}, None, 0, "", []], ids=repr)
 def test_a_value_is_loaded_once(cache, key, value):
     assert cache.get(key, lambda: value) == value
     assert cache.get(key, never) == value
+
+
+def test_json_from_another_writer_is_read_strictly(flavour, standalone, key):
+    cache = flavour.connect(standalone)
+    standalone.admin.execute_command("CACHEASIDE.SET", key, " [1]\n", "FORCE")
+    assert cache.get(key, never) == [1]
+    standalone.admin.execute_command("CACHEASIDE.SET", key, "12 monkeys", "FORCE")
+    with pytest.raises(ValueError, match="Extra data"):
+        cache.get(key, never)
 
 
 def test_a_miss_returns_what_a_hit_will(cache, key):
@@ -106,9 +116,15 @@ def test_closing_waits_for_background_refreshes(cache, server, key):
     assert peek(server, key) == (b"hit", b'"new"')
 
 
+@pytest.mark.parametrize("server", ["standalone"], indirect=True)
 def test_a_long_load_keeps_its_lease(cache, server, key):
-    loader, read = loading(cache, key, "slow", lease=0.3)
-    until(lambda: calls(server, "extend") >= 1)
+    def span():
+        found = json.loads(server.admin.execute_command("CACHEASIDE.INSPECT", key, "JSON"))
+        return found["lease"]["age_ms"] + found["lease"]["left_ms"]
+
+    # The policy's lease is 10 s.
+    loader, read = loading(cache, key, "slow")
+    until(lambda: span() > 10_500)
     loader.open()
     assert read.result() == cache.get(key, never) == "slow"
 

@@ -10,8 +10,10 @@ from redis.asyncio.retry import Retry
 
 from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
 from ._decorator import AsyncDecorator, Binding
-from ._options import Options
-from ._runtime import Command, Job, Runtime
+from ._link import FAILURES, FirstTry, Reply
+from ._options import Options, Plan
+from ._reads import Loader, hit_entry, is_plain_hit
+from ._runtime import RAW, Command, Job, Runtime
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import Write
 
@@ -38,6 +40,7 @@ class _Slots(asyncio.Semaphore):
 
 
 class _Asyncio(Runtime):
+    suspends = True
     event = _Event
     slots = _Slots
     pool_class = redis.ConnectionPool
@@ -56,9 +59,6 @@ class _Asyncio(Runtime):
     @property
     def pooled(self) -> bool:
         return self.clustered or not self.client.single_connection_client
-
-    async def resolve(self, result: Any) -> Any:
-        return await result
 
     async def block(self, key: Key, command: Command, seconds: float) -> Any:
         pool = self.waiting_pool(key)
@@ -156,7 +156,7 @@ class AsyncCache(Base):
         self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
     ) -> Any:
         """See `Cache.get`."""
-        return await self._reads.get(key, loader, self._defaults.plan(options))
+        return await self._get(key, loader, *self._defaults.split(options))
 
     @overload
     async def get_entry(
@@ -177,7 +177,29 @@ class AsyncCache(Base):
         self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
     ) -> Entry[Any]:
         """See `Cache.get_entry`."""
-        return await self._reads.get_entry(key, loader, self._defaults.plan(options))
+        plan, tags = self._defaults.split(options)
+        first = await self._try(key, plan)
+        if is_plain_hit(first):
+            return hit_entry(first, plan)
+        return await self._reads.get(key, loader, plan.tagged(tags), first)
+
+    async def _get(self, key: Key, loader: Loader, plan: Plan, tags: Keys) -> Any:
+        first = await self._try(key, plan)
+        if is_plain_hit(first):
+            return plan.decode(first[1])
+        return (await self._reads.get(key, loader, plan.tagged(tags), first)).value
+
+    async def _try(self, key: Key, plan: Plan) -> FirstTry:
+        """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
+        if self._link.down:
+            return None
+        try:
+            reply: Reply = await self._runtime.client.execute_command(
+                "CACHEASIDE.GET", key, *plan.read, **RAW
+            )
+        except FAILURES as error:
+            return error
+        return reply
 
     @overload
     async def get_many(
@@ -233,7 +255,7 @@ class AsyncCache(Base):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             async def read(*args: Any, **kwargs: Any) -> Any:
-                return await binding.read(self._reads, args, kwargs)
+                return await self._get(*binding.call(args, kwargs))
 
             return binding.wrap(read, self.invalidate)
 

@@ -25,7 +25,7 @@ class Base:
         self._runtime = runtime
         self._defaults = Defaults(options)
         self._counters = Counters()
-        link = Link(runtime, self._counters)
+        self._link = link = Link(runtime, self._counters)
         self._reads = Reads(link, max_fallback_loads)
         self._writes = Writes(link)
         self._owns_client = False

@@ -2,16 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable
-from copy import copy
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial, update_wrapper
 from string import Formatter
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from ._options import Defaults, Options, Plan
-from ._reads import Reads
+from ._reads import Loader
 from ._runtime import Job
-from ._values import Key, Loaded, T, T_co, listed
+from ._values import Key, Keys, Loaded, T, T_co, listed
 
 P = ParamSpec("P")
 N_co = TypeVar("N_co", covariant=True)
@@ -64,7 +63,7 @@ class _Template:
     """A format string whose fields cannot pass for separators: ("a:b", "c") is not ("a", "b:c")."""
 
     def __init__(self, text: str) -> None:
-        self._fields: list[tuple[str, str, str, dict[int, str]]] = []
+        self._fields: list[tuple[str, str, str, dict[str, str]]] = []
         literals = [""]
         fields: list[tuple[str, str]] = []
         for literal, field, spec, conversion in _formatter.parse(text):
@@ -76,7 +75,7 @@ class _Template:
                 literals.append("")
         self._head = literals[0]
         for (field, spec), after in zip(fields, literals[1:], strict=True):
-            escapes = {ord(char): f"%{ord(char):02X}" for char in "%:" + after[:1]}
+            escapes = {char: f"%{ord(char):02X}" for char in "%:" + after[:1]}
             self._fields.append((field, spec, after, escapes))
 
     def fill(self, arguments: dict[str, Any]) -> str:
@@ -87,11 +86,18 @@ class _Template:
             else:
                 value = _formatter.get_field(field, (), arguments)[0]
             kind: Any = type(value)
-            if kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__:
+            if (
+                kind not in (int, str)
+                and kind.__repr__ is object.__repr__
+                and kind.__str__ is object.__str__
+            ):
                 raise TypeError(
                     f"{{{field}}} would be a memory address: name one of its attributes"
                 )
-            text += format(value, spec).translate(escapes) + after
+            part = format(value, spec)
+            if not escapes.keys().isdisjoint(part):
+                part = "".join([escapes.get(char, char) for char in part])
+            text += part + after
         return text
 
 
@@ -108,13 +114,16 @@ class Binding:
     ) -> None:
         self._function = function
         self._signature = inspect.signature(function)
-        self._plan = defaults.plan({**options, "tags": ()})
-        self._tags = listed(options.get("tags", ()))
+        self._plan, tags = defaults.split(options.copy())
+        self._tags = listed(tags)
         self._key = key if callable(key) else _Template(key)
 
         parameters = self._signature.parameters
         plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
-        self._positions = tuple(parameters) if plain else None
+        self._positions = dict.fromkeys(parameters) if plain else None
+        self._defaults = {
+            p.name: p.default for p in parameters.values() if p.default is not p.empty
+        }
         for text in (key, *self._tags):
             if isinstance(text, str) and (unknown := _names(text) - set(parameters)):
                 raise ValueError(f"{text!r} names {sorted(unknown)}, which are not parameters")
@@ -125,22 +134,23 @@ class Binding:
             )
 
     def key(self, /, *args: Any, **kwargs: Any) -> Key:
+        return self._key_of(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, Loader, Plan, Keys]:
+        loader = partial(self._function, *args, **kwargs)
+        tags = self._fill_tags(args, kwargs) if self._tags else ()
+        return self._key_of(args, kwargs), loader, self._plan, tags
+
+    def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
         if isinstance(self._key, _Template):
             return self._key.fill(self._arguments(args, kwargs))
         return self._key(*args, **kwargs)
 
-    def read(self, reads: Reads, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[Any]:
-        loader = partial(self._function, *args, **kwargs)
-        return reads.get(self.key(*args, **kwargs), loader, self._plan_for(args, kwargs))
-
-    def _plan_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Plan:
-        if not self._tags:
-            return self._plan
+    def _fill_tags(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[Key]:
         # Tags are not escaped: the application spells them out to purge, and a clash costs a load.
         arguments = self._arguments(args, kwargs)
-        plan = copy(self._plan)
-        plan.tags += tuple(t.format_map(arguments) if isinstance(t, str) else t for t in self._tags)
-        return plan
+        for tag in self._tags:
+            yield tag.format_map(arguments) if isinstance(tag, str) else tag
 
     def wrap(self, wrapper: Any, invalidate: Callable[[Key], Any]) -> Any:
         update_wrapper(wrapper, self._function)
@@ -149,9 +159,16 @@ class Binding:
         return wrapper
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        # Signature.bind costs a tenth of a hit, so the common call goes without it.
-        if self._positions is not None and len(args) == len(self._positions) and not kwargs:
-            return dict(zip(self._positions, args, strict=True))
+        # Signature.bind costs a tenth of a hit, so it is kept for unusual calls.
+        if self._positions is not None:
+            given = dict(zip(self._positions, args))  # noqa: B905
+            if not kwargs and len(args) == len(self._positions):
+                return given
+            given.update(kwargs)
+            if len(given) == len(args) + len(kwargs):
+                arguments = self._defaults | given
+                if arguments.keys() == self._positions.keys():
+                    return arguments
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments

@@ -16,6 +16,9 @@ from ._values import Key
 Reply = list[Any]
 """GET's answer: status, value, token, version, age."""
 
+FirstTry = Reply | Exception | None
+"""What came of a GET that was sent without `Link`. None if it was not sent."""
+
 FAILURES = (errors.RedisError, errors.RedisClusterException)
 
 _UNREACHABLE = (
@@ -28,6 +31,7 @@ _REFUSED = (errors.OutOfMemoryError, errors.ReadOnlyError, errors.TryAgainError)
 _REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
 
 _RETRY_AFTER = 1.0
+_FORGET_AFTER = 60.0
 _POOL_PATIENCE = 10.0
 _LOG_EVERY = 10.0
 _POLL = 0.05
@@ -52,7 +56,7 @@ class Link:
         self.runtime = runtime
         self.counters = counters
         # Servers that reads go around, and until when. Writes are always tried.
-        self._down: dict[str, float] = {}
+        self.down: dict[str, float] = {}
         self._quiet_until = 0.0
 
     async def send(self, command: Command, options: dict[str, Any] = RAW) -> Any:
@@ -119,23 +123,35 @@ class Link:
 
     async def read(self, key: Key, options: Command) -> Reply | None:
         """GET, or None in an outage."""
-        if self._down and self._avoids(self.runtime.node(key)):
+        if self.down and self._avoids(self.runtime.node(key)):
             return None
         try:
             reply: Reply = await self.send(("CACHEASIDE.GET", key, *options))
         except FAILURES as error:
-            if not is_outage(error):
-                raise
-            self._record(self.runtime.node(key), error)
+            self._read_failed(key, error)
             return None
-        if self._down:
+        if self.down:
             self._record(self.runtime.node(key), None)
         return reply
+
+    async def resume(self, key: Key, options: Command, first: FirstTry) -> Reply | None:
+        """`read`, for a caller that has already tried the client directly."""
+        if first is None or isinstance(first, errors.MaxConnectionsError):
+            return await self.read(key, options)
+        if isinstance(first, Exception):
+            self._read_failed(key, first)
+            return None
+        return first
+
+    def _read_failed(self, key: Key, error: Exception) -> None:
+        if not is_outage(error):
+            raise error
+        self._record(self.runtime.node(key), error)
 
     async def read_many(self, keys: Sequence[Key], options: Command) -> dict[Key, Any]:
         """MGET: a reply or an error for each key, so that no token is lost to another's error."""
         runtime = self.runtime
-        nodes = {runtime.node(key) for key in keys} if self._down else ()
+        nodes = {runtime.node(key) for key in keys} if self.down else ()
         avoided = {node for node in nodes if self._avoids(node)}
         replies: dict[Key, Any] = {}
         by_slot = defaultdict(list)
@@ -169,22 +185,26 @@ class Link:
         return reply
 
     def is_down(self, key: Key) -> bool:
-        return monotonic() < self._down.get(self.runtime.node(key), 0)
+        return monotonic() < self.down.get(self.runtime.node(key), 0)
 
     def _avoids(self, node: str) -> bool:
-        until = self._down.get(node)
+        # A node that was replaced never answers again, and would keep hits off their short path.
+        for name, since in self.down.copy().items():
+            if monotonic() > since + _FORGET_AFTER:
+                self.down.pop(name, None)
+        until = self.down.get(node)
         if until is None:
             return False
         if monotonic() < until:
             return True
         # This caller finds out whether the server is back, and the others keep away meanwhile.
-        self._down[node] = monotonic() + _RETRY_AFTER
+        self.down[node] = monotonic() + _RETRY_AFTER
         return False
 
     def _record(self, node: str, error: Exception | None) -> None:
         name = node or "Redis"
         if error is None:
-            if self._down.pop(node, None):
+            if self.down.pop(node, None):
                 log.info("%s answers again", name)
         elif is_outage(error):
             self.counters.add("redis_errors")
@@ -193,4 +213,4 @@ class Link:
                 log.warning("%s failed, so reads fall back on the source: %r", name, error)
             # One that only refuses, for lack of memory say, may still have hits to give.
             if isinstance(error, _UNREACHABLE):
-                self._down[node] = monotonic() + _RETRY_AFTER
+                self.down[node] = monotonic() + _RETRY_AFTER

@@ -1,5 +1,8 @@
 """A call's options, checked and turned into command arguments before anything is sent."""
 
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache, partial
 from typing import Any, TypedDict
 
 from ._runtime import Command
@@ -42,7 +45,7 @@ def each(word: bytes, values: Keys) -> Command:
 
 
 class Plan:
-    """`Options` with their defaults. Calls that give none share their cache's plan."""
+    """`Options` with their defaults. Calls that give the same ones share a plan."""
 
     def __init__(
         self,
@@ -97,6 +100,11 @@ class Plan:
         if min_version is not None:
             self.read += (b"MINVERSION", min_version)
 
+    def tagged(self, tags: Keys) -> "Plan":
+        plan = copy(self)
+        plan.tags += listed(tags)
+        return plan
+
     def encode(self, value: Any) -> bytes | None:
         return None if value is None else self.codec.encode(value)
 
@@ -116,12 +124,18 @@ class Defaults:
     """A cache's own options, which a call's options replace one by one, except that tags add up."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
         self._plan = Plan(**options)
+        shared: dict[str, Any] = {**options, "tags": self._plan.tags}
+        # Making a plan would add a sixth to the cost of a hit.
+        self._plan_with: Callable[..., Plan] = lru_cache(typed=True)(partial(Plan, **shared))
+
+    def split(self, options: Options) -> tuple[Plan, Keys]:
+        """Takes the tags apart from the rest: they differ from key to key, and a hit needs none."""
+        if not options:
+            return self._plan, ()
+        tags = options.pop("tags", ())
+        return self._plan_with(**options), tags
 
     def plan(self, options: Options) -> Plan:
-        if not options:
-            return self._plan
-        merged: Options = {**self._options, **options}
-        merged["tags"] = self._plan.tags + listed(options.get("tags", ()))
-        return Plan(**merged)
+        plan, tags = self.split(options)
+        return plan.tagged(tags)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from time import monotonic
-from typing import Any
+from typing import Any, TypeGuard
 
 from ._errors import Outdated, Unavailable, WaitTimeout
 from ._flights import Flights
-from ._link import FAILURES, Link, Reply, is_outage
+from ._link import FAILURES, FirstTry, Link, Reply, is_outage
 from ._loads import Found, Lease, Loads, Source
 from ._options import Plan
 from ._runtime import Command
@@ -17,6 +17,7 @@ from ._values import Entry, Key
 
 HIT, STALE, MISS, WAIT, UNAVAILABLE = b"hit", b"stale", b"miss", b"wait", b"unavailable"
 
+Loader = Callable[[], Any]
 BatchLoader = Callable[[list[Any]], Any]
 KeyOf = Callable[[Any], Key] | None
 
@@ -25,9 +26,17 @@ def _number(digits: bytes | None) -> int | None:
     return None if digits is None else int(digits)
 
 
+def is_plain_hit(first: FirstTry) -> TypeGuard[Reply]:
+    return type(first) is list and first[0] == HIT and first[2] is None
+
+
 def _found(reply: Reply) -> Found:
     status, data, _, version, age = reply
     return Entry(data, "hit" if status == HIT else "stale", _number(version), age / 1000)
+
+
+def hit_entry(reply: Reply, plan: Plan) -> Entry[Any]:
+    return Entry(plan.decode(reply[1]), "hit", _number(reply[3]), reply[4] / 1000)
 
 
 def _lease(key: Key, reply: Reply) -> Lease:
@@ -49,14 +58,15 @@ class Reads:
         self._loads = Loads(link, max_fallback_loads)
         self._flights = Flights(link.runtime, link.counters)
 
-    async def get(self, key: Key, loader: Callable[[], Any], plan: Plan) -> Any:
-        reply = await self._link.read(key, plan.read)
-        if reply and reply[0] == HIT and reply[2] is None:
-            return plan.decode(reply[1])
-        return plan.decode((await self._finish(key, reply, loader, plan)).value)
+    async def get(self, key: Key, loader: Loader, plan: Plan, first: FirstTry) -> Entry[Any]:
+        async def source(_: list[Key]) -> Mapping[Key, Any]:
+            return {key: await self._runtime.resolve(loader())}
 
-    async def get_entry(self, key: Key, loader: Callable[[], Any], plan: Plan) -> Entry[Any]:
-        found = await self._finish(key, await self._link.read(key, plan.read), loader, plan)
+        reply = await self._link.resume(key, plan.read, first)
+        try:
+            found = await self._resolve(key, reply, source, plan, monotonic() + plan.wait)
+        except Exception as error:
+            found = (await self._rescue([key], plan, error))[key]
         return found._replace(value=plan.decode(found.value))
 
     async def get_many(
@@ -94,17 +104,6 @@ class Reads:
                 loaded += len(filled)
                 keys = [key for key in keys if key not in filled]
         return loaded
-
-    async def _finish(
-        self, key: Key, reply: Reply | None, loader: Callable[[], Any], plan: Plan
-    ) -> Found:
-        async def source(_: list[Key]) -> Mapping[Key, Any]:
-            return {key: await self._runtime.resolve(loader())}
-
-        try:
-            return await self._resolve(key, reply, source, plan, monotonic() + plan.wait)
-        except Exception as error:
-            return (await self._rescue([key], plan, error))[key]
 
     async def _resolve(
         self, key: Key, reply: Reply | None, source: Source, plan: Plan, deadline: float

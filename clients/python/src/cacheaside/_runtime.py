@@ -33,6 +33,7 @@ class Slots(Protocol):
 class Runtime(ABC):
     """A redis-py client, and the ways to wait that go with it."""
 
+    suspends: ClassVar[bool]
     event: ClassVar[Callable[[], Event]]
     slots: ClassVar[Callable[[int], Slots]]
     pool_class: ClassVar[Callable[..., Any]]
@@ -79,10 +80,6 @@ class Runtime(ABC):
         """False for a client with one socket, which a pipeline would go around."""
 
     @abstractmethod
-    async def resolve(self, result: Any) -> Any:
-        """What a call to redis-py or to a loader came to."""
-
-    @abstractmethod
     async def block(self, key: Key, command: Command, seconds: float) -> Any:
         """Runs a command on a connection from `waiting_pool`."""
 
@@ -103,6 +100,10 @@ class Runtime(ABC):
     @abstractmethod
     async def drain(self) -> None:
         """Waits for the background jobs."""
+
+    async def resolve(self, result: Any) -> Any:
+        """What a call to redis-py or to a loader came to."""
+        return await result if self.suspends else result
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         pipeline = self.client.pipeline(transaction=False)

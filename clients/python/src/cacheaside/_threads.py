@@ -14,8 +14,10 @@ from redis.retry import Retry
 
 from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
 from ._decorator import Binding, Decorator
-from ._options import Options
-from ._runtime import Command, Job, Runtime
+from ._link import FAILURES, FirstTry, Reply
+from ._options import Options, Plan
+from ._reads import Loader, hit_entry, is_plain_hit
+from ._runtime import RAW, Command, Job, Runtime
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import Write
 
@@ -43,6 +45,7 @@ class _Slots(threading.Semaphore):
 
 
 class _Threads(Runtime):
+    suspends = False
     event = _Event
     slots = _Slots
     pool_class = redis.ConnectionPool
@@ -63,9 +66,6 @@ class _Threads(Runtime):
     @property
     def pooled(self) -> bool:
         return self.clustered or self.client.connection is None
-
-    async def resolve(self, result: Any) -> Any:
-        return result
 
     async def block(self, key: Key, command: Command, seconds: float) -> Any:
         pool = self.waiting_pool(key)
@@ -150,7 +150,7 @@ class Cache(Base):
     def get(self, key: Key, loader: Callable[[], T], **options: Unpack[Options]) -> T: ...
     def get(self, key: Key, loader: Callable[[], Any], **options: Unpack[Options]) -> Any:
         """The key's value, from `loader` if need be. None means "no such row", and is cached."""
-        return _run(self._reads.get(key, loader, self._defaults.plan(options)))
+        return self._get(key, loader, *self._defaults.split(options))
 
     @overload
     def get_entry(
@@ -168,7 +168,29 @@ class Cache(Base):
         self, key: Key, loader: Callable[[], Any], **options: Unpack[Options]
     ) -> Entry[Any]:
         """`get`, with the value's status, version and age."""
-        return _run(self._reads.get_entry(key, loader, self._defaults.plan(options)))
+        plan, tags = self._defaults.split(options)
+        first = self._try(key, plan)
+        if is_plain_hit(first):
+            return hit_entry(first, plan)
+        return _run(self._reads.get(key, loader, plan.tagged(tags), first))
+
+    def _get(self, key: Key, loader: Loader, plan: Plan, tags: Keys) -> Any:
+        first = self._try(key, plan)
+        if is_plain_hit(first):
+            return plan.decode(first[1])
+        return _run(self._reads.get(key, loader, plan.tagged(tags), first)).value
+
+    def _try(self, key: Key, plan: Plan) -> FirstTry:
+        """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
+        if self._link.down:
+            return None
+        try:
+            reply: Reply = self._runtime.client.execute_command(
+                "CACHEASIDE.GET", key, *plan.read, **RAW
+            )
+        except FAILURES as error:
+            return error
+        return reply
 
     @overload
     def get_many(
@@ -227,7 +249,7 @@ class Cache(Base):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             def read(*args: Any, **kwargs: Any) -> Any:
-                return _run(binding.read(self._reads, args, kwargs))
+                return self._get(*binding.call(args, kwargs))
 
             return binding.wrap(read, self.invalidate)
 

@@ -23,9 +23,19 @@ class Codec:
 
 
 _json_encode = json.JSONEncoder(separators=(",", ":")).encode
-_json_decode = json.JSONDecoder().decode
+_json_decode = json.JSONDecoder().raw_decode
 
-JSON = Codec(lambda value: _json_encode(value).encode(), lambda data: _json_decode(data.decode()))
+
+def _from_json(data: bytes) -> Any:
+    # json.loads sniffs the encoding and runs two regexes, which would add a tenth to a hit.
+    text = data.decode().strip()
+    value, end = _json_decode(text)
+    if end != len(text):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
+
+
+JSON = Codec(lambda value: _json_encode(value).encode(), _from_json)
 TEXT = Codec(str.encode, bytes.decode)
 BYTES = Codec(lambda value: memoryview(value).tobytes(), bytes)
 

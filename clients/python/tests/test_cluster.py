@@ -1,0 +1,77 @@
+"""Changes of topology. Each test has a cluster of its own, and uses both kinds of cache on it."""
+
+import pytest
+
+from servers import HOST, Cluster, Server, free_ports, until
+from support import Asyncio, Threads, blocked, start
+
+
+@pytest.fixture
+def cluster():
+    with Cluster("--repl-diskless-sync-delay", "0", size=2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def caches(cluster):
+    with Threads() as threads, Asyncio() as asyncio:
+        yield [threads.connect(cluster), asyncio.connect(cluster)]
+
+
+def test_a_dead_node_costs_only_its_own_keys(cluster, caches):
+    keys = [f"key{n}" for n in range(12)]
+    for cache in caches:
+        cache.get_many(keys, lambda _: dict.fromkeys(keys, "cached"))
+    dead = cluster.nodes[1]
+    expected = {key: "source" if cluster.owner(key) is dead else "cached" for key in keys}
+    dead.stop()
+    for cache in caches:
+        assert cache.get_many(keys, lambda ids: dict.fromkeys(ids, "source")) == expected
+        assert {key: cache.get(key, lambda: "source") for key in keys} == expected
+
+
+def test_waiters_follow_a_slot_that_moves(cluster, caches):
+    old = cluster.owner("k")
+    [new] = [node for node in cluster.nodes if node is not old]
+    old.admin.execute_command("CACHEASIDE.GET", "k", "LEASE", 600_000)
+    reads = [start(cache.get, "k", lambda: "value", wait=50) for cache in caches]
+    until(lambda: blocked(cluster) == 2)
+
+    def set_slot(node, state, other):
+        name = other.admin.execute_command("CLUSTER", "MYID")
+        node.admin.execute_command("CLUSTER", "SETSLOT", cluster.admin.keyslot("k"), state, name)
+
+    set_slot(new, "IMPORTING", old)
+    set_slot(old, "MIGRATING", new)
+    old.admin.migrate(HOST, new.port, "k", 0, 10_000)
+    set_slot(new, "NODE", new)
+    set_slot(old, "NODE", new)
+    assert [read.result() for read in reads] == ["value"] * 2
+    assert [cache.stats.fallback_loads for cache in caches] == [0, 0]
+
+
+def test_a_purge_finds_the_new_primary_after_a_failover(cluster, caches):
+    for cache in caches:
+        cache.purge(tags="t")
+    old = cluster.owner("purge")
+    port, bus = free_ports(2)
+    with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
+        name = old.admin.execute_command("CLUSTER", "MYID")
+        for node in cluster.nodes:
+            node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
+        # A takeover wins only if the node has learned the others' epochs.
+        until(lambda: len(primaries(new)) == 2)
+        until(lambda: b"cluster_current_epoch:2" in new.admin.execute_command("CLUSTER", "INFO"))
+        new.admin.execute_command("CLUSTER", "REPLICATE", name)
+        until(lambda: new.admin.info("replication").get("master_link_status") == "up")
+        new.admin.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        for node in cluster.nodes:
+            until(lambda node=node: old.port not in primaries(node))
+
+        for cache in caches:
+            cache.purge(tags="t")
+        assert new.admin.info("cacheaside")["cacheaside_purges"] >= 2
+
+
+def primaries(node):
+    return [slots[2][1] for slots in node.admin.execute_command("CLUSTER", "SLOTS")]

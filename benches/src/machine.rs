@@ -1,6 +1,6 @@
 //! What the benchmark needs from Linux: CPU clocks, pinning, and a description of the hardware.
 
-use std::{fs, io, mem, sync::LazyLock, time::Duration};
+use std::{fs, io, mem, sync::LazyLock, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 
@@ -54,6 +54,17 @@ pub fn cpu_time(pid: u32) -> Result<Duration> {
     };
     ensure!(read, "cannot read the CPU clock of process {pid}");
     Ok(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+}
+
+/// Whether other work takes more than half a core just now.
+pub fn busy() -> Result<bool> {
+    let idle_seconds = || -> Result<f64> {
+        let uptime = fs::read_to_string("/proc/uptime")?;
+        Ok(uptime.split_whitespace().nth(1).unwrap_or_default().parse()?)
+    };
+    let (before, watch) = (idle_seconds()?, Duration::from_millis(300));
+    thread::sleep(watch);
+    Ok((idle_seconds()? - before) / watch.as_secs_f64() < CORES.len() as f64 - 0.5)
 }
 
 pub fn describe() -> Result<String> {

@@ -18,10 +18,10 @@ mod wire;
 
 use std::{env, path::Path, process};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use peers::Peer;
-use report::{Goal, page, progress, show};
+use report::{Goal, page, show};
 use sections::{SECTIONS, Section};
 use server::Program;
 
@@ -32,7 +32,7 @@ fn usage() -> String {
     format!(
         "usage: benches/run [--write] [section...]\n\n\
          A full run, or --write, puts the figures in docs/benchmarks.md.\n\
-         CACHEASIDE_SERVER names one server to measure in place of the usual three.\n\n{}",
+         CACHEASIDE_SERVER names one server to measure in place of the usual three; the page is then left alone.\n\n{}",
         sections.concat()
     )
 }
@@ -73,6 +73,7 @@ fn benchmark(arguments: &[String]) -> Result<()> {
         }
     }
     let one_server = env::var_os("CACHEASIDE_SERVER");
+    ensure!(!write || one_server.is_none(), "the page compares three servers: unset CACHEASIDE_SERVER to write it");
     if chosen.is_empty() {
         chosen.extend(&SECTIONS);
         write |= one_server.is_none();
@@ -82,26 +83,43 @@ fn benchmark(arguments: &[String]) -> Result<()> {
         None => (["redis-8.8", "redis-7.0", "valkey-9.1"].into_iter()).map(Program::install).collect::<Result<_>>()?,
     };
 
+    run(&chosen, &programs, write)
+}
+
+/// A section that fails does not stop the others, and each is written as soon as it ends.
+fn run(sections: &[&Section], programs: &[Program], write: bool) -> Result<()> {
     let names: Vec<&str> = programs.iter().map(|p| p.name.as_str()).collect();
-    let setup = format!("Machine: {}. Servers: {}.\n", machine::describe()?, names.join(", "));
+    let mut setup = format!("Machine: {}. Servers: {}.\n", machine::describe()?, names.join(", "));
+    if machine::busy()? {
+        setup += "**Other work was running on the machine, so wall-clock figures and pauses are unreliable.**\n";
+    }
     show(&setup);
-    let (mut reports, mut goals) = (Vec::new(), Goal::table());
-    for (index, Section { name, about, run }) in chosen.iter().enumerate() {
-        show(format!("## {name} ({} of {}): {about}\n", index + 1, chosen.len()));
-        let report = run(&programs).with_context(|| format!("in section {name}"))?;
+
+    let docs = Path::new(CHECKOUT).join("docs");
+    let (mut goals, mut met, mut failed) = (Goal::table(), 0, Vec::new());
+    for (index, &&Section { name, about, run }) in sections.iter().enumerate() {
+        show(format!("## {name} ({} of {}): {about}\n", index + 1, sections.len()));
+        let report = match run(programs) {
+            Ok(report) => report,
+            Err(error) => {
+                show(format!("This section failed: {error:#}\n"));
+                failed.push(name);
+                continue;
+            }
+        };
         show(report.markdown());
-        (goals.rows).extend(report.goals.iter().map(|goal| goal.row(name)));
-        reports.push((*name, report));
+        goals.rows.extend(report.goals.iter().map(|goal| goal.row(name)));
+        met += report.goals.iter().filter(|goal| goal.met).count();
+        if write {
+            page::write(&docs, &setup, name, &report, &SECTIONS.each_ref().map(|s| s.name))?;
+        }
     }
     if !goals.rows.is_empty() {
-        let all = reports.iter().flat_map(|(_, report)| &report.goals);
-        let met = all.filter(|goal| goal.met).count();
         show(format!("## goals: {met} of {} met\n\n{goals}", goals.rows.len()));
     }
+    ensure!(failed.is_empty(), "these sections failed: {}", failed.join(", "));
     if write {
-        let docs = Path::new(CHECKOUT).join("docs");
-        page::write(&docs, &setup, &reports, &SECTIONS.each_ref().map(|s| s.name))?;
-        progress("wrote docs/benchmarks.md\n");
+        show("The figures are in docs/benchmarks.md.");
     }
     Ok(())
 }

@@ -103,7 +103,7 @@ impl fmt::Display for Table {
             .map(|(index, title)| {
                 let mut body = self.rows.iter().map(|row| &row[index]);
                 let widths = body.clone().chain([title]).map(|cell| cell.chars().count());
-                let figures = body.all(|cell| !cell.starts_with(char::is_alphabetic));
+                let figures = body.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || c == '-'));
                 (widths.fold(2, usize::max), index > 0 && figures)
             })
             .collect();

@@ -6,18 +6,15 @@ use anyhow::{Context, Result};
 
 use super::{Goal, Report, cells};
 
-/// Replaces the figures of the sections that ran, and leaves the others.
-/// `order` names every section, as the table of goals lists them.
-pub fn write(docs: &Path, setup: &str, reports: &[(&str, Report)], order: &[&str]) -> Result<()> {
+/// Replaces the figures of one section. `order` names every section, as the table of goals lists them.
+pub fn write(docs: &Path, setup: &str, section: &str, report: &Report, order: &[&str]) -> Result<()> {
     let path = docs.join("benchmarks.md");
     let mut page = fs::read_to_string(&path)?;
     replace(&mut page, "setup", setup)?;
-    merge_goals(&mut page, reports, order)?;
-    for (section, report) in reports {
-        replace(&mut page, section, &report.markdown())?;
-        for chart in &report.charts {
-            fs::write(docs.join("charts").join(&chart.file), chart.svg())?;
-        }
+    replace(&mut page, section, &report.markdown())?;
+    merge_goals(&mut page, section, report, order)?;
+    for chart in &report.charts {
+        fs::write(docs.join("charts").join(&chart.file), chart.svg())?;
     }
     Ok(fs::write(path, page)?)
 }
@@ -35,13 +32,13 @@ fn replace(page: &mut String, name: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-fn merge_goals(page: &mut String, reports: &[(&str, Report)], order: &[&str]) -> Result<()> {
+fn merge_goals(page: &mut String, section: &str, report: &Report, order: &[&str]) -> Result<()> {
     let old: Vec<_> = page[block(page, "goals")?].lines().filter_map(cells).collect();
     let mut table = Goal::table();
-    for section in order {
-        match reports.iter().find(|(name, _)| name == section) {
-            Some((_, report)) => (table.rows).extend(report.goals.iter().map(|g| g.row(section))),
-            None => (table.rows).extend(old.iter().filter(|row| row[0] == *section).cloned()),
+    for &name in order {
+        match name == section {
+            true => table.rows.extend(report.goals.iter().map(|goal| goal.row(name))),
+            false => table.rows.extend(old.iter().filter(|row| row[0] == name).cloned()),
         }
     }
     replace(page, "goals", &table.to_string())
@@ -62,9 +59,9 @@ mod tests {
     fn one_section_is_rewritten_and_the_prose_and_other_goals_stay() {
         let mut page = "Before.\n<!-- goals -->\n<!-- /goals -->\nAfter.\n".to_string();
         let order = ["hit", "mget"];
-        let both = [("hit", measured(1.0)), ("mget", measured(1.0))];
-        merge_goals(&mut page, &both, &order).unwrap();
-        merge_goals(&mut page, &[("hit", measured(3.0))], &order).unwrap();
+        for (section, figure) in [("mget", 1.0), ("hit", 1.0), ("hit", 3.0)] {
+            merge_goals(&mut page, section, &measured(figure), &order).unwrap();
+        }
 
         assert!(page.starts_with("Before.\n") && page.ends_with("After.\n"));
         let rows: Vec<_> = page.lines().filter_map(cells).skip(2).collect();

@@ -46,7 +46,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
     table.add(row!["ns a rejected read", beside(costs[1], costs[0])]);
     let mut report = Report::from(table);
     // The bits take 1.2 MB, which the allocator rounds up to 1.31.
-    report.goal("memory for a million ids", megabytes, AtMost(1.35), " MB");
+    report.goal("a million ids: 1.2 MB, and the allocator's rounding", megabytes, AtMost(1.35), " MB");
     report.goal("false positives", false_positives, AtMost(1.2), "%");
     report.goal("a rejected read against a hit", costs[1] / costs[0], AtMost(1.0), "x");
     Ok(report)

@@ -1,11 +1,11 @@
 package io.cacheaside;
 
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.util.Assert;
@@ -13,7 +13,7 @@ import org.springframework.util.Assert;
 /** Prints, for each driver, the time of a hit against a plain GET through Spring's template. */
 final class Bench {
   private static final int KEYS = 1000;
-  private static final int CALLS = 250;
+  private static final int CALLS = 20;
   private static final Duration WARM_UP = Duration.ofSeconds(5);
   private static final Duration MEASURE = Duration.ofSeconds(5);
   private static final String VALUE = "x".repeat(200);
@@ -54,23 +54,27 @@ final class Bench {
     return IntStream.range(0, KEYS).mapToObj(i -> prefix + i).toArray(String[]::new);
   }
 
-  /** Short rounds, taking turns to go first, so that the machine's other work hits both alike. */
+  /**
+   * The median call, from short rounds that take turns to go first, so that other load hits both
+   * alike.
+   */
   private static double[] medians(List<IntFunction<String>> reads, Duration time) {
-    List<List<Double>> rounds = List.of(new ArrayList<>(), new ArrayList<>());
+    List<LongStream.Builder> nanos = List.of(LongStream.builder(), LongStream.builder());
     Deadline end = Deadline.in(time);
     for (int round = 0; !end.passed(); round++) {
       for (int turn = 0; turn < 2; turn++) {
         int which = (round + turn) % 2;
-        long start = System.nanoTime();
         for (int i = 0; i < CALLS; i++) {
-          Assert.state(
-              VALUE.equals(reads.get(which).apply((round * CALLS + i) % KEYS)), "wrong value");
+          long start = System.nanoTime();
+          String value = reads.get(which).apply((round * CALLS + i) % KEYS);
+          nanos.get(which).add(System.nanoTime() - start);
+          Assert.state(VALUE.equals(value), "wrong value");
         }
-        rounds.get(which).add((System.nanoTime() - start) / 1000.0 / CALLS);
       }
     }
-    return rounds.stream()
-        .mapToDouble(all -> all.stream().sorted().toList().get(all.size() / 2))
+    return nanos.stream()
+        .map(all -> all.build().sorted().toArray())
+        .mapToDouble(sorted -> sorted[sorted.length / 2] / 1000.0)
         .toArray();
   }
 }

@@ -300,3 +300,14 @@ fn waiters_that_disconnect_and_leases_that_are_abandoned_leave_nothing_behind() 
     });
     assert_totals(&mut c, "loads_", &[]);
 }
+
+#[test]
+fn every_field_is_documented() {
+    let (_server, mut c) = start();
+    c.store("k v");
+    let read = |page| std::fs::read_to_string(format!("{}/docs/{page}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let docs = read("monitoring.md") + &read("commands.md");
+    let fields = totals(&mut c).into_keys().chain(c.call("INSPECT", "k").map().into_keys());
+    let missing: Vec<_> = fields.filter(|field| !docs.contains(&format!("`{field}`"))).collect();
+    assert!(missing.is_empty(), "undocumented: {missing:?}");
+}

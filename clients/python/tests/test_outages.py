@@ -122,10 +122,12 @@ def test_a_server_out_of_memory_still_gives_hits(flavour, own_server):
     assert cache.stats.redis_errors == 1
 
 
-def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour):
-    with Server(module=False) as server:
-        with pytest.raises(redis.ResponseError, match="unknown command"):
-            flavour.connect(server).get("a", never)
-        server.admin.config_set("requirepass", "secret")
-        with pytest.raises(redis.AuthenticationError):
-            flavour.connect(server).get("a", never)
+def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour, own_server):
+    with (
+        Server(module=False) as server,
+        pytest.raises(redis.ResponseError, match="unknown command"),
+    ):
+        flavour.connect(server).get("a", never)
+    own_server.admin.config_set("requirepass", "secret")
+    with pytest.raises(redis.AuthenticationError):
+        flavour.connect(own_server).get("a", never)

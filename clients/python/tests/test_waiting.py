@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -41,6 +42,29 @@ def test_200_callers_on_one_socket_finish_with_one_load(flavour, standalone, key
     cache = flavour.wrap(client)
     assert_one_load(cache, standalone, key)
     assert cache.invalidate(key, key + "2") == 1
+
+
+def test_readers_that_fill_the_pool_do_not_starve_a_writer(flavour, standalone, key):
+    cache = flavour.wrap(flavour.client(standalone, max_connections=2))
+    done = threading.Event()
+
+    def read():
+        while not done.is_set():
+            cache.get(key, lambda: 1)
+
+    readers = [start(read) for _ in range(8)]
+    try:
+        before = calls(standalone, "get")
+        until(lambda: calls(standalone, "get") > before + 100)
+        before = calls(standalone, "get")
+        for _ in range(20):
+            cache.invalidate(key + "a", key + "b")
+        overtaken = calls(standalone, "get") - before
+    finally:
+        done.set()
+    assert [reader.result() for reader in readers] == [None] * 8
+    # In turn, each write lets about eight reads go first.
+    assert overtaken < 20 * 250
 
 
 def test_callers_past_max_waiting_poll(flavour, standalone, key):

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import redis.asyncio as redis
@@ -20,29 +20,16 @@ from ._writes import Write
 K = TypeVar("K")
 
 
-async def _within(seconds: float, job: Job[Any]) -> bool:
-    try:
-        async with asyncio.timeout(seconds):
-            await job
-    except TimeoutError:
-        return False
-    return True
-
-
 class _Event(asyncio.Event):
     async def within(self, seconds: float) -> bool:
-        return await _within(seconds, self.wait())
-
-
-class _Slots(asyncio.Semaphore):
-    async def within(self, seconds: float) -> bool:
-        return await _within(seconds, self.acquire())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.wait()
+        return self.is_set()
 
 
 class _Asyncio(Runtime):
-    suspends = True
     event = _Event
-    slots = _Slots
     pool_class = redis.ConnectionPool
 
     def __init__(self, client: Any, max_waiting: int) -> None:
@@ -59,6 +46,9 @@ class _Asyncio(Runtime):
     @property
     def pooled(self) -> bool:
         return self.clustered or not self.client.single_connection_client
+
+    async def resolve(self, result: Any) -> Any:
+        return await result
 
     async def block(self, key: Key, command: Command, seconds: float) -> Any:
         pool = self.waiting_pool(key)
@@ -191,7 +181,7 @@ class AsyncCache(Base):
 
     async def _try(self, key: Key, plan: Plan) -> FirstTry:
         """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
-        if self._link.down:
+        if self._link.down or self._link.queue.waiting:
             return None
         try:
             reply: Reply = await self._runtime.client.execute_command(

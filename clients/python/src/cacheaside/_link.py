@@ -1,14 +1,15 @@
 """Sends commands, and tells an outage (worked around) from a mistake (raised)."""
 
 import math
-import random
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from time import monotonic
 from typing import Any
 
 from redis import exceptions as errors
 
+from ._pool import PoolQueue, is_full
 from ._runtime import RAW, Command, Runtime
 from ._stats import Counters, log
 from ._values import Key
@@ -32,7 +33,6 @@ _REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
 
 _RETRY_AFTER = 1.0
 _FORGET_AFTER = 60.0
-_POOL_PATIENCE = 10.0
 _LOG_EVERY = 10.0
 _POLL = 0.05
 _MAX_BLOCK = 3600.0
@@ -55,22 +55,13 @@ class Link:
     def __init__(self, runtime: Runtime, counters: Counters) -> None:
         self.runtime = runtime
         self.counters = counters
+        self.queue = PoolQueue(runtime)
         # Servers that reads go around, and until when. Writes are always tried.
         self.down: dict[str, float] = {}
         self._quiet_until = 0.0
 
     async def send(self, command: Command, options: dict[str, Any] = RAW) -> Any:
-        runtime = self.runtime
-        deadline = None
-        while True:
-            try:
-                return await runtime.resolve(runtime.client.execute_command(*command, **options))
-            except errors.MaxConnectionsError:
-                # A full pool is a busy process, not a broken server. Nothing was sent.
-                deadline = deadline or monotonic() + _POOL_PATIENCE
-                if monotonic() > deadline:
-                    raise
-            await runtime.sleep(random.uniform(0.001, 0.02))
+        return await self.queue.run(partial(self.runtime.execute, command, options))
 
     async def send_to_primary(self, key: Key, command: Command) -> Any:
         """For what a cluster client cannot route, or might route to a replica."""
@@ -107,13 +98,13 @@ class Link:
         replies: list[Any] = [errors.MaxConnectionsError()] * len(commands)
         if len(commands) > 1 and self.runtime.pooled:
             try:
-                replies = await self.runtime.pipeline(commands)
+                replies = await self.queue.run(partial(self.runtime.pipeline, commands))
             except FAILURES as error:
                 replies = [error] * len(commands)
         # What got no connection goes one by one, until the server proves unreachable.
         lost = None
         for index, command in enumerate(commands):
-            if isinstance(replies[index], errors.MaxConnectionsError):
+            if is_full(replies[index]):
                 try:
                     replies[index] = lost or await self.send(command)
                 except FAILURES as error:
@@ -125,8 +116,9 @@ class Link:
         """GET, or None in an outage."""
         if self.down and self._avoids(self.runtime.node(key)):
             return None
+        send = partial(self.runtime.execute, ("CACHEASIDE.GET", key, *options), RAW)
         try:
-            reply: Reply = await self.send(("CACHEASIDE.GET", key, *options))
+            reply: Reply = await self.queue.run(send, hopeless=partial(self.is_down, key))
         except FAILURES as error:
             self._read_failed(key, error)
             return None
@@ -136,7 +128,7 @@ class Link:
 
     async def resume(self, key: Key, options: Command, first: FirstTry) -> Reply | None:
         """`read`, for a caller that has already tried the client directly."""
-        if first is None or isinstance(first, errors.MaxConnectionsError):
+        if first is None or is_full(first):
             return await self.read(key, options)
         if isinstance(first, Exception):
             self._read_failed(key, first)

@@ -9,6 +9,7 @@ from ._errors import Unavailable, WaitTimeout
 from ._link import Link, raise_mistakes
 from ._options import Plan, versioned
 from ._runtime import Command, Event, Job
+from ._slots import Slots
 from ._stats import log
 from ._values import Entry, Key, Loaded
 
@@ -35,7 +36,7 @@ class Loads:
         self._link = link
         self._runtime = link.runtime
         self._may_fall_back = max_fallback_loads > 0
-        self._slots = type(link.runtime).slots(max_fallback_loads)
+        self._slots = Slots(link.runtime, max_fallback_loads)
 
     async def fill(self, leases: Sequence[Lease], source: Source, plan: Plan) -> dict[Key, Found]:
         """Loads in one call and writes back.
@@ -96,7 +97,7 @@ class Loads:
         if not self._may_fall_back:
             raise Unavailable("Redis is down, and max_fallback_loads is 0")
         nested = self.nested
-        if not nested and not await self._slots.within(deadline - monotonic()):
+        if not nested and not await self._slots.take(deadline - monotonic()):
             raise WaitTimeout("Redis is down, and max_fallback_loads loads are running")
         mark = _holding.set((*_holding.get(), self))
         began = monotonic()

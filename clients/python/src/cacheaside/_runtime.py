@@ -23,19 +23,10 @@ class Event(Protocol):
         """Waits, and says whether it was set in time."""
 
 
-class Slots(Protocol):
-    def release(self) -> None: ...
-
-    async def within(self, seconds: float) -> bool:
-        """Waits, and says whether it took a slot in time."""
-
-
 class Runtime(ABC):
     """A redis-py client, and the ways to wait that go with it."""
 
-    suspends: ClassVar[bool]
     event: ClassVar[Callable[[], Event]]
-    slots: ClassVar[Callable[[int], Slots]]
     pool_class: ClassVar[Callable[..., Any]]
 
     def __init__(self, client: Any, max_waiting: int, *, clustered: bool) -> None:
@@ -101,9 +92,12 @@ class Runtime(ABC):
     async def drain(self) -> None:
         """Waits for the background jobs."""
 
+    @abstractmethod
     async def resolve(self, result: Any) -> Any:
         """What a call to redis-py or to a loader came to."""
-        return await result if self.suspends else result
+
+    async def execute(self, command: Command, options: dict[str, Any]) -> Any:
+        return await self.resolve(self.client.execute_command(*command, **options))
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         pipeline = self.client.pipeline(transaction=False)

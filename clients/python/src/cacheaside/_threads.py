@@ -39,15 +39,8 @@ class _Event(threading.Event):
         return self.wait(seconds)
 
 
-class _Slots(threading.Semaphore):
-    async def within(self, seconds: float) -> bool:
-        return self.acquire(timeout=seconds)
-
-
 class _Threads(Runtime):
-    suspends = False
     event = _Event
-    slots = _Slots
     pool_class = redis.ConnectionPool
 
     def __init__(self, client: Any, max_waiting: int) -> None:
@@ -66,6 +59,9 @@ class _Threads(Runtime):
     @property
     def pooled(self) -> bool:
         return self.clustered or self.client.connection is None
+
+    async def resolve(self, result: Any) -> Any:
+        return result
 
     async def block(self, key: Key, command: Command, seconds: float) -> Any:
         pool = self.waiting_pool(key)
@@ -182,7 +178,7 @@ class Cache(Base):
 
     def _try(self, key: Key, plan: Plan) -> FirstTry:
         """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
-        if self._link.down:
+        if self._link.down or self._link.queue.waiting:
             return None
         try:
             reply: Reply = self._runtime.client.execute_command(

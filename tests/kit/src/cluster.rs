@@ -45,16 +45,11 @@ impl Cluster {
 
     /// Like [`Self::start`]. `adjust` gets each node's index and may change how it starts.
     #[track_caller]
-    pub fn start_with(
-        primaries: usize,
-        replicas: usize,
-        adjust: impl Fn(usize, Builder) -> Builder,
-    ) -> Self {
+    pub fn start_with(primaries: usize, replicas: usize, adjust: impl Fn(usize, Builder) -> Builder) -> Self {
         let nodes: Vec<_> = (0..primaries * (1 + replicas))
             .map(|node| adjust(node, Server::builder().config(CONFIG)).start())
             .collect();
-        let id = |node: &Server| node.connect().run("CLUSTER MYID").text();
-        let ids = nodes.iter().map(id).collect();
+        let ids = nodes.iter().map(node_id).collect();
         let cluster = Self { nodes, ids };
 
         for node in 0..cluster.nodes.len() {
@@ -65,21 +60,26 @@ impl Cluster {
                 let add = cmd!("CLUSTER", "ADDSLOTSRANGE", edge(node), edge(node + 1) - 1);
                 conn.run(add).ok();
             }
-            // Meeting everyone is quicker than waiting for gossip.
-            for peer in &cluster.nodes[..node] {
-                let meet = cmd!("CLUSTER", "MEET", "127.0.0.1", peer.port());
-                conn.run(meet).ok();
-            }
+            meet(&cluster.nodes[node], &cluster.nodes[..node]);
         }
         for node in primaries..cluster.nodes.len() {
             let mut conn = cluster.connect(node);
             let follow = cmd!("CLUSTER", "REPLICATE", cluster.id(node % primaries));
-            eventually("a replica knows its primary", || {
-                !conn.run(follow.clone()).is_error()
-            });
+            eventually("a replica knows its primary", || !conn.run(follow.clone()).is_error());
         }
         cluster.settle();
         cluster
+    }
+
+    /// Adds a primary that has no slots yet, and returns its index.
+    #[track_caller]
+    pub fn add_node(&mut self, builder: Builder) -> usize {
+        let node = builder.config(CONFIG).start();
+        self.ids.push(node_id(&node));
+        meet(&node, &self.nodes);
+        self.nodes.push(node);
+        self.settle();
+        self.nodes.len() - 1
     }
 
     #[track_caller]
@@ -291,6 +291,18 @@ impl Cluster {
             let slots = &self.layout()[node].slots;
             slots.iter().any(|range| range.contains(&slot))
         });
+    }
+}
+
+fn node_id(node: &Server) -> String {
+    node.connect().run("CLUSTER MYID").text()
+}
+
+/// Meeting everyone is quicker than waiting for gossip.
+fn meet(node: &Server, peers: &[Server]) {
+    let mut conn = node.connect();
+    for peer in peers {
+        conn.run(cmd!("CLUSTER", "MEET", "127.0.0.1", peer.port())).ok();
     }
 }
 

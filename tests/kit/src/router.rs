@@ -33,11 +33,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(ports: Vec<u16>) -> Self {
-        Self {
-            ports,
-            owners: HashMap::new(),
-            conns: HashMap::new(),
-        }
+        Self { ports, owners: HashMap::new(), conns: HashMap::new() }
     }
 
     /// Like [`Self::try_run`], but waits out a cluster that is down or a slot that is on the move.

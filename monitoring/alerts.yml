@@ -1,0 +1,59 @@
+# Prometheus alerts on the metrics of cacheaside.lua. The thresholds are starting points.
+groups:
+  - name: cacheaside
+    rules:
+      - alert: CacheasideNotLoaded
+        expr: redis_script_values{key="cacheaside_loaded"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} runs without the module. Check loadmodule in its redis.conf."
+
+      - alert: CacheasideSourceUnavailable
+        expr: rate(redis_script_values{key="cacheaside_reads_unavailable"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Reads on {{ $labels.instance }} fail: loads fail or are at max-loads. CACHEASIDE.STATS names the prefix."
+
+      - alert: CacheasideOutOfMemory
+        expr: rate(redis_script_values{key="cacheaside_oom_refusals"}[2m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no memory for new entries. Raise maxmemory or set an eviction policy."
+
+      - alert: CacheasideLoadsOverrun
+        expr: >
+          rate(redis_script_values{key="cacheaside_leases_ran_out"}[5m])
+          / ignoring(key) rate(redis_script_values{key="cacheaside_leases_granted"}[5m]) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of loads on {{ $labels.instance }} outlast their lease. CACHEASIDE.LEASES lists them."
+
+      - alert: CacheasideLeaseTableFull
+        expr: rate(redis_script_values{key="cacheaside_leases_evicted"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} forgets leases. Look for callers that never end their tokens."
+
+      - alert: CacheasidePurgesDropped
+        expr: increase(redis_script_values{key="cacheaside_purges_dropped"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Purges on {{ $labels.instance }} outran their memory, so unrelated entries are loaded again."
+
+      - alert: CacheasideFilterStopped
+        expr: redis_script_values{key="cacheaside_filters_stopped"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "An existence filter on {{ $labels.instance }} needs rebuilding. CACHEASIDE.FILTER LIST says why."
+
+      - alert: CacheasideInternalError
+        expr: increase(redis_script_values{key="cacheaside_internal_errors"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The module on {{ $labels.instance }} caught a bug of its own. The server's log has the details."

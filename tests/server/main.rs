@@ -1,9 +1,15 @@
 //! Black-box tests on real servers, a file a topic. Each test starts and stops its own.
 
+mod acl;
 mod bad_input;
+mod bulk;
 mod cache;
+mod cluster_purge;
+mod command_docs;
 mod config;
+mod crashes;
 mod documented;
+mod filter;
 mod holds;
 mod interruptions;
 mod invalidation;
@@ -12,12 +18,19 @@ mod kit;
 mod leases;
 mod load_limits;
 mod looking;
+mod memory;
 mod mget;
+mod monitoring;
+mod notifications;
 mod persistence;
 mod policies;
+mod purge;
+mod purge_journeys;
 mod reads;
 mod replicas;
 mod scenarios;
+mod scripting;
+mod sweep;
 mod transcripts;
 mod waiters;
 mod writes;

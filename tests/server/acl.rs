@@ -1,0 +1,133 @@
+//! Who may run what, on which keys.
+
+use testkit::{Conn, Reply, Server};
+
+use crate::cache::*;
+
+const READS: [&str; 2] = ["PEEK app:k", "INSPECT app:k"];
+
+const WRITES: [&str; 9] = [
+    "GET app:k",
+    "MGET 2 app:k app:l",
+    "SET app:k v FORCE",
+    "SETNULL app:k FORCE",
+    "EXTEND app:k 1",
+    "RELEASE app:k 1",
+    "FAIL app:k 1",
+    "INVALIDATE app:k",
+    "HOLD app:k PX 1",
+];
+
+const KEYLESS_WRITES: [&str; 6] = [
+    "INHERIT STALE",
+    "PURGE TAG t",
+    "FILTER BEGIN app: 10",
+    "FILTER ADD 1 app:k",
+    "FILTER COMMIT 1 EX 1",
+    "FILTER DROP app:",
+];
+
+const KEYLESS_READS: [&str; 2] = ["FILTER LIST", "LEASES"];
+
+fn login(server: &Server, rules: &str) -> Conn {
+    let mut c = server.connect();
+    c.run(format!("ACL SETUSER someone reset on nopass {rules}")).ok();
+    c.run("AUTH someone any").ok();
+    c
+}
+
+fn is_denied(reply: &Reply) -> bool {
+    reply.is_error() && reply.error().starts_with("NOPERM")
+}
+
+/// Asserts which of READS, WRITES, KEYLESS_WRITES and KEYLESS_READS are allowed.
+#[track_caller]
+fn assert_allowed(server: &Server, rules: &str, allowed: [bool; 4]) {
+    let mut c = login(server, rules);
+    let groups: [&[&str]; 4] = [&READS, &WRITES, &KEYLESS_WRITES, &KEYLESS_READS];
+    for (lines, allowed) in groups.into_iter().zip(allowed) {
+        for line in lines {
+            let reply = c.run(format!("CACHEASIDE.{line}"));
+            assert_eq!(!is_denied(&reply), allowed, "{rules}: {line}: {reply:?}");
+        }
+    }
+}
+
+#[test]
+fn categories_apply_from_7_2() {
+    let (server, mut c) = start();
+    if server.version() < (7, 2) {
+        // The operations page warns of this.
+        return assert_allowed(&server, "~* +@all -@write -@dangerous", [true; 4]);
+    }
+    assert_allowed(&server, "~* +@all -@write", [true, false, false, true]);
+    assert_allowed(&server, "~* +@all -@dangerous", [true, true, false, false]);
+    assert_allowed(&server, "~* +@read -@dangerous", [true, false, false, false]);
+    assert_allowed(&server, "~* +@read +@write -@dangerous", [true, true, false, false]);
+
+    let mut app = login(&server, "~* +@all -@dangerous");
+    assert!(is_denied(&app.call("APPLY", "k header")));
+
+    let names: Vec<String> = c.run("COMMAND LIST FILTERBY MODULE cacheaside").to();
+    let does_nothing = ["cacheaside.filter", "cacheaside.filter|help"];
+    for name in names.iter().filter(|name| !does_nothing.contains(&name.as_str())) {
+        let categories: Vec<String> = c.run(format!("COMMAND INFO {name}")).items()[0].items()[6].to();
+        assert!(categories.iter().any(|category| category == "@read" || category == "@write"), "{name}");
+    }
+}
+
+/// The rules of a user, as docs/operations.md gives them for every version.
+fn documented_rules(user: &str) -> String {
+    let page = include_str!("../../docs/operations.md");
+    let start = format!("ACL SETUSER {user} ");
+    let line = page.lines().find_map(|line| line.strip_prefix(&start));
+    line.expect("a documented user").replace(">password", "")
+}
+
+#[test]
+fn the_documented_rules_work_on_every_version() {
+    let server = Server::start();
+    assert_allowed(&server, &documented_rules("app"), [true, true, false, false]);
+    assert_allowed(&server, &documented_rules("viewer"), [true, false, false, false]);
+}
+
+#[test]
+fn key_patterns_apply_to_every_key() {
+    let server = Server::start();
+    assert_allowed(&server, "~other:* +@all", [false, false, true, true]);
+    assert_allowed(&server, "%R~app:* +@all", [true, false, true, true]);
+    let mut c = login(&server, "~app:* +@all");
+    assert!(is_denied(&c.call("MGET", "2 app:k secret")));
+    c.mget("1 app:m NOSTALE")[0].miss();
+    assert_names(&c.in_script("CACHEASIDE.MGET 2 app:k secret"), "key");
+}
+
+#[test]
+fn a_write_only_user_can_invalidate_but_reads_no_value() {
+    let server = Server::start();
+    let mut c = login(&server, "%W~app:* +@all");
+    c.store("app:k v");
+    for line in ["GET app:k", "MGET 1 app:k", "PEEK app:k", "INSPECT app:k"] {
+        assert!(is_denied(&c.run(format!("CACHEASIDE.{line}"))), "{line}");
+    }
+    assert_eq!(c.invalidate("app:k"), 1);
+    c.hold("app:k");
+}
+
+#[test]
+fn a_user_with_only_the_modules_commands_needs_no_others() {
+    let (primary, _) = start_with("appendonly yes");
+    let replica = primary.start_replica();
+    let mut c = login(&primary, "~app:* +cacheaside.get +cacheaside.set +cacheaside.invalidate +cacheaside.purge");
+    for key in ["app:kept", "app:dropped", "app:purged"] {
+        let token = c.lease(key);
+        assert_eq!(c.fill(token, format!("{key} v TAG {key}")), "OK");
+    }
+    assert_eq!(c.invalidate("app:dropped"), 1);
+    c.call("PURGE", "TAG app:purged").ok();
+    replica.wait_for_sync(&primary);
+    let mut r = replica.connect();
+    r.peek("app:kept").hit("v");
+    r.assert_uncached("app:dropped");
+    r.assert_uncached("app:purged");
+}

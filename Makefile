@@ -48,7 +48,7 @@ demo: build server
 	@benches/demo
 
 bench: build server
-	@benches/run $(ARGS)
+	@env -u CACHEASIDE_SERVER benches/run $(ARGS)
 
 chaos: build server
 	@tests/chaos/run $(ARGS)

@@ -62,6 +62,17 @@ fn take_names<'a>(rest: &mut &'a [u8]) -> Option<Vec<&'a [u8]>> {
         .collect()
 }
 
+/// The start of a cluster node's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Node(pub(super) u32);
+
+impl Node {
+    pub fn of(id: &[u8]) -> Option<Self> {
+        let mut bytes = [0; 4];
+        hex::decode_to_slice(id.get(..8)?, &mut bytes).ok().map(|()| Self(u32::from_be_bytes(bytes)))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Peer {
     pub id: String,

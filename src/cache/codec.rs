@@ -4,6 +4,7 @@
 //! (6), the key's expiry (6) and the envelope's meta. The second is the value's bytes. Purges are applied first.
 
 use super::Cache;
+use super::bus::Node;
 use super::entry::{Entry, Value};
 use super::envelope::{self, Envelope, HEAD, INSTANT, put, take};
 use super::error::{Error, Result, refuse};
@@ -43,7 +44,18 @@ pub struct Decoded {
     pub keep_until: Instant,
 }
 
+impl Decoded {
+    /// The cluster node that saved it. It means nothing if that was not in a cluster.
+    pub fn node(&self) -> Node {
+        Node((self.origin >> 32) as u32)
+    }
+}
+
 impl Cache {
+    pub fn set_node(&mut self, node: Node) {
+        self.origin = u64::from(node.0) << 32 | u64::from(self.origin as u32);
+    }
+
     /// Changes nothing, so it suits a forked child.
     pub fn save<'a>(&self, key: Key<'_>, stored: Envelope<&'a [u8]>, keep_until: Instant, now: Instant) -> Saved<'a> {
         let mut header = Vec::with_capacity(PREAMBLE + stored.meta_len());

@@ -87,7 +87,7 @@ pub struct Cache {
     purges_dropped: u64,
     random: fastrand::Rng,
     last_token: Token,
-    /// Tells this process's saved entries from those of others.
+    /// Tells this process's saved entries from those of others. In a cluster its upper half names the node.
     origin: u64,
     /// The meta that the last visit encoded.
     scratch: Vec<u8>,

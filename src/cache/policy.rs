@@ -1,5 +1,6 @@
 //! Policies: the defaults for keys under a prefix, read from JSON.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use serde_json::{Map, Value as Json};
@@ -8,7 +9,7 @@ use super::error::{Error, Result, check_prefix, quoted, refuse};
 use super::limits::{self, HOUR, TEN_YEARS};
 use super::maps::NameMap;
 use super::pool::Pool;
-use super::stats::{Counters, Tally};
+use super::stats::{Counter, Counters, Tally};
 use super::types::Millis;
 
 const FIELDS: &str =
@@ -129,15 +130,24 @@ impl PolicySet {
     }
 }
 
+/// All that a hit needs of its policy. Side by side, a thousand of these stay in the CPU's cache.
+pub struct Gate {
+    pub bypass: bool,
+    /// Not yet in the policy's tally.
+    pub hits: Cell<u64>,
+}
+
 #[derive(Default)]
 pub struct Policies {
     pub all: Vec<Rc<Policy>>,
+    pub gates: Vec<Gate>,
     index: NameMap<usize>,
 }
 
 impl Policies {
     /// A prefix that is in both the old and the new set keeps its counters and its running loads.
     pub fn replace(&mut self, set: &PolicySet, totals: &Rc<Counters>) {
+        self.tally_hits();
         let old = std::mem::take(self);
         for (prefix, fields) in &set.0 {
             let prefix: Rc<[u8]> = prefix.as_bytes().into();
@@ -164,7 +174,14 @@ impl Policies {
             };
             fields.apply(&mut policy);
             self.index.insert(&policy.prefix, self.all.len());
+            self.gates.push(Gate { bypass: policy.bypass, hits: Cell::new(0) });
             self.all.push(Rc::new(policy));
+        }
+    }
+
+    pub fn tally_hits(&self) {
+        for (gate, policy) in self.gates.iter().zip(&self.all).filter(|(gate, _)| gate.hits.get() > 0) {
+            policy.tally.add(Counter::Hit, gate.hits.take() as i64);
         }
     }
 

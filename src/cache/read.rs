@@ -114,7 +114,7 @@ enum Need {
 impl Cache {
     /// Answers a read that needs no lease: a plain hit, or a key that a filter rules out. It allocates nothing, and
     /// changes nothing that a replica shares. `None` calls for a visit.
-    #[inline]
+    #[inline(always)]
     pub fn hit<'a>(
         &mut self,
         key: Key<'_>,
@@ -123,8 +123,8 @@ impl Cache {
         now: Instant,
     ) -> Option<Answer<&'a [u8]>> {
         let (stored, policy) = self.look(key, stored);
-        let policy = &self.policies.all[policy];
-        if policy.bypass {
+        let gate = &self.policies.gates[policy];
+        if gate.bypass {
             return None;
         }
         let answer = match stored {
@@ -132,20 +132,32 @@ impl Cache {
                 let value = stored.value().filter(|value| !options.would_refresh(value, now))?;
                 Answer::of(&value, options.judge(&value, now)?, now)
             }
-            None if options.reload || options.min_version.is_some() => return None,
-            None => match self.filters.ask(key, now)? {
-                Verdict::Absent { as_of } if options.takes_age(now.since(as_of)) => {
-                    policy.tally.count(Counter::FilterRejected);
-                    Answer { age: Some(now.since(as_of)), ..Answer::bare(Status::Hit) }
-                }
-                _ => {
-                    policy.tally.count(Counter::FilterPassed);
-                    return None;
-                }
-            },
+            None => self.ask_filter(key, policy, options, now)?,
         };
-        policy.tally.count(Counter::Hit);
+        gate.hits.set(gate.hits.get() + 1);
         Some(answer)
+    }
+
+    fn ask_filter(
+        &self,
+        key: Key<'_>,
+        policy: usize,
+        options: &ReadOptions,
+        now: Instant,
+    ) -> Option<Answer<&'static [u8]>> {
+        if options.reload || options.min_version.is_some() {
+            return None;
+        }
+        let age = match self.filters.ask(key, now)? {
+            Verdict::Absent { as_of } => Some(now.since(as_of)).filter(|age| options.takes_age(*age)),
+            Verdict::MayExist => None,
+        };
+        self.policies.all[policy].tally.count(if age.is_some() {
+            Counter::FilterRejected
+        } else {
+            Counter::FilterPassed
+        });
+        age.map(|_| Answer { age, ..Answer::bare(Status::Hit) })
     }
 
     pub fn peek<'a>(

@@ -53,19 +53,17 @@ impl<'a> Report<'a> {
 
 impl Cache {
     pub fn inspect<'a>(
-        &'a self,
+        &'a mut self,
         key: Key<'_>,
         stored: Option<Envelope<&'a mut [u8]>>,
         now: Instant,
     ) -> Option<Report<'a>> {
+        let (stored, policy) = self.look(key, stored);
         let line = self.lines.get(key);
         if stored.is_none() && line.is_none() {
             return None;
         }
-        let stored = stored.map(|mut stored| {
-            stored.strike(self.purges.missed(key, stored.seen(), stored.view().tags()));
-            Envelope(&*stored.0)
-        });
+
         let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
         let is_unfenced = !entry.age(now, self.settings.remember) && stored.is_some_and(|stored| stored.is_leased());
         let live = line.and_then(|line| line.live()).filter(|_| is_unfenced);
@@ -94,7 +92,7 @@ impl Cache {
             ("tokens", Report::Int(line.map_or(0, |line| line.leases.count() as u64))),
             ("waiters", Report::Int(line.map_or(0, |line| line.waiters.len() as u64))),
             ("backoff_left_ms", Report::Int(line.map_or(0, |line| line.backoff_until.since(now)))),
-            ("policy", Report::Bytes(&self.policies.all[self.policies.index_of(key.name)].prefix)),
+            ("policy", Report::Bytes(&self.policies.all[policy].prefix)),
         ]))
     }
 
@@ -130,6 +128,7 @@ impl Cache {
 
     /// The policies under a prefix or, if there are none, the one over it.
     pub fn stats(&self, prefix: &[u8]) -> Report<'_> {
+        self.policies.tally_hits();
         let mut policies: Vec<&Policy> = self
             .policies
             .all
@@ -188,6 +187,7 @@ impl Cache {
             ("filter_bytes", self.filters.bytes()),
             ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes()),
         ];
+        self.policies.tally_hits();
         let mut fields = self.totals.fields();
         fields.extend([("purges", self.purges_made), ("purges_dropped", self.purges_dropped)]);
         fields.extend(gauges.map(|(name, gauge)| (name, gauge as u64)));

@@ -81,7 +81,7 @@ impl Draft {
 impl Cache {
     /// Marks an entry with the purges that it has missed, and finds the key's policy. For an entry that is up to date
     /// this is one comparison, however many purges and policies there are.
-    #[inline]
+    #[inline(always)]
     pub(super) fn look<'a>(
         &mut self,
         key: Key<'_>,

@@ -12,7 +12,14 @@ pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
 pub fn get(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let options = read_options(ctx, args, Reading::One)?;
-    read(ctx, key, &options, &mut Batch::default(), host::now())
+    let mut open = OpenKey::open(ctx, key, Access::Read)?;
+    // The clock is read while the entry is on its way from memory.
+    let now = host::now();
+    if reply_hit(ctx, &mut open, &options, now) {
+        Ok(())
+    } else {
+        read_with_lease(ctx, open, options, &mut Batch::default(), now)
+    }
 }
 
 /// `CACHEASIDE.MGET numkeys key [key ...] [options]`
@@ -26,16 +33,24 @@ pub fn mget(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let options = read_options(ctx, args, Reading::Batch)?;
     let (mut batch, now) = (Batch::default(), host::now());
     ctx.reply_array(keys.len());
-    for key in keys {
-        if let Err(error) = read(ctx, *key, &options, &mut batch, now) {
-            ctx.reply_error(&error);
-        }
-    }
+    OpenKey::read_each(
+        ctx,
+        keys,
+        |open| reply_hit(ctx, open, &options, now),
+        |open| {
+            if let Err(error) = open.and_then(|open| read_with_lease(ctx, open, options, &mut batch, now)) {
+                ctx.reply_error(&error);
+            }
+        },
+    );
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn read_options(ctx: Ctx, args: Request<'_, '_>, reading: Reading) -> Result<ReadOptions> {
+    if args.0.is_empty() {
+        return Ok(ReadOptions::default());
+    }
     let options = parse::read_options(args, reading)?;
     if options.bound && ctx.flags().in_script() {
         refuse!("BOUND is refused in scripts, which have no connection of their own");
@@ -43,15 +58,10 @@ fn read_options(ctx: Ctx, args: Request<'_, '_>, reading: Reading) -> Result<Rea
     Ok(options)
 }
 
-#[inline]
-fn read(ctx: Ctx, key: Arg<'_>, options: &ReadOptions, batch: &mut Batch, now: Instant) -> Result<()> {
-    let mut open = OpenKey::open(ctx, key, Access::Read)?;
+#[inline(always)]
+fn reply_hit(ctx: Ctx, open: &mut OpenKey<'_>, options: &ReadOptions, now: Instant) -> bool {
     let (key, stored) = open.contents();
-    match with_cache(|cache| cache.hit(key, stored, options, now)) {
-        Some(answer) => ctx.reply_answer(&answer),
-        None => read_with_lease(ctx, open, *options, batch, now)?,
-    }
-    Ok(())
+    with_cache(|cache| cache.hit(key, stored, options, now).map(|answer| ctx.reply_answer(&answer))).is_some()
 }
 
 #[inline(never)]

@@ -5,7 +5,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use redis_module::raw;
@@ -26,7 +26,8 @@ const PAUSE_POLL: Millis = 10;
 /// Some callbacks come without a context, and still need a timer.
 static TIMER_CONTEXT: AtomicPtr<raw::RedisModuleCtx> = AtomicPtr::new(ptr::null_mut());
 static ARMED_FOR: Global<Option<Instant>> = Global::new();
-static NEEDS_FOLLOW_UP: AtomicBool = AtomicBool::new(false);
+/// The time of a command that needs following up, or 0.
+static FOLLOW_UP: AtomicU64 = AtomicU64::new(0);
 
 pub struct Slice(std::time::Instant);
 
@@ -50,28 +51,28 @@ pub fn start(ctx: Ctx) {
 }
 
 /// Says that the running command may have woken clients or set deadlines. A hit does neither, and skips the check.
-pub fn follow_up_soon() {
-    NEEDS_FOLLOW_UP.store(true, Relaxed);
+pub fn follow_up_soon(now: Instant) {
+    FOLLOW_UP.store(now.0, Relaxed);
 }
 
 #[inline]
 pub fn follow_up_if_needed() {
-    if NEEDS_FOLLOW_UP.load(Relaxed) {
-        follow_up();
+    match FOLLOW_UP.load(Relaxed) {
+        0 => {}
+        now => follow_up(Instant(now)),
     }
 }
 
-pub fn follow_up() {
-    NEEDS_FOLLOW_UP.store(false, Relaxed);
+pub fn follow_up(now: Instant) {
+    FOLLOW_UP.store(0, Relaxed);
     blocking::wake_readers();
-    schedule();
+    schedule(now);
 }
 
 /// Makes sure that a timer comes by the time that there is work.
-pub fn schedule() {
+pub fn schedule(now: Instant) {
     let (deadline, has_errands, wants_sweep) =
         with_cache(|cache| (cache.next_deadline(), cache.has_errands(), cache.wanted_sweep().is_some()));
-    let now = clock::now();
     let writing = if has_errands { Some(now) } else { wants_sweep.then(|| sweep::next_slice(now)).flatten() };
     let writing = writing.map(|at| if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at });
     arm([deadline, writing, cluster::next_deadline()].into_iter().flatten().min(), now);
@@ -117,8 +118,8 @@ fn work(ctx: Ctx) {
         sweep::advance(ctx, &Slice::start());
     }
     cluster::pursue(ctx);
-    follow_up();
     let now = clock::now();
+    follow_up(now);
     arm(has_more.then_some(now), now);
 }
 

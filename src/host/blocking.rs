@@ -90,7 +90,7 @@ fn abandon(client: ClientId) -> Option<Parcel> {
     // SAFETY: the handle has just left the map.
     unsafe { api!(RedisModule_UnblockClient(handle, ptr::null_mut())) };
     let parcel = give_up(client, reason);
-    background::schedule();
+    background::schedule(clock::now());
     Some(parcel)
 }
 
@@ -128,7 +128,7 @@ unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, parcel: *mut c_void) {
         // Its client left before hearing of it, so nobody will end it.
         guard(|| {
             with_cache(|cache| cache.revoke(token, Counter::Released, clock::now()));
-            background::schedule();
+            background::schedule(clock::now());
         });
     }
 }

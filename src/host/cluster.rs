@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::{CString, c_char};
-use std::slice;
+use std::{ptr, slice};
 
 use redis_module::raw;
 
@@ -10,9 +10,10 @@ use super::blocking::{self, Parcel, Reason};
 use super::context::Ctx;
 use super::state::{Global, guard, with_cache};
 use super::{background, clock, replication};
-use crate::cache::bus::{self, Message, Peer};
+use crate::cache::bus::{self, Message, Node, Peer};
 use crate::cache::{ClientId, Error, Instant, Millis, Purge, Result, Token};
 
+const ID_BYTES: usize = raw::REDISMODULE_NODE_ID_LEN as usize;
 const MESSAGE_TYPE: u8 = 0xca;
 const PATIENCE: Millis = 2000;
 const RETRY_AFTER: Millis = 100;
@@ -40,6 +41,38 @@ static PURGES: Global<Purges> = Global::new();
 pub fn listen(ctx: Ctx) {
     // SAFETY: it only notes the callback, and does nothing outside a cluster.
     unsafe { api!(RedisModule_RegisterClusterMessageReceiver(ctx.0, MESSAGE_TYPE, Some(on_message))) };
+}
+
+/// This node's id, with a NUL after it. `None` outside a cluster.
+fn own_id() -> Option<[u8; ID_BYTES + 1]> {
+    let mut id = [0; ID_BYTES + 1];
+    // SAFETY: the server gives null, or an id of this length that need not end in NUL.
+    id[..ID_BYTES].copy_from_slice(unsafe { api!(RedisModule_GetMyClusterID()).cast::<[u8; ID_BYTES]>().as_ref() }?);
+    Some(id)
+}
+
+pub fn own_node() -> Option<Node> {
+    Node::of(&own_id()?)
+}
+
+/// The node that this one is a replica of.
+///
+/// Valkey passes a slot's import to the importer's replicas word for word, so they must tell those entries from their
+/// primary's own and doubt them as it does.
+pub fn primary_node(ctx: Ctx) -> Option<Node> {
+    let (own, mut primary) = (own_id()?, [0u8; ID_BYTES]);
+    // SAFETY: the id ends in NUL. The server fills only what is asked for, here one id.
+    unsafe {
+        api!(RedisModule_GetClusterNodeInfo(
+            ctx.0,
+            own.as_ptr().cast(),
+            ptr::null_mut(),
+            primary.as_mut_ptr().cast(),
+            ptr::null_mut(),
+            ptr::null_mut()
+        ))
+    };
+    Node::of(&primary)
 }
 
 fn send(ctx: Ctx, node: &str, message: &[u8]) {
@@ -146,7 +179,7 @@ fn requested(ctx: Ctx, id: Token, purge: &Purge<'_>, sender: String) {
     let is_new = !PURGES.with(|purges| purges.applied.contains(&request));
     if is_new {
         replication::purge_here(ctx, purge);
-        background::follow_up();
+        background::follow_up(clock::now());
     }
     send(ctx, &request.1, &Message::Confirm(id).encode());
     PURGES.with(|purges| {
@@ -163,12 +196,8 @@ unsafe extern "C" fn on_message(
     length: u32,
 ) {
     // SAFETY: the server passes a node id, which need not end in NUL, and a payload of that length.
-    let (sender, payload) = unsafe {
-        (
-            slice::from_raw_parts(sender.cast(), raw::REDISMODULE_NODE_ID_LEN as usize),
-            slice::from_raw_parts(payload, length as usize),
-        )
-    };
+    let (sender, payload) =
+        unsafe { (slice::from_raw_parts(sender.cast(), ID_BYTES), slice::from_raw_parts(payload, length as usize)) };
     guard(|| {
         let sender = String::from_utf8_lossy(sender).into_owned();
         match Message::decode(payload) {

@@ -75,14 +75,8 @@ pub fn register(ctx: Ctx) -> Result<()> {
 
 /// The module's own tables are capped by it.
 pub fn read_maxmemory(ctx: Ctx) {
-    // SAFETY: the data is ours until it is freed. A missing field reads as 0.
-    let bytes = unsafe {
-        let info = api!(RedisModule_GetServerInfo(ctx.0, c"memory".as_ptr()));
-        let bytes = api!(RedisModule_ServerInfoGetFieldUnsigned(info, c"maxmemory".as_ptr(), ptr::null_mut()));
-        api!(RedisModule_FreeServerInfo(ctx.0, info));
-        bytes
-    };
-    with_cache(|cache| cache.settings.maxmemory = (bytes > 0).then_some(bytes as usize));
+    let bytes = ctx.info(c"memory", c"maxmemory").filter(|bytes| *bytes > 0);
+    with_cache(|cache| cache.settings.maxmemory = bytes.map(|bytes| bytes as usize));
 }
 
 /// # Safety

@@ -92,6 +92,10 @@ impl Flags {
         self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
     }
 
+    pub fn persists(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_AOF | raw::REDISMODULE_CTX_FLAGS_RDB)
+    }
+
     pub fn has_child(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_ACTIVE_CHILD)
     }
@@ -166,6 +170,17 @@ impl Ctx {
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }
 
+    pub(super) fn info(self, section: &CStr, field: &CStr) -> Option<u64> {
+        let mut failed = 0;
+        // SAFETY: the data is ours until it is freed.
+        unsafe {
+            let info = api!(RedisModule_GetServerInfo(self.0, section.as_ptr()));
+            let number = api!(RedisModule_ServerInfoGetFieldUnsigned(info, field.as_ptr(), &raw mut failed));
+            api!(RedisModule_FreeServerInfo(self.0, info));
+            (failed == 0).then_some(number)
+        }
+    }
+
     /// Runs a command with one argument. `None` if the server refuses it, as it does for a key that is served elsewhere.
     pub(super) fn call(self, command: &CStr, argument: &[u8]) -> Option<Vec<u8>> {
         let reply = ask!(self, RedisModule_Call(command.as_ptr(), c"b".as_ptr(), argument.as_ptr(), argument.len()));
@@ -218,7 +233,7 @@ impl Ctx {
         ask!(self, RedisModule_ReplyWithError(text.as_ptr()));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reply_answer(self, answer: &Answer<impl AsRef<[u8]>>) {
         self.reply_array(5);
         self.reply_word(match answer.status {

@@ -46,7 +46,7 @@ pub fn register(ctx: Ctx) -> Result<()> {
     Ok(())
 }
 
-/// The key's value if it is of our type, else null.
+/// The key's value if it is of our type, else null. Its first bytes are on their way to the CPU when this returns.
 ///
 /// # Safety
 /// The key must be open or null.
@@ -54,11 +54,17 @@ pub fn register(ctx: Ctx) -> Result<()> {
 pub unsafe fn value_in(key: *mut raw::RedisModuleKey) -> *mut c_void {
     // SAFETY: both calls check for a null key and for other types.
     unsafe {
-        if api!(RedisModule_ModuleTypeGetType(key)) == TYPE.load(Relaxed) {
-            api!(RedisModule_ModuleTypeGetValue(key))
-        } else {
-            ptr::null_mut()
+        if api!(RedisModule_ModuleTypeGetType(key)) != TYPE.load(Relaxed) {
+            return ptr::null_mut();
         }
+        let value = api!(RedisModule_ModuleTypeGetValue(key));
+        // A prefetch past the end of a block is harmless.
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..5 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(value.wrapping_byte_add(64 * line).cast());
+        }
+        value
     }
 }
 
@@ -219,7 +225,7 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mu
             cache.restored(key);
             cache.receive(key, decoded, Provenance::Journey)
         });
-        background::schedule();
+        background::schedule(clock::now());
         Ok(envelope)
     };
     let loaded =
@@ -237,7 +243,7 @@ unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const 
             )
         };
         if with_cache(|cache| cache.unlinked(key, &mut stored)) {
-            background::schedule();
+            background::schedule(clock::now());
         }
     });
 }

@@ -6,24 +6,31 @@ use redis_module::raw;
 
 use super::context::Ctx;
 use super::state::{Global, guard, with_cache};
-use super::{background, clock, config, replication};
+use super::{background, clock, cluster, config, replication};
 use crate::cache::{ClientId, Db, Instant, Millis, Result, refuse};
 
-/// How often filters are expired and, in a cluster, waiters are checked against their slot's owner.
+/// How often filters are expired, replicas are looked for and, in a cluster, waiters are checked against their slot's owner.
 const ROUND: Millis = 500;
 
 static NEXT_ROUND: Global<Instant> = Global::new();
 
+/// One of these comes before any replica could need a change that is made from then on.
+const BEFORE_A_REPLICA: [u64; 4] = [
+    raw::REDISMODULE_EVENT_FORK_CHILD,
+    raw::REDISMODULE_EVENT_PERSISTENCE,
+    raw::REDISMODULE_EVENT_LOADING,
+    raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
+];
+
 pub fn subscribe(ctx: Ctx) -> Result<()> {
-    for id in [
+    let others = [
         raw::REDISMODULE_EVENT_CRON_LOOP,
         raw::REDISMODULE_EVENT_CLIENT_CHANGE,
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
-        raw::REDISMODULE_EVENT_LOADING,
-        raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED,
         raw::REDISMODULE_EVENT_CONFIG,
-    ] {
+    ];
+    for id in others.into_iter().chain(BEFORE_A_REPLICA) {
         // SAFETY: version 1 of each event's data is the one that `on_event` reads.
         if unsafe {
             api!(RedisModule_SubscribeToServerEvent(ctx.0, raw::RedisModuleEvent { id, dataver: 1 }, Some(on_event)))
@@ -50,6 +57,9 @@ unsafe extern "C" fn on_event(
 ) {
     let ctx = Ctx(ctx);
     let db = |number: c_int| (number >= 0).then_some(Db(number));
+    if BEFORE_A_REPLICA.contains(&event.id) {
+        replication::expect_replica();
+    }
     guard(|| {
         let now = clock::now();
         match (event.id, stage) {
@@ -84,7 +94,7 @@ unsafe extern "C" fn on_event(
             (raw::REDISMODULE_EVENT_CONFIG, _) => config::read_maxmemory(ctx),
             _ => return,
         }
-        background::follow_up();
+        background::follow_up(now);
     });
 }
 
@@ -100,9 +110,13 @@ fn tick(ctx: Ctx) {
         config::read_maxmemory(ctx);
     }
     if round.is_some() {
+        replication::check_for_replicas(ctx);
         with_cache(|cache| cache.filters.expire(now));
-        if ctx.flags().in_cluster() {
-            with_cache(|cache| cache.rouse_all());
+        if let Some(node) = cluster::own_node() {
+            with_cache(|cache| {
+                cache.set_node(node);
+                cache.rouse_all();
+            });
         }
     }
     background::tick(ctx);

@@ -3,11 +3,12 @@
 use std::ffi::{CStr, c_void};
 use std::ptr;
 
+use arrayvec::ArrayVec;
 use redis_module::raw;
 
-use super::context::{Arg, Ctx};
+use super::context::{Arg, Ctx, Flags};
 use super::state::with_cache;
-use super::{background, clock, datatype, replication};
+use super::{background, clock, cluster, datatype, replication};
 use crate::cache::codec::{self, Body};
 use crate::cache::{Change, Envelope, Error, Event, Instant, Key, Provenance, Result, Site, Visit};
 
@@ -42,27 +43,72 @@ impl Drop for OpenKey<'_> {
     }
 }
 
+/// How many of a batch's keys are open at once.
+const WINDOW: usize = 16;
+
 impl<'a> OpenKey<'a> {
     #[inline]
     pub fn open(ctx: Ctx, name: Arg<'a>, access: Access) -> Result<Self> {
+        let mut opened = Self::look_up(ctx, name, access);
+        opened.find_value();
+        opened.check_type().map(|()| opened)
+    }
+
+    #[inline]
+    fn look_up(ctx: Ctx, name: Arg<'a>, access: Access) -> Self {
         let mode = match access {
             Access::Read => raw::REDISMODULE_READ,
             Access::Write => raw::REDISMODULE_WRITE,
             Access::Look => raw::REDISMODULE_READ | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
             Access::Maintain => raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
         };
-        // SAFETY: the context and the name outlive the handle. Both calls take a null handle.
-        let (handle, stored) = unsafe {
-            let handle = api!(RedisModule_OpenKey(ctx.0, name.0, mode as i32));
-            (handle, datatype::value_in(handle))
-        };
         let key = Key { db: ctx.db(), name: name.bytes() };
-        let opened = Self { ctx, name, key, handle, stored, is_writable: mode & raw::REDISMODULE_WRITE != 0 };
-        // SAFETY: as above. The number is only compared, since newer servers have types that we do not know.
-        if stored.is_null() && unsafe { api!(RedisModule_KeyType(handle)) } as isize != raw::REDISMODULE_KEYTYPE_EMPTY {
-            return Err(Error::WrongType);
+        // SAFETY: the context and the name outlive the handle.
+        let handle = unsafe { api!(RedisModule_OpenKey(ctx.0, name.0, mode as i32)) };
+        Self { ctx, name, key, handle, stored: ptr::null_mut(), is_writable: mode & raw::REDISMODULE_WRITE != 0 }
+    }
+
+    #[inline]
+    fn find_value(&mut self) {
+        // SAFETY: the handle is open or null.
+        self.stored = unsafe { datatype::value_in(self.handle) };
+    }
+
+    #[inline]
+    fn check_type(&self) -> Result<()> {
+        // SAFETY: it takes a null handle. The number is only compared, since newer servers have types that we do not know.
+        let is_empty = || unsafe { api!(RedisModule_KeyType(self.handle)) } as isize == raw::REDISMODULE_KEYTYPE_EMPTY;
+        if !self.stored.is_null() || is_empty() { Ok(()) } else { Err(Error::WrongType) }
+    }
+
+    /// Offers each key in order to `peek`, which may not change it, and to `visit` if that declines.
+    ///
+    /// Keys are opened several at a time, so that their cache misses overlap.
+    #[inline]
+    pub fn read_each(
+        ctx: Ctx,
+        names: &[Arg<'a>],
+        mut peek: impl FnMut(&mut Self) -> bool,
+        mut visit: impl FnMut(Result<Self>),
+    ) {
+        for names in names.chunks(WINDOW) {
+            let mut ahead: ArrayVec<Self, WINDOW> =
+                names.iter().map(|name| Self::look_up(ctx, *name, Access::Read)).collect();
+            ahead.iter_mut().for_each(Self::find_value);
+            let Some(declined) = ahead.iter_mut().position(|key| key.check_type().is_err() || !peek(key)) else {
+                continue;
+            };
+            let key = ahead.swap_remove(declined);
+            // A visit could free a value that another handle points to. Opening again so counts no second use.
+            drop(ahead);
+            visit(key.check_type().map(|()| key));
+            for name in &names[declined + 1..] {
+                let mut key = Self::open(ctx, *name, Access::Maintain);
+                if !key.as_mut().is_ok_and(&mut peek) {
+                    visit(key);
+                }
+            }
         }
-        Ok(opened)
     }
 
     #[inline]
@@ -95,35 +141,48 @@ impl<'a> OpenKey<'a> {
             let result = work(&mut visit, input);
             (result, visit.finish().settle(cache, self.contents().1))
         });
-        background::follow_up_soon();
-        self.commit(change, event, value, now)?;
+        background::follow_up_soon(now);
+        self.commit(change, event, value, flags, now);
         Ok(result)
     }
 
     /// Takes an entry in its stored form. Without `value`, the key keeps the bytes that it has.
     pub fn apply(mut self, header: &[u8], value: Option<Arg<'_>>, now: Instant) -> Result<()> {
-        let provenance = if self.ctx.flags().is_own_history() { Provenance::OwnHistory } else { Provenance::Journey };
+        let flags = self.ctx.flags();
         let (key, stored) = self.contents();
+        let has_entry = stored.is_some();
         let kept = stored.as_ref().map(|stored| stored.view().value_bytes()).unwrap_or_default();
-        let decoded = codec::decode(header, value.map_or(Body::Kept(kept), |value| Body::Sent(value.bytes())), now)?;
-        let keep_until = decoded.keep_until;
+        let decoded =
+            match codec::decode(header, value.map_or(Body::Kept(kept), |value| Body::Sent(value.bytes())), now) {
+                // The server only logs an error in its AOF or from its primary, so the value before this change would stay.
+                Err(error) if flags.is_own_history() && has_entry => {
+                    self.commit(Change::Remove, None, None, flags, now);
+                    return Err(error);
+                }
+                decoded => decoded?,
+            };
+        let is_own = flags.is_own_history()
+            && (flags.is_loading() || cluster::primary_node(self.ctx).is_none_or(|node| node == decoded.node()));
+        let (keep_until, provenance) =
+            (decoded.keep_until, if is_own { Provenance::OwnHistory } else { Provenance::Journey });
         let envelope = with_cache(|cache| cache.receive(key, decoded, provenance));
-        match provenance {
-            Provenance::OwnHistory => {
-                self.commit(Change::Replace { envelope, keep_until }, value.map(|_| Event::Apply), value, now)
-            }
-            Provenance::Journey => self.visit(now, &envelope, None, |visit, envelope| visit.adopt(envelope.view())),
+        if !flags.is_own_history() {
+            return self.visit(now, &envelope, None, |visit, envelope| visit.adopt(envelope.view()));
         }
+        self.commit(Change::Replace { envelope, keep_until }, value.map(|_| Event::Apply), value, flags, now);
+        Ok(())
     }
 
     /// Stores, sets the expiry, replicates, aborts WATCH and notifies.
-    fn commit(mut self, change: Change, event: Option<Event>, value: Option<Arg<'_>>, now: Instant) -> Result<()> {
+    fn commit(mut self, change: Change, event: Option<Event>, value: Option<Arg<'_>>, flags: Flags, now: Instant) {
         if matches!(change, Change::None) {
-            return Ok(());
+            return;
         }
         if !self.is_writable {
-            self = Self::open(self.ctx, self.name, Access::Maintain)?;
+            let Ok(writable) = Self::open(self.ctx, self.name, Access::Maintain) else { return };
+            self = writable;
         }
+        let is_followed = replication::is_followed(flags);
         let (ctx, name) = (self.ctx, self.name);
         let keep_until = match change {
             Change::Replace { envelope, keep_until } => {
@@ -136,16 +195,20 @@ impl<'a> OpenKey<'a> {
         };
         let handle = self.handle;
         if let (Some(keep_until), (key, Some(stored))) = (keep_until, self.contents()) {
-            let saved = with_cache(|cache| cache.save(key, stored.view(), keep_until, now));
-            let new_value = matches!(event, Some(Event::Set | Event::Apply)).then_some(saved.value);
-            replication::entry(ctx, name, &saved.header, new_value, value);
+            if is_followed {
+                let saved = with_cache(|cache| cache.save(key, stored.view(), keep_until, now));
+                let new_value = matches!(event, Some(Event::Set | Event::Apply)).then_some(saved.value);
+                replication::entry(ctx, name, &saved.header, new_value, value);
+            }
             // SAFETY: the key is open for writing, and has a value.
             unsafe { api!(RedisModule_SetAbsExpire(handle, clock::to_wall(keep_until))) };
         } else {
             self.stored = ptr::null_mut();
             // SAFETY: the key is open for writing, and nothing refers to its value.
             unsafe { api!(RedisModule_DeleteKey(handle)) };
-            replication::removal(ctx, name);
+            if is_followed {
+                replication::removal(ctx, name);
+            }
         }
         drop(self);
         // SAFETY: the context and the name are alive, and no key is open or state borrowed for a subscriber to upset.
@@ -160,7 +223,6 @@ impl<'a> OpenKey<'a> {
                 ));
             }
         }
-        Ok(())
     }
 }
 

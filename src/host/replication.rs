@@ -1,8 +1,9 @@
 //! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
 
 use std::ffi::CStr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::context::{Arg, Ctx, OwnedArg};
+use super::context::{Arg, Ctx, Flags, OwnedArg};
 use super::state::{Global, with_cache};
 use super::{background, clock, datatype};
 use crate::cache::{Purge, Strength};
@@ -11,6 +12,31 @@ pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
 
 /// Inheritance happens in an event, where nothing may be replicated. It goes out before whatever does next.
 static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
+
+/// False only while the server has no replica and no backlog that one could resume from.
+static MAY_HAVE_REPLICA: AtomicBool = AtomicBool::new(true);
+
+/// Whether anything takes the stream of changes. The server skips it for its own commands if not, but a module pays a
+/// quarter of a write to build it regardless. Save points count, because replicating is what marks the data as changed.
+pub fn is_followed(flags: Flags) -> bool {
+    MAY_HAVE_REPLICA.load(Relaxed) || flags.persists()
+}
+
+/// A replica starts from a snapshot, or from history that this server loaded or was sent. An event comes before each.
+pub fn expect_replica() {
+    MAY_HAVE_REPLICA.store(true, Relaxed);
+}
+
+pub fn check_for_replicas(ctx: Ctx) {
+    let flags = ctx.flags();
+    // Slot migration takes the stream without a backlog.
+    if MAY_HAVE_REPLICA.load(Relaxed)
+        && flags.is_primary()
+        && !(flags.in_cluster() || flags.has_child() || flags.is_loading())
+    {
+        MAY_HAVE_REPLICA.store(ctx.info(c"replication", c"repl_backlog_active") != Some(0), Relaxed);
+    }
+}
 
 macro_rules! replicate {
     ($ctx:expr, $command:expr, $format:literal $(, $argument:expr)*) => {
@@ -33,12 +59,13 @@ pub fn cancel_inheritance() {
 
 /// Doubts every value here now, and on replicas through `sender` or as soon as they can be told.
 pub fn inherit(strength: Option<Strength>, sender: Option<Ctx>) {
-    with_cache(|cache| cache.inherit(strength, clock::now()));
+    let now = clock::now();
+    with_cache(|cache| cache.inherit(strength, now));
     if datatype::entries() > 0 {
         UNSENT_INHERITANCE.with(|unsent| *unsent = strength.max(*unsent));
     }
     sender.into_iter().for_each(send_inheritance);
-    background::follow_up_soon();
+    background::follow_up_soon(now);
 }
 
 /// A value that did not change is not sent again.
@@ -61,8 +88,9 @@ pub fn removal(ctx: Ctx, key: Arg<'_>) {
 
 /// Purges this node and its replicas.
 pub fn purge_here(ctx: Ctx, purge: &Purge<'_>) {
-    with_cache(|cache| cache.purge(purge, clock::now()));
-    background::follow_up_soon();
+    let now = clock::now();
+    with_cache(|cache| cache.purge(purge, now));
+    background::follow_up_soon(now);
 
     let tags = purge.tags.iter().flat_map(|tag| [b"TAG".as_slice(), tag]);
     let prefixes = purge.prefixes.iter().flat_map(|prefix| [b"PREFIX".as_slice(), prefix]);

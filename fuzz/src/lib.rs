@@ -1,0 +1,149 @@
+//! A server of one key, so that what a parser accepts goes on to meet the rules.
+
+use cacheaside::cache::codec::{self, Body};
+use cacheaside::cache::{
+    Batch, Cache, Change, ClientId, Db, Envelope, Error, Instant, Key, Memory, Reader, Result, Site, Token, Visit,
+};
+use cacheaside::commands::args::{AN_HOUR, Args};
+use cacheaside::commands::parse::{self, Reading};
+
+pub const KEY: Key<'static> = Key { db: Db(0), name: b"user:1" };
+
+pub struct Bench {
+    pub cache: Cache,
+    pub stored: Option<Envelope<Box<[u8]>>>,
+    pub now: Instant,
+    memory: Memory,
+    last_token: Token,
+    clients: u64,
+}
+
+impl Default for Bench {
+    fn default() -> Self {
+        Self {
+            cache: Cache::new(1),
+            stored: None,
+            now: Instant(1_800_000_000_000),
+            memory: Memory::Available,
+            last_token: Token(0),
+            clients: 0,
+        }
+    }
+}
+
+/// A line break in an error would let a client forge a reply, and a NUL would cut it short.
+pub fn assert_fit_to_send(error: &Error) {
+    let text = error.to_string();
+    assert!(!text.contains(['\r', '\n', '\0']) && text.len() < 2_000, "{text:?}");
+}
+
+fn lend(stored: &mut Option<Envelope<Box<[u8]>>>) -> Option<Envelope<&mut [u8]>> {
+    stored.as_mut().map(|stored| Envelope(&mut *stored.0))
+}
+
+impl Bench {
+    /// Runs commands, less their key, that `;` separates. `$` stands for the last token granted.
+    pub fn run(&mut self, script: &[u8]) {
+        for command in script.split(|&byte| byte == b';') {
+            let token = self.last_token.0.to_string();
+            let words = command.split(|&byte| byte == b' ');
+            let words: Vec<_> = words.map(|word| if word == b"$" { token.as_bytes() } else { word }).collect();
+            if let Err(error) = self.command(words[0], Args(&words[1..])) {
+                assert_fit_to_send(&error);
+            }
+            self.assert_entry_can_be_sent();
+        }
+    }
+
+    fn command(&mut self, name: &[u8], mut args: Args<'_, &[u8]>) -> Result<()> {
+        match name {
+            b"GET" => self.get(args, Reading::One)?,
+            b"MGET" => {
+                let count = args.count("numkeys", cacheaside::cache::limits::BATCH_KEYS)?;
+                assert_eq!(args.keys(count)?.len(), count);
+                self.get(args, Reading::Batch)?;
+            }
+            b"SET" | b"SETNULL" => {
+                let value = (name == b"SET").then(|| args.bytes("value")).transpose()?;
+                let mut tags = Vec::new();
+                let write = parse::write(args, value, &mut tags)?;
+                assert!(write.tags.are_well_formed());
+                self.visit(&write, |visit, write| visit.write(write))?;
+            }
+            b"EXTEND" | b"FAIL" => {
+                let token = args.token("token")?;
+                let option = if name == b"FAIL" { "BACKOFF" } else { "LEASE" };
+                let time = args.last_option(option, |args| args.millis(option, 0, AN_HOUR))?;
+                self.visit(
+                    &(),
+                    |visit, ()| if name == b"FAIL" { visit.fail(token, time) } else { visit.extend(token, time) },
+                );
+            }
+            b"INVALIDATE" => {
+                let invalidation = parse::invalidation(args)?;
+                self.visit(&(), |visit, ()| visit.invalidate(&invalidation))?;
+            }
+            b"HOLD" => {
+                let length = args.last_expiry(AN_HOUR)?;
+                self.last_token = self.visit(&(), |visit, ()| visit.hold(length))?;
+            }
+            b"PURGE" => self.cache.purge(&parse::purge(args)?.0, self.now),
+            b"FILTER" => {
+                let (capacity, rate) = parse::filter_size(args)?;
+                // Otherwise a valid request could take a gibibyte of the fuzzer's memory.
+                self.cache.settings.maxmemory = Some(1 << 20);
+                self.cache.begin_filter(KEY, capacity, rate, self.now)?;
+            }
+            b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
+            b"OOM" => self.memory = Memory::Full,
+            _ => {
+                let _ = self.cache.peek(KEY, lend(&mut self.stored), self.now);
+                let _ = self.cache.inspect(KEY, lend(&mut self.stored), self.now).map(|report| report.to_json());
+            }
+        }
+        Ok(())
+    }
+
+    fn get(&mut self, args: Args<'_, &[u8]>, reading: Reading) -> Result<()> {
+        let options = parse::read_options(args, reading)?;
+        if self.cache.hit(KEY, lend(&mut self.stored), &options, self.now).is_none() {
+            self.clients += 1;
+            let client = ClientId(self.clients);
+            let mut reader = Reader { options: &options, client, ticket: None, batch: &mut Batch::default() };
+            let token = self.visit(&(), |visit, ()| visit.read(&mut reader).map(|answer| answer?.token))?;
+            self.last_token = token.unwrap_or(self.last_token);
+        }
+        Ok(())
+    }
+
+    /// Does what the module's host does with a key.
+    pub fn visit<I, T>(&mut self, input: &I, work: impl for<'v> FnOnce(&mut Visit<'_, 'v>, &'v I) -> T) -> T {
+        let site = Site { key: KEY, stored: lend(&mut self.stored), memory: self.memory, now: self.now };
+        let mut visit = self.cache.visit(site);
+        let result = work(&mut visit, input);
+        match visit.finish().settle(&self.cache, lend(&mut self.stored)).0 {
+            Change::Replace { envelope, .. } => self.stored = Some(envelope),
+            Change::Remove => self.stored = None,
+            Change::None | Change::Updated { .. } => {}
+        }
+        result
+    }
+
+    /// The entry's header and value, as a replica gets them.
+    pub fn save(&self) -> Option<(Vec<u8>, Vec<u8>)> {
+        let saved = self.cache.save(KEY, self.stored.as_ref()?.view(), self.now + 1_000, self.now);
+        Some((saved.header, saved.value.to_vec()))
+    }
+
+    /// An entry that its own decoder refused would stop a replica, or a start from disk.
+    pub fn assert_entry_can_be_sent(&self) {
+        if let Some(stored) = &self.stored {
+            // The host frees and reads an entry by the length that its head claims.
+            assert_eq!(stored.total_len(), stored.0.len());
+        }
+        if let Some((header, value)) = self.save() {
+            let decoded = codec::decode(&header, Body::Sent(&value), self.now).expect("a saved entry decodes");
+            assert_eq!(decoded.envelope.view().value_bytes(), value);
+        }
+    }
+}

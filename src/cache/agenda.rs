@@ -121,7 +121,7 @@ impl Cache {
         if self.leases.running.contains_key(&token) {
             self.with_lease(token, now, |cache, line| cache.run_out(token, line, Counter::RanOut, now));
         } else {
-            self.with_lease(token, now, |cache, line| drop(cache.end_lease(token, line, Counter::Forgotten)));
+            self.revoke(token, Counter::Forgotten, now);
         }
         true
     }

@@ -14,6 +14,10 @@ use super::policy::Policy;
 use super::stats::Counter;
 use super::types::{Instant, Key, Memory, Millis, OwnedKey};
 
+/// An entry outlasts its leases by this much, so that we remove it, a slice at a time. The server would expire a
+/// flood of them in pauses of up to 25 ms.
+const TIME_TO_TIDY: Millis = 3000;
+
 /// Why a key changed, if subscribers should hear of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -146,8 +150,10 @@ impl<'a> Visit<'_, 'a> {
     }
 
     pub(super) fn keep_entry_for_lease(&mut self, length: Millis) {
-        let until = self.now + length + self.cache.settings.remember;
+        let until = self.now + length + self.cache.settings.remember + TIME_TO_TIDY;
         self.line.leases_need_entry_until = self.line.needs_entry_until().max(until);
+        // EXPIRE or a step of the clock may have brought the key's real expiry forward, so it is always set again.
+        self.kept_until = Instant::NEVER_SET;
     }
 
     /// Puts an entry from elsewhere in place of the key's own. `Cache::receive` has been over it.

@@ -20,6 +20,7 @@ use crate::cache::{Errand, Instant, Millis, OwnedKey};
 const SLICE: Duration = Duration::from_micros(300);
 /// The server ticks at least once a second, and each tick looks again.
 const FURTHEST_TIMER: Millis = 1100;
+const AFTER_TICK: Millis = 3;
 /// How often to look whether a write pause has ended.
 const PAUSE_POLL: Millis = 10;
 
@@ -96,10 +97,11 @@ unsafe extern "C" fn on_timer(ctx: *mut raw::RedisModuleCtx, label: *mut c_void)
     });
 }
 
-/// The server's tick. Its timers follow the wall clock, so this also stands in for one that a step back has put off.
-pub fn tick(ctx: Ctx) {
-    ARMED_FOR.with(|armed| armed.take_if(|at| *at < clock::now()));
-    work(ctx);
+/// The server's tick has pauses of its own, so our slice comes after it rather than in it.
+pub fn tick(now: Instant) {
+    // Timers follow the wall clock, and a step back puts them off. One made after the step is on time.
+    ARMED_FOR.with(|armed| armed.take_if(|at| *at + AFTER_TICK < now));
+    arm(Some(now + AFTER_TICK), now);
 }
 
 fn work(ctx: Ctx) {

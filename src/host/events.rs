@@ -1,4 +1,4 @@
-//! The server's events, passed on to the cache. Only the tick may touch a key or replicate.
+//! The server's events, passed on to the cache. None may touch a key or replicate.
 
 use std::ffi::{c_int, c_void};
 
@@ -119,5 +119,5 @@ fn tick(ctx: Ctx) {
             });
         }
     }
-    background::tick(ctx);
+    background::tick(now);
 }

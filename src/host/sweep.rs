@@ -1,6 +1,7 @@
 //! Scans every database after a purge, so that its entries' memory is freed and the purge can be forgotten.
 
 use std::ffi::c_void;
+use std::ptr;
 use std::time::Duration;
 
 use redis_module::raw;
@@ -13,6 +14,7 @@ use crate::cache::{Db, Epoch, Errand, Instant, Key, Millis, OwnedKey};
 
 /// A pass is followed by a rest this many times as long as its work, so that constant purging costs 5% of a core.
 const REST_FACTOR: u32 = 19;
+const EFFORT_A_STEP: usize = 32;
 const SHORTEST_REST: Millis = 10;
 const LONGEST_REST: Millis = 30_000;
 
@@ -20,7 +22,30 @@ struct Pass {
     through: Epoch,
     db: Db,
     cursor: *mut raw::RedisModuleScanCursor,
+    /// Deleting in scan order crowds the rest into few buckets, so one step of the scan can find more than a slice can free.
+    to_free: Vec<OwnedKey>,
+    /// Keys and buckets since the clock was last read.
+    effort: usize,
     worked: Duration,
+}
+
+impl Pass {
+    fn scan(&mut self, ctx: Ctx) {
+        self.to_free.clear();
+        self.effort = 0;
+        while self.effort < EFFORT_A_STEP {
+            self.effort += 1;
+            let cursor = self.cursor;
+            // SAFETY: the cursor is ours, and `on_key` is done with the pass when the call returns. It changes no key.
+            unsafe {
+                if api!(RedisModule_Scan(ctx.0, cursor, Some(on_key), ptr::from_mut(self).cast())) == 0 {
+                    api!(RedisModule_ScanCursorRestart(cursor));
+                    self.db.0 += 1;
+                    return;
+                }
+            }
+        }
+    }
 }
 
 impl Drop for Pass {
@@ -32,11 +57,6 @@ impl Drop for Pass {
 
 static PASS: Global<Option<Pass>> = Global::new();
 static REST_UNTIL: Global<Instant> = Global::new();
-
-struct Found {
-    db: Db,
-    to_free: Vec<OwnedKey>,
-}
 
 /// A sweep writes to every entry, which would make a forked child's pages be copied. So it waits for one if it can.
 pub fn next_slice(now: Instant) -> Option<Instant> {
@@ -55,26 +75,21 @@ pub fn advance(ctx: Ctx, slice: &Slice) {
     };
     let mut pass = PASS.with(Option::take).unwrap_or_else(|| {
         // SAFETY: it only allocates.
-        Pass { through, db: Db(0), cursor: unsafe { api!(RedisModule_ScanCursorCreate()) }, worked: Duration::ZERO }
+        let cursor = unsafe { api!(RedisModule_ScanCursorCreate()) };
+        Pass { through, db: Db(0), cursor, to_free: Vec::new(), effort: 0, worked: Duration::ZERO }
     });
-    // A replica only marks its entries; its primary sends the deletions.
-    let is_primary = ctx.flags().is_primary();
-    let mut found = Found { db: pass.db, to_free: Vec::new() };
-    while datatype::entries() > 0 && ctx.select(pass.db) {
+    loop {
         if !slice.has_time() {
             pass.worked += slice.spent();
             return PASS.with(|resumed| *resumed = Some(pass));
         }
-        found.db = pass.db;
-        // SAFETY: the cursor is ours, and `found` outlives the calls. Keys are changed only between them.
-        unsafe {
-            if !(0..8).all(|_| api!(RedisModule_Scan(ctx.0, pass.cursor, Some(on_key), (&raw mut found).cast())) != 0) {
-                api!(RedisModule_ScanCursorRestart(pass.cursor));
-                pass.db.0 += 1;
-            }
-        }
-        for key in found.to_free.drain(..).filter(|_| is_primary) {
+        // A replica only marks its entries; its primary sends the deletions.
+        if let Some(key) = pass.to_free.pop().filter(|_| ctx.flags().is_primary()) {
             background::run_errand(ctx, &key, Errand::Visit);
+        } else if datatype::entries() > 0 && ctx.select(pass.db) {
+            pass.scan(ctx);
+        } else {
+            break;
         }
     }
     with_cache(|cache| cache.swept(pass.through));
@@ -86,16 +101,17 @@ unsafe extern "C" fn on_key(
     _: *mut raw::RedisModuleCtx,
     name: *mut raw::RedisModuleString,
     handle: *mut raw::RedisModuleKey,
-    found: *mut c_void,
+    pass: *mut c_void,
 ) {
     guard(|| {
-        // SAFETY: the server passes a name, an open key or null, and the pointer that `advance` gave it.
-        let (found, name, value) =
-            unsafe { (&mut *found.cast::<Found>(), Arg::new(name).bytes(), datatype::value_in(handle)) };
-        let key = Key { db: found.db, name };
+        // SAFETY: the server passes a name, an open key or null, and the pointer that `Pass::scan` gave it.
+        let (pass, name, value) =
+            unsafe { (&mut *pass.cast::<Pass>(), Arg::new(name).bytes(), datatype::value_in(handle)) };
+        pass.effort += 1;
+        let key = Key { db: pass.db, name };
         // SAFETY: the value is of our type, and its key is open.
         if !value.is_null() && with_cache(|cache| cache.sweep(key, unsafe { datatype::envelope(value) })) {
-            found.to_free.push(key.into());
+            pass.to_free.push(key.into());
         }
     });
 }

@@ -34,7 +34,7 @@ impl Report {
         self.goals.push(Goal {
             what: what.into(),
             limit: format!("{bound} {figure}{unit}"),
-            measured: format!("{}{unit}", number(measured)),
+            measured: number(measured) + if measured.is_finite() { unit } else { "" },
             met,
         });
     }

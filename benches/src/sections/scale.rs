@@ -4,11 +4,11 @@ use anyhow::Result;
 
 use crate::{
     contender::{Contender, Step},
-    measure::{distinct_ids, interleave, random_ids},
+    measure::{distinct_ids, interleave, random_ids, wait_until},
     peers::Peer,
     report::{Report, Table, beside, count, progress},
-    server::Program,
-    wire::{DEPTH, VALUE_BYTES},
+    server::{Program, Server},
+    wire::{DEPTH, VALUE_BYTES, call},
 };
 
 const JOBS: [(&str, Step); 2] = [("a hit", Contender::hit), ("a miss, fill and invalidation", Contender::cycle)];
@@ -48,6 +48,16 @@ pub fn values(programs: &[Program]) -> Result<Report> {
     Ok(report)
 }
 
+/// A table that has just grown is moved a step with each command, which would be timed as theirs.
+fn finish_rehashing(server: &Server) -> Result<()> {
+    let mut driver = server.driver()?;
+    wait_until("the keyspace is rehashed", || {
+        driver.send((0..20_000).map(|_| "SET step 1 EX 3600".into()), "OK")?;
+        let tables: String = call(&mut driver.connection, "DEBUG HTSTATS 0")?;
+        Ok(!tables.contains("rehashing target"))
+    })
+}
+
 pub fn keys(programs: &[Program]) -> Result<Report> {
     let peers = [Peer::Plain, Peer::Module];
     let mut report = tables("keys", &peers);
@@ -58,6 +68,7 @@ pub fn keys(programs: &[Program]) -> Result<Report> {
         (contenders[0].server.driver()?).store_strings(held..keys, 3_600_000)?;
         (contenders[1].server.driver()?).store(held..keys, |_| "EX 3600".into())?;
         held = keys;
+        contenders.iter().try_for_each(|contender| finish_rehashing(&contender.server))?;
         progress(format!("timing {} keys", count(keys)));
         // No pipeline may name a key twice.
         let pipeline = || {

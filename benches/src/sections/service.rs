@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     peers::Peer,
-    report::{Limit::AtMost, Report, Table, chart::Chart, progress},
+    report::{Limit::AtMost, Report, Table, chart::Chart, number, progress},
     row,
     scenario::{self, Outcome, Recipe, workloads},
     server::Program,
@@ -34,7 +34,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         for recipe in recipes() {
             progress(format!("{title}: {}", recipe.name()));
             let outcome = scenario::run(&programs[0], recipe, &workload)?;
-            let tail = crate::report::number(outcome.latency(0.999));
+            let tail = number(outcome.latency(0.999));
             table.add([row![recipe.name()], outcome.cells(), row![tail]].concat());
             if recipe.peer.fences() {
                 safe.push((recipe.name(), outcome));
@@ -53,11 +53,12 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let ours = safe.pop().context("the module did not run")?;
         let best = safe.iter().min_by(|a, b| p99(a).total_cmp(&p99(b)));
         let best = best.context("no peer ran")?;
+        // Where reads failed, the machine did not keep up, and fewer loads would mean nothing.
+        let kept_up = |figure| if ours.1.failed() + best.1.failed() == 0 { figure } else { f64::NAN };
         let what = format!("p99 against the best peer that fences, {title}");
-        report.goal(what, p99(&ours) / p99(best), AtMost(0.5), "x");
-        let more = ours.1.loads as f64 - best.1.loads as f64;
+        report.goal(what, kept_up(p99(&ours) / p99(best)), AtMost(0.5), "x");
         let what = format!("database loads beyond that peer's, {title}");
-        report.goal(what, more, AtMost(0.0), "");
+        report.goal(what, kept_up(ours.1.loads as f64 - best.1.loads as f64), AtMost(0.0), "");
     }
     Ok(report)
 }

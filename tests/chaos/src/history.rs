@@ -103,6 +103,7 @@ pub struct Read {
     pub blocking: Option<Blocking>,
     pub status: Status,
     pub content: Content,
+    pub token: Option<u64>,
     pub version: Option<u64>,
 }
 

@@ -26,15 +26,14 @@ use stage::Stage;
 use workload::World;
 
 const USAGE: &str = "\
-Usage: tests/chaos/run [--short] [--seed N] [--operations N] [--topology NAME]... [--real-clock]
+Usage: tests/chaos/run [--short] [--seed N] [--operations N] [--topology NAME]... [--server PATH]... [--real-clock]
 
   --short          every kind of fault once, in about a minute
   --seed N         fixes the faults and each client's choices, though not their interleaving
   --operations N   the least number of commands over the whole run
   --topology NAME  only standalone, replica, sentinel or cluster
-  --real-clock     no libfaketime, and so no clock jumps
-
-CACHEASIDE_SERVER names one server binary, in place of Redis 7.0, Redis 8.8 and Valkey 9.1.";
+  --server PATH    this binary, in place of Redis 7.0, Redis 8.8 and Valkey 9.1
+  --real-clock     no libfaketime, and so no clock jumps";
 
 const EXAMPLES_SHOWN: usize = 2;
 
@@ -63,7 +62,7 @@ impl Options {
             return Err(format!("unknown argument {}", unknown.display()).into());
         }
         if options.servers.is_empty() {
-            options.servers.push(testkit::server_binary());
+            return Err("give --server PATH".into());
         }
         if options.topologies.is_empty() {
             options.topologies = Topology::ALL.into();

@@ -38,13 +38,16 @@ impl Family {
 pub struct Key(pub u16);
 
 impl Key {
+    /// No writer or purge touches this one, so nothing frees its waiters by accident.
+    pub const QUIET: Self = Self(KEYS);
+
     /// The busiest keys are written faster than they load, and the quietest outlive their TTL.
     pub fn pick(rng: &mut Rng) -> Self {
         Self((rng.f64().powi(3) * f64::from(KEYS)) as u16)
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..KEYS).map(Self)
+        (0..=Self::QUIET.0).map(Self)
     }
 
     pub fn index(self) -> usize {
@@ -60,17 +63,21 @@ impl Key {
     }
 
     pub fn tag(self) -> u16 {
-        self.0 % TAGS
+        if self == Self::QUIET { TAGS } else { self.0 % TAGS }
+    }
+
+    fn prefix(self) -> u16 {
+        if self == Self::QUIET { PREFIXES } else { self.0 % PREFIXES }
     }
 
     pub fn name(self) -> String {
-        let prefix = prefix_name(self.0 % PREFIXES);
+        let prefix = prefix_name(self.prefix());
         format!("{prefix}{{{}}}:{}", self.bucket(), self.0)
     }
 
     /// Every scope whose invalidation may reach this key.
     pub fn scopes(self) -> [Scope; 4] {
-        [Scope::Key(self), Scope::Tag(self.tag()), Scope::Prefix(self.0 % PREFIXES), Scope::Everything]
+        [Scope::Key(self), Scope::Tag(self.tag()), Scope::Prefix(self.prefix()), Scope::Everything]
     }
 
     /// The row as it was at a version. Some versions are deletes.

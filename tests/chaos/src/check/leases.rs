@@ -74,22 +74,27 @@ fn fills(index: &Index, load: &Load, grant: &Grant) -> Option<Violation> {
 fn is_answered(index: &Index, read: &Read) -> Option<Violation> {
     let blocking = read.blocking?;
     let still_waiting = match (read.status, read.content) {
-        (Status::Wait, _) => read.call.sent + blocking.patience - ROUNDING,
-        (_, Content::Load(id)) => index.loads.get(&id)?.write?.call.sent,
+        (Status::Wait, _) => Some(read.call.sent + blocking.patience - ROUNDING),
+        (_, Content::Load(id)) => Some(index.loads.get(&id)?.write?.call.sent),
+        (Status::Miss, _) => None,
         _ => return None,
     };
-    let waited = Span::new(blocking.arrived, still_waiting);
+    let came_first = |grant: &Grant, write: &Write| match still_waiting {
+        Some(until) => write.call.done < until.min(grant.runs_out + REMEMBER - ROUNDING),
+        // Finished or not: a waiter gets no lease of its own before such a load has run out.
+        None => Some(grant.token) < read.token && read.call.done < grant.runs_out - ROUNDING,
+    };
     // A load that did not lag saw the source's latest version, which no waiter's need exceeds.
     let should_answer = |(load, write): &&(&Load, Write)| {
         load.grant.is_some_and(|grant| {
-            grant.call.sent > waited.from
-                && write.call.done < waited.to.min(grant.runs_out + REMEMBER - ROUNDING)
+            grant.call.sent > blocking.arrived
+                && came_first(&grant, write)
                 && [grant.call.node, write.call.node] == [read.call.node; 2]
                 && write.outcome != Outcome::Unknown
                 && !load.lagging
         })
     };
-    let (load, write) = index.writes.during(read.key, waited).find(should_answer)?;
+    let (load, write) = index.writes.during(read.key, read.call.span()).find(should_answer)?;
     let span = Span::new(read.call.sent, write.call.done);
     let excused = may_end_leases(index, span) || index.edges.any(Edge::Pauses, span);
     let evidence = || format!("a waiter was passed over\n{read:?}\n{load:?}");

@@ -53,6 +53,7 @@ impl History {
             blocking: None,
             status: Status::Hit,
             content: Content::Load(load),
+            token: None,
             version: written.and_then(|load| load.write?.version),
         });
         self.reads.last_mut().unwrap()
@@ -253,6 +254,8 @@ fn age_counts_from_the_start_of_the_load() {
     history.passes();
     history.reads[1].wants.max_age = Some(500 * MS);
     history.breaks(BoundedAge);
+    history.fault(1_000, 2_000, Edge::ClocksDiffer);
+    history.passes();
 }
 
 #[test]
@@ -324,6 +327,11 @@ fn a_load_granted_after_a_waiter_arrived_must_answer_it_even_if_fenced() {
     history.breaks(Progress);
     history.reads[0].status = Status::Wait;
     history.reads[0].content = Content::Nil;
+    history.breaks(Progress);
+    history.reads[0].status = Status::Miss;
+    history.reads[0].token = Some(15);
+    history.passes();
+    history.reads[0].token = Some(35);
     history.breaks(Progress);
     history.loads.iter_mut().for_each(|load| load.lagging = true);
     history.passes();

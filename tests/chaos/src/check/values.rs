@@ -79,7 +79,10 @@ fn on_replica(index: &Index, read: &Read) -> bool {
 fn check_load(index: &Index, read: &Read, load: &Load, write: &Write) -> Result<(), Violation> {
     let age = read.call.sent - load.began - ROUNDING;
     let too_old = read.status == Status::Hit && age > write.ttl;
-    if (too_old || read.wants.max_age.is_some_and(|most| age > most)) && !on_replica(index, read) {
+    // A value inherited from another clock has no knowable age, which is why it is never a `hit`.
+    let age_is_known = || read.status == Status::Hit || !index.edges.any(Edge::ClocksDiffer, read.call.span());
+    let over_max_age = read.wants.max_age.is_some_and(|most| age > most) && age_is_known();
+    if (too_old || over_max_age) && !on_replica(index, read) {
         return Err(Promise::BoundedAge.broken(read.call, format!("{read:?}\n{load:?}")));
     }
     let mut between = index.reaching(read.key, Span::new(load.began, read.call.sent));

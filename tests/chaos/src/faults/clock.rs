@@ -2,10 +2,14 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::thread;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tempfile::TempDir;
 use testkit::{Builder, Server, eventually};
+
+/// At the default `hz`.
+const TICK: Duration = Duration::from_millis(100);
 
 pub struct Clock(TempDir);
 
@@ -26,7 +30,7 @@ impl Clock {
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
     }
 
-    /// Puts the clock `seconds` ahead of the real one, and waits until the server shows it.
+    /// Puts the clock `seconds` ahead of the real one, and waits until the module knows.
     pub fn set(&self, server: &Server, seconds: i64) {
         self.write(seconds);
         let mut conn = server.connect();
@@ -35,6 +39,12 @@ impl Clock {
             let real = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
             (whole + micros / 1e6 - real.as_secs_f64() - seconds as f64).abs() < 0.5
         });
+        // The module sees the jump at the server's next tick. A tick that is due runs after the
+        // commands that are waiting, so only the second reply shows that it has.
+        thread::sleep(TICK);
+        for _ in 0..2 {
+            conn.run("PING");
+        }
     }
 
     /// libfaketime removes these only on a clean exit, and a running server no longer needs them.

@@ -1,5 +1,7 @@
 //! Failover and resharding in a cluster.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use testkit::{Cluster, slot};
 
 use super::Injector;
@@ -47,7 +49,7 @@ impl Injector<'_> {
         let ((slot, to), from) = (self.slot_to_move(), now());
         let migration = self.cluster().begin_migration(slot, to);
         for _ in 0..3 {
-            self.cluster().move_keys(migration, 80);
+            self.amid_purges(|cluster| (0..25).for_each(|_| _ = cluster.move_keys(migration, 4)));
             self.dwell();
         }
         self.cluster().finish_migration(migration);
@@ -56,7 +58,13 @@ impl Injector<'_> {
 
     pub(super) fn migrate_atomically(&mut self) {
         let ((slot, to), from) = (self.slot_to_move(), now());
-        self.cluster().migrate_atomically(slot..=slot, to);
+        self.amid_purges(|cluster| cluster.migrate_atomically(slot..=slot, to));
         self.handed_over(from);
+    }
+
+    fn amid_purges(&self, journey: impl FnOnce(&Cluster)) {
+        self.world.purge_often.store(true, SeqCst);
+        journey(self.cluster());
+        self.world.purge_often.store(false, SeqCst);
     }
 }

@@ -33,6 +33,8 @@ pub struct World {
     /// Each rise kills every loader, or every writer, in the middle of its work.
     pub loader_kills: AtomicU32,
     pub writer_kills: AtomicU32,
+    /// Set while entries are on the move, so that purges race them.
+    pub purge_often: AtomicBool,
     operations: AtomicU64,
 }
 
@@ -46,6 +48,7 @@ impl World {
             stop: false.into(),
             loader_kills: 0.into(),
             writer_kills: 0.into(),
+            purge_often: false.into(),
             operations: 0.into(),
         }
     }
@@ -241,6 +244,7 @@ pub fn read_of(key: Key, call: Call, via: Via, reply: &testkit::Read) -> Read {
         blocking: None,
         status,
         content: content_of(reply.value.as_deref()),
+        token: reply.token,
         version: reply.version,
     }
 }

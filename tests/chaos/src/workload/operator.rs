@@ -1,5 +1,7 @@
 //! The operator, who purges tags and prefixes and keeps rebuilding an existence filter.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use testkit::cmd;
 
 use super::wire::{Failure, Kind, Request};
@@ -11,7 +13,10 @@ use crate::source::{Family, Key, PREFIXES, TAGS, prefix_name, tag_name};
 const DELIVERY: Time = 2_500 * MS;
 
 pub fn run(client: &mut Client) {
-    while client.rest(150) {
+    while client.rest(4) {
+        if !client.world.purge_often.load(SeqCst) && !client.chance(3) {
+            continue;
+        }
         if !client.world.routes.is_cluster() && client.chance(10) {
             build_filter(client);
         } else {

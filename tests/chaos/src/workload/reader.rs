@@ -22,7 +22,7 @@ pub fn pipelined(client: &mut Client) {
     reader.die();
 }
 
-/// Does one thing at a time, on the busiest keys, and waits in the server.
+/// Does one thing at a time, on the busiest keys and the quiet one, and waits in the server.
 pub fn blocking(client: &mut Client) {
     let mut reader = Reader::new(client);
     while reader.client.rest(4) {
@@ -151,7 +151,11 @@ impl<'c, 'w> Reader<'c, 'w> {
             // Only BOUND can then save the other waiters when this loader is killed.
             options.lease = AGES_MS * MS;
         }
-        let key = Key(self.client.one_of(&[0, 0, 1, 1, 2, 3, 4, 5, 20, 100]));
+        let key = Key(self.client.one_of(&[0, 0, 0, 1, 1, 2, 3, 20, Key::QUIET.0, Key::QUIET.0]));
+        if key == Key::QUIET {
+            options.wants.max_age = Some(5 * MS);
+            options.lease = options.lease.max(20 * MS);
+        }
         let (mut request, step) = self.get(key, options);
         request.kind = Kind::Blocking;
         (request, step)
@@ -166,6 +170,11 @@ impl<'c, 'w> Reader<'c, 'w> {
         let (command, step) = match fate {
             0..2 if !bound => {
                 self.client.history.loads.push(loading.load);
+                return None;
+            }
+            0..20 if lease == AGES_MS * MS => {
+                self.loading.after(0, loading);
+                self.die();
                 return None;
             }
             2..6 if lease > 0 => {

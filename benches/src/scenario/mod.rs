@@ -12,9 +12,9 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    measure::{millis, quantile},
+    measure::{interleave, millis, quantile},
     peers::{Answer, Cache, NO_ROW, Peer},
-    report::{count, number},
+    report::{count, number, progress},
     row,
     server::{Program, Server},
     wire::{self, DEPTH, VALUE_BYTES},
@@ -272,4 +272,24 @@ pub fn run(program: &Program, recipe: Recipe, workload: &Workload) -> Result<Out
         loads: run.source.loads(),
         first_load_ended: run.source.first_load_ended(),
     })
+}
+
+/// Runs the recipes in interleaved rounds, and keeps each one's run with the median `figure`.
+pub fn median_runs(
+    program: &Program,
+    recipes: &[Recipe],
+    workload: &Workload,
+    rounds: usize,
+    figure: fn(&Outcome) -> f64,
+) -> Result<Vec<Outcome>> {
+    let mut runs: Vec<_> = recipes.iter().map(|&recipe| (recipe, Vec::new())).collect();
+    let medians = interleave(rounds, &mut runs, |(recipe, outcomes)| {
+        progress(format!("{}, round {} of {rounds}: {}", workload.name, outcomes.len() + 1, recipe.name()));
+        outcomes.push(run(program, *recipe, workload)?);
+        Ok(figure(&outcomes[outcomes.len() - 1]))
+    })?;
+    let pick = |((_, outcomes), median): ((Recipe, Vec<Outcome>), f64)| {
+        outcomes.into_iter().find(|outcome| figure(outcome) == median).context("a run gave no figure")
+    };
+    runs.into_iter().zip(medians).map(pick).collect()
 }

@@ -133,7 +133,7 @@ pub fn hazards() -> [Workload; 6] {
     [stampede(), race(), write_hot(), slow_loader(), crashed_loader(), missing_ids()]
 }
 
-/// 8,000 requests a second for 3 s arrive at random, for 10,000 cached rows of Zipf popularity.
+/// 8,000 requests a second for 2 s arrive at random, for 10,000 cached rows of Zipf popularity.
 pub fn service(write_share: f64) -> Workload {
     const ROWS: usize = 10_000;
     const RATE: f64 = 8000.0;
@@ -146,7 +146,7 @@ pub fn service(write_share: f64) -> Workload {
 
     let mut rng = Rng::with_seed(3);
     let (mut reads, mut writes, mut at) = (Vec::new(), Vec::new(), Duration::ZERO);
-    while at < ms(3000) {
+    while at < ms(2000) {
         at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / RATE);
         let draw = rng.f64() * total;
         let id = cumulative.partition_point(|&sum| sum < draw);

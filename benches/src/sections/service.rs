@@ -4,11 +4,13 @@ use anyhow::{Context, Result};
 
 use crate::{
     peers::Peer,
-    report::{Limit::AtMost, Report, Table, chart::Chart, number, progress},
+    report::{Limit::AtMost, Report, Table, chart::Chart, number},
     row,
     scenario::{self, Outcome, Recipe, workloads},
     server::Program,
 };
+
+const ROUNDS: usize = 3;
 
 /// A 1 ms poll is each peer at its quickest. The last is the module.
 fn recipes() -> [Recipe; 8] {
@@ -31,9 +33,8 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let workload = workloads::service(f64::from(percent) / 100.0);
         let mut table = Table::new([row![title], Outcome::titles(), row!["p99.9 ms"]].concat());
         let mut safe = Vec::new();
-        for recipe in recipes() {
-            progress(format!("{title}: {}", recipe.name()));
-            let outcome = scenario::run(&programs[0], recipe, &workload)?;
+        let outcomes = scenario::median_runs(&programs[0], &recipes(), &workload, ROUNDS, |run| run.latency(0.99))?;
+        for (recipe, outcome) in recipes().into_iter().zip(outcomes) {
             let tail = number(outcome.latency(0.999));
             table.add([row![recipe.name()], outcome.cells(), row![tail]].concat());
             if recipe.peer.fences() {

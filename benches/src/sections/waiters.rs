@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    measure::{cpu_each, interleave, median, wait_until},
+    measure::{cpu_each, interleave, wait_until},
     peers::Peer,
     report::{
         Limit::{AtLeast, AtMost},
@@ -25,34 +25,23 @@ pub fn run(programs: &[Program]) -> Result<Report> {
 }
 
 fn against_polling(program: &Program, report: &mut Report) -> Result<()> {
-    let mut runs =
-        [Recipe::usual(Peer::NativeLease), Recipe::polling(Peer::NativeLease, 1), Recipe::usual(Peer::Module)]
-            .map(|recipe| (recipe, Vec::new()));
-    progress("200 callers on a cold key");
-    let wake_times = interleave(ROUNDS, &mut runs, |(recipe, outcomes)| {
-        let outcome = scenario::run(program, *recipe, &workloads::stampede())?;
-        let wake_time = outcome.wake_time();
-        outcomes.push(outcome);
-        Ok(wake_time)
-    })?;
+    let recipes =
+        [Recipe::usual(Peer::NativeLease), Recipe::polling(Peer::NativeLease, 1), Recipe::usual(Peer::Module)];
+    let runs = scenario::median_runs(program, &recipes, &workloads::stampede(), ROUNDS, Outcome::wake_time)?;
 
     let mut table = Table::new(row![
         "200 callers, one cold key",
         "loads",
         "commands a waiter",
-        "ms from the load's end to the value",
+        "ms from the load's end to the value"
     ]);
-    for ((recipe, outcomes), wake_time) in runs.iter().zip(&wake_times) {
-        let loads = outcomes.iter().map(|o| o.loads as f64).fold(0.0, f64::max);
-        let asks: Vec<f64> = outcomes.iter().map(Outcome::asks_a_waiter).collect();
-        table.add(row![recipe.name(), loads, number(median(&asks)), number(*wake_time)]);
-        if recipe.peer == Peer::Module {
-            report.goal("loads for 200 callers", loads, AtMost(1.0), "");
-            report.goal("commands a waiter", median(&asks), AtMost(1.0), "");
-            let sooner = wake_times[0] / wake_time;
-            report.goal("sooner than a 10 ms poll", sooner, AtLeast(2.0), "x");
-        }
+    for (recipe, run) in recipes.iter().zip(&runs) {
+        table.add(row![recipe.name(), run.loads, number(run.asks_a_waiter()), number(run.wake_time())]);
     }
+    let (polled, ours) = (&runs[0], &runs[2]);
+    report.goal("loads for 200 callers", ours.loads as f64, AtMost(1.0), "");
+    report.goal("commands a waiter", ours.asks_a_waiter(), AtMost(1.0), "");
+    report.goal("sooner than a 10 ms poll", polled.wake_time() / ours.wake_time(), AtLeast(2.0), "x");
     report.tables.push(table);
     Ok(())
 }

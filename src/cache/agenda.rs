@@ -43,14 +43,14 @@ impl Agenda {
     }
 
     pub fn send_on(&mut self, key: OwnedKey, errand: Errand) {
-        if self.tidy_bytes < TIDY_BYTES {
-            self.tidy_bytes += Self::bytes_of(&key);
-            self.to_tidy.push_back((key, errand));
-        }
+        self.tidy_bytes += Self::bytes_of(&key);
+        self.to_tidy.push_back((key, errand));
     }
 
     pub fn tidy(&mut self, key: OwnedKey) {
-        self.send_on(key, Errand::Visit);
+        if self.tidy_bytes < TIDY_BYTES {
+            self.send_on(key, Errand::Visit);
+        }
     }
 
     fn next(&mut self) -> Option<(OwnedKey, Errand)> {
@@ -157,7 +157,7 @@ impl Cache {
         self.purges.forget_oldest();
         if !is_spent {
             self.purges_dropped += 1;
-            self.agenda.serve_all |= !self.waiters.is_empty();
+            self.rouse_all();
         }
     }
 }

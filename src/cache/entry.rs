@@ -117,7 +117,11 @@ impl Entry<'_> {
         });
     }
 
+    /// The version is then remembered until exactly that time, even if it had been kept longer for the value's sake.
     pub fn drop_value(&mut self, remember_until: Instant) {
+        if let Some(remembered) = &mut self.remembered {
+            remembered.until = remembered.announced_until;
+        }
         self.remember(None, remember_until);
         self.value = None;
     }

@@ -9,6 +9,8 @@ pub enum Error {
     WrongType,
     OutOfMemory,
     ReadOnly,
+    CrossSlot,
+    TryAgain,
     Refused(String),
 }
 
@@ -20,6 +22,8 @@ impl fmt::Display for Error {
             Self::ReadOnly => {
                 f.write_str("READONLY cacheaside loads and writes only on a primary; use CACHEASIDE.PEEK here")
             }
+            Self::CrossSlot => f.write_str("CROSSSLOT Keys in request don't hash to the same slot"),
+            Self::TryAgain => f.write_str("TRYAGAIN Multiple keys request during rehashing of slot"),
             Self::Refused(reason) => write!(f, "ERR {reason}"),
         }
     }

@@ -40,8 +40,10 @@ impl Visit<'_, '_> {
             Strength::Hard => self.line.fence(),
         }
         if version.is_some() {
-            let announced = self.line.binding.0.and(Floor { version, required: true });
-            self.line.binding = (announced, self.line.leases.newest().unwrap_or_default());
+            if self.line.has_unfenced_leases() {
+                let announced = self.line.binding.0.and(Floor { version, required: true });
+                self.line.binding = (announced, self.line.leases.newest().unwrap_or_default());
+            }
             if !self.has_entry() {
                 self.check_memory()?;
             }
@@ -67,7 +69,7 @@ impl Visit<'_, '_> {
         Ok(hold.token)
     }
 
-    fn check_memory(&self) -> Result<()> {
+    pub(super) fn check_memory(&self) -> Result<()> {
         if self.memory == Memory::Full {
             self.policy.tally.count(Counter::OutOfMemory);
             return Err(Error::OutOfMemory);

@@ -80,6 +80,7 @@ impl Line {
 
     pub fn fence(&mut self) {
         self.fence_through(self.leases.newest().unwrap_or_default());
+        self.binding = Default::default();
     }
 
     pub fn soften(&mut self) {
@@ -162,14 +163,16 @@ impl Cache {
         }
     }
 
-    /// Rings the earliest alarm, even if its time has not come.
+    /// Rings the earliest alarm. One that a cap rings early wakes nobody, or the visit would only set it again.
     pub(super) fn ring_alarm(&mut self, now: Instant) {
-        let Some((_, key)) = self.lines.alarms.pop_first() else { return };
+        let Some(((at, _), key)) = self.lines.alarms.pop_first() else { return };
         self.with_line(&key, now, |cache, line| {
             line.alarm = None;
             line.backoff_until = Instant::NEVER_SET;
             line.next_hold_end = None;
-            cache.rouse(&key, line);
+            if at <= now {
+                cache.rouse(&key, line);
+            }
         });
     }
 

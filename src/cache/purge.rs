@@ -116,6 +116,12 @@ impl Purges {
         self.bytes
     }
 
+    /// About how much of that is still waiting for a sweep.
+    pub fn unswept_bytes(&self) -> usize {
+        let records = ((self.epoch.0 - self.swept_through.0) as usize).min(self.log.len());
+        self.bytes / self.log.len().max(1) * records
+    }
+
     fn names(&mut self, scope: Scope) -> &mut NameMap<Marks<Epoch>> {
         match scope {
             Scope::Tag => &mut self.tags,

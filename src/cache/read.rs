@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::Cache;
 use super::entry::Value;
 use super::envelope::Envelope;
-use super::error::{Error, Result};
+use super::error::Result;
 use super::filter::Verdict;
 use super::lease::{Kind, Lease};
 use super::pool::Batch;
@@ -160,25 +160,20 @@ impl Cache {
         age.map(|_| Answer { age, ..Answer::bare(Status::Hit) })
     }
 
-    pub fn peek<'a>(
-        &mut self,
-        key: Key<'_>,
-        mut stored: Option<Envelope<&'a mut [u8]>>,
-        now: Instant,
-    ) -> Answer<&'a [u8]> {
+    pub fn peek<'a>(&mut self, key: Key<'_>, stored: Option<Envelope<&'a mut [u8]>>, now: Instant) -> Answer<&'a [u8]> {
         let options = ReadOptions::default();
-        if let Some(absent) = stored.is_none().then(|| self.hit(key, stored.take(), &options, now)).flatten() {
-            return absent;
-        }
-        let (stored, policy) = self.look(key, stored);
-        let policy = &self.policies.all[policy];
-        let value = stored.and_then(Envelope::value).filter(|_| !policy.bypass);
-        let answer =
-            value.and_then(|value| Some(Answer::of(&value, options.judge(&value, now)?, now))).unwrap_or_else(|| {
-                let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
-                entry.age(now, self.settings.remember);
-                Answer { version: entry.version(), ..Answer::bare(Status::Miss) }
-            });
+        let (stored, index) = self.look(key, stored);
+        let policy = &self.policies.all[index];
+        let found = match stored {
+            _ if policy.bypass => None,
+            Some(stored) => stored.value().and_then(|value| Some(Answer::of(&value, options.judge(&value, now)?, now))),
+            None => self.ask_filter(key, index, &options, now),
+        };
+        let answer = found.unwrap_or_else(|| {
+            let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+            entry.age(now, self.settings.remember);
+            Answer { version: entry.version(), ..Answer::bare(Status::Miss) }
+        });
         policy.tally.count(answer.status.counter());
         answer
     }
@@ -189,7 +184,7 @@ impl<'a> Visit<'_, 'a> {
     pub fn read(&mut self, reader: &mut Reader<'_>) -> Result<Option<Answer<&'a [u8]>>> {
         // Those who came first go first.
         self.serve_waiters();
-        let answer = self.decide(reader).inspect_err(|_| self.policy.tally.count(Counter::OutOfMemory))?;
+        let answer = self.decide(reader)?;
         if let Some(patience) = reader.options.block.filter(|_| self.is_worth_waiting_out(&answer)) {
             self.enqueue(reader.options, reader.client, patience);
             return Ok(None);
@@ -229,9 +224,7 @@ impl<'a> Visit<'_, 'a> {
         if self.line.live().is_some() && self.lease_for(reader.options) > 0 {
             return Ok(Answer::bare(Status::Wait));
         }
-        if self.memory == Memory::Full {
-            return Err(Error::OutOfMemory);
-        }
+        self.check_memory()?;
         Ok(match self.grant(reader, Need::Load) {
             token @ Some(_) => Answer { token, version: self.entry.version(), ..Answer::bare(Status::Miss) },
             None => Answer::bare(Status::Unavailable),

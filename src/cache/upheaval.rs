@@ -140,7 +140,7 @@ impl Cache {
 
     /// Whether purges will soon be dropped unswept, at the price of reloading everything older.
     pub fn is_sweep_urgent(&self) -> bool {
-        self.purges.bytes() > self.purge_budget() / 2
+        self.purges.unswept_bytes() > self.purge_budget() / 2
     }
 
     /// Brings one entry up to date, and says whether a visit would free memory.

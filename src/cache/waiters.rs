@@ -61,7 +61,9 @@ impl Waiters {
 
     pub fn wake(&mut self, ticket: Token, line: &mut Line, answer: Result<Answer<Rc<[u8]>>>) {
         if let Some(waiter) = self.remove(ticket, line) {
-            waiter.tally.count(answer.as_ref().map_or(Counter::OutOfMemory, |answer| answer.status.counter()));
+            if let Ok(answer) = &answer {
+                waiter.tally.count(answer.status.counter());
+            }
             self.woken.push((waiter.client, answer));
         }
     }
@@ -86,9 +88,7 @@ impl Cache {
     pub fn dismiss_waiters(&mut self, key: &OwnedKey, why: &Result<()>, now: Instant) {
         self.with_line(key, now, |cache, line| {
             while let Some(ticket) = line.waiters.first().copied() {
-                if let Some(waiter) = cache.waiters.remove(ticket, line) {
-                    cache.waiters.woken.push((waiter.client, why.clone().map(|()| Answer::bare(Status::Wait))));
-                }
+                cache.waiters.wake(ticket, line, why.clone().map(|()| Answer::bare(Status::Wait)));
             }
         });
     }

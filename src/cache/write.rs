@@ -1,11 +1,11 @@
 //! Ending a load: SET, SETNULL, RELEASE and FAIL. And EXTEND, which puts that off.
 
 use super::entry::{Condition, Tags, Value};
-use super::error::{Error, Result};
+use super::error::Result;
 use super::lease::Lease;
 use super::read::{Answer, Status};
 use super::stats::Counter;
-use super::types::{Floor, Memory, Millis, Strength, Token, Version};
+use super::types::{Floor, Millis, Strength, Token, Version};
 use super::visit::{Event, Visit};
 
 /// What orders a write among others.
@@ -126,12 +126,11 @@ impl<'a> Visit<'_, 'a> {
             Authority::VersionAlone | Authority::Force => self.line.fence(),
         }
         let remember_until = self.now + self.cache.settings.remember;
-        if self.memory == Memory::Full {
+        if let Err(error) = self.check_memory() {
             // The old value must not outlive a newer one that did not fit.
             self.entry.drop_value(remember_until);
             self.event = Some(Event::Invalidate);
-            self.policy.tally.count(Counter::OutOfMemory);
-            return Err(Error::OutOfMemory);
+            return Err(error);
         }
 
         let entry = &mut self.entry;

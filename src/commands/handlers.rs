@@ -31,6 +31,7 @@ pub fn mget(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     }
     let keys = keys?;
     let options = read_options(ctx, args, Reading::Batch)?;
+    host::check_batch(ctx, keys)?;
     let (mut batch, now) = (Batch::default(), host::now());
     ctx.reply_array(keys.len());
     OpenKey::read_each(

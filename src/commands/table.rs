@@ -96,7 +96,7 @@ pub const COMMANDS: &[Command] = &[
         handler: handler!(handlers::mget),
         summary: c"Returns the values of several keys, or leases to load them.",
         complexity: c"O(N) in the number of keys",
-        flags: c"write getkeys-api",
+        flags: c"write",
         acl: c"write",
         arity: -3,
         keys: Keys::Counted(Rights::ReadAndUpdate),

@@ -13,7 +13,7 @@ use redis_module::raw;
 use super::context::{Ctx, OwnedArg};
 use super::key::{Access, OpenKey};
 use super::state::{Global, guard, with_cache};
-use super::{blocking, clock, cluster, replication, sweep};
+use super::{blocking, clock, cluster, replication, routing, sweep};
 use crate::cache::{Errand, Instant, Millis, OwnedKey};
 
 /// For each of deadlines, errands and the sweep, so that none starves another.
@@ -128,10 +128,7 @@ fn work(ctx: Ctx) {
 pub fn run_errand(ctx: Ctx, key: &OwnedKey, errand: Errand) {
     ctx.select(key.db);
     // A waiter's new lease would create the key here, though its slot may have moved. It asks again and is redirected.
-    if ctx.flags().in_cluster()
-        && with_cache(|cache| cache.has_waiters_on(key.borrow()))
-        && ctx.call(c"EXISTS", &key.name).is_none()
-    {
+    if with_cache(|cache| cache.has_waiters_on(key.borrow())) && !routing::serves(ctx, &key.name) {
         with_cache(|cache| cache.dismiss_waiters(key, &Ok(()), clock::now()));
     }
     let name = OwnedArg::new(&key.name);

@@ -107,11 +107,13 @@ impl Flags {
             || (self.has(raw::REDISMODULE_CTX_FLAGS_REPLICATED) && !self.is_primary())
     }
 
-    /// A server that evicts is often a little over its limit. Every entry has a TTL, so it has something left to evict
-    /// for as long as there is one.
+    /// A server that evicts is often a little over its limit, and well over it while it catches up. It has failed to
+    /// evict only if it is clearly over with none of our entries left, all of which it may evict.
     pub fn memory(self) -> Memory {
-        let is_full = self.has(raw::REDISMODULE_CTX_FLAGS_OOM)
-            && (!self.has(raw::REDISMODULE_CTX_FLAGS_EVICT) || datatype::entries() == 0);
+        // SAFETY: it only reads the server's state.
+        let cannot_evict = || datatype::entries() == 0 && unsafe { api!(RedisModule_GetUsedMemoryRatio()) } > 1.01;
+        let is_full =
+            self.has(raw::REDISMODULE_CTX_FLAGS_OOM) && (!self.has(raw::REDISMODULE_CTX_FLAGS_EVICT) || cannot_evict());
         if is_full { Memory::Full } else { Memory::Available }
     }
 
@@ -184,18 +186,8 @@ impl Ctx {
     /// Runs a command with one argument. `None` if the server refuses it, as it does for a key that is served elsewhere.
     pub(super) fn call(self, command: &CStr, argument: &[u8]) -> Option<Vec<u8>> {
         let reply = ask!(self, RedisModule_Call(command.as_ptr(), c"b".as_ptr(), argument.as_ptr(), argument.len()));
-        if reply.is_null() {
-            return None;
-        }
-        let mut length = 0;
-        // SAFETY: the reply is ours until it is freed, and its text is copied before that.
-        unsafe {
-            let text = api!(RedisModule_CallReplyStringPtr(reply, &raw mut length));
-            let text = if text.is_null() { Vec::new() } else { slice::from_raw_parts(text.cast(), length).to_vec() };
-            let is_error = api!(RedisModule_CallReplyType(reply)) as isize == raw::REDISMODULE_REPLY_ERROR;
-            api!(RedisModule_FreeCallReply(reply));
-            (!is_error).then_some(text)
-        }
+        // SAFETY: the reply is ours.
+        (!reply.is_null()).then(|| unsafe { take_reply(reply) })?
     }
 
     #[inline]
@@ -277,5 +269,22 @@ impl Ctx {
                 }
             }
         }
+    }
+}
+
+/// Frees a call's reply, and gives its text unless it is an error.
+///
+/// # Safety
+/// The reply must be ours to free.
+pub(super) unsafe fn take_reply(reply: *mut raw::RedisModuleCallReply) -> Option<Vec<u8>> {
+    let mut length = 0;
+    // SAFETY: the text is copied before the reply is freed.
+    unsafe {
+        let kind = api!(RedisModule_CallReplyType(reply)) as isize;
+        let text = (kind == raw::REDISMODULE_REPLY_STRING)
+            .then(|| api!(RedisModule_CallReplyStringPtr(reply, &raw mut length)));
+        let text = text.map(|text| slice::from_raw_parts(text.cast(), length).to_vec()).unwrap_or_default();
+        api!(RedisModule_FreeCallReply(reply));
+        (kind != raw::REDISMODULE_REPLY_ERROR).then_some(text)
     }
 }

@@ -25,6 +25,7 @@ mod info;
 mod key;
 mod register;
 mod replication;
+mod routing;
 mod state;
 mod sweep;
 
@@ -35,4 +36,5 @@ pub use context::{Arg, Ctx};
 pub use key::{Access, OpenKey};
 pub use register::{Call, Command, Keys, Kind, Param, Rights, load, run};
 pub use replication::{inherit, purge_here};
+pub use routing::check_batch;
 pub use state::with_cache;

@@ -1,13 +1,13 @@
 //! Loading the module, and describing its commands to the server.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, CString, c_int};
 use std::{mem, ptr, slice};
 
 use redis_module::raw;
 
 use super::context::{Arg, Ctx};
 use super::state::{guard, warn};
-use super::{background, clock, cluster, config, datatype, events, info};
+use super::{background, clock, cluster, config, datatype, events, info, routing};
 use crate::cache::{Error, Result, refuse};
 
 /// Lets Valkey 9 migrate slots while the module is loaded. Other servers ignore it.
@@ -147,8 +147,11 @@ fn register(ctx: Ctx, command: &Command) -> Result<()> {
         args: describe(&command.params.concat(), &mut lists),
     };
     let first = c_int::from(matches!(command.keys, Keys::First(_)));
+    let asks_for_keys = matches!(command.keys, Keys::Counted(_)) && routing::may_ask_for_keys();
+    let flags = CString::new([command.flags.to_bytes(), if asks_for_keys { b" getkeys-api" } else { b"" }].concat())
+        .unwrap_or_default();
     let name = command.name.to_string_lossy();
-    let parts: Vec<_> = name.split('|').map(|part| std::ffi::CString::new(part).unwrap_or_default()).collect();
+    let parts: Vec<_> = name.split('|').map(|part| CString::new(part).unwrap_or_default()).collect();
 
     // SAFETY: called while loading, and the server copies all that it is given. `Ctx` and `Call` are transparent
     // wrappers of the pointers that a command function takes.
@@ -161,7 +164,7 @@ fn register(ctx: Ctx, command: &Command) -> Result<()> {
                 api!(RedisModule_GetCommand(ctx.0, parent.as_ptr())),
                 child.as_ptr(),
                 handler,
-                command.flags.as_ptr(),
+                flags.as_ptr(),
                 0,
                 0,
                 0
@@ -170,7 +173,7 @@ fn register(ctx: Ctx, command: &Command) -> Result<()> {
                 ctx.0,
                 command.name.as_ptr(),
                 handler,
-                command.flags.as_ptr(),
+                flags.as_ptr(),
                 first,
                 first,
                 first
@@ -188,27 +191,31 @@ fn register(ctx: Ctx, command: &Command) -> Result<()> {
     Ok(())
 }
 
-/// One spec, then the blank that ends the list.
-fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 2] {
+/// The specs, then a blank that ends the list.
+fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 3] {
     // SAFETY: all zeroes is that blank.
-    let mut specs: [raw::RedisModuleCommandKeySpec; 2] = unsafe { mem::zeroed() };
-    let spec = &mut specs[0];
-    let rights = match keys {
-        Keys::None => return specs,
-        Keys::First(rights) => {
-            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
-            spec.fk.range.keystep = 1;
-            rights
-        }
+    let mut specs: [raw::RedisModuleCommandKeySpec; 3] = unsafe { mem::zeroed() };
+    match keys {
+        Keys::None => {}
+        Keys::First(rights) => one_key(&mut specs[0], 1, rights),
         Keys::Counted(rights) => {
-            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
-            spec.fk.keynum.firstkey = 1;
-            spec.fk.keynum.keystep = 1;
-            rights
+            one_key(&mut specs[0], 1, rights);
+            specs[0].find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
+            specs[0].fk.keynum.firstkey = 1;
+            specs[0].fk.keynum.keystep = 1;
+            // The first key again, only to route by: Valkey, and clients such as go-redis, look for a fixed position.
+            one_key(&mut specs[1], 2, rights);
+            specs[1].flags |= u64::from(raw::REDISMODULE_CMD_KEY_NOT_KEY);
         }
-    };
+    }
+    specs
+}
+
+fn one_key(spec: &mut raw::RedisModuleCommandKeySpec, position: c_int, rights: Rights) {
     spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
-    spec.bs.index.pos = 1;
+    spec.bs.index.pos = position;
+    spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+    spec.fk.range.keystep = 1;
     spec.flags = u64::from(match rights {
         Rights::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
         Rights::ReadAndUpdate => {
@@ -217,7 +224,6 @@ fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 2] {
         Rights::Update => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_UPDATE,
         Rights::Delete => raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_DELETE,
     });
-    specs
 }
 
 /// The server's form of a list of parameters, kept alive in `lists`.

@@ -123,3 +123,28 @@ fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
         }
     }
 }
+
+#[test]
+fn purges_that_are_swept_do_not_hurry_the_sweep() {
+    let mut server = Server::start(1, Settings { maxmemory: Some(8 << 20), ..Settings::default() }, "{}", START);
+    for tag in 0..4000u32 {
+        server.cache.purge(&Purge { tags: vec![&tag.to_le_bytes()], ..Purge::default() }, START);
+    }
+    assert!(server.cache.is_sweep_urgent());
+    server.sweep(|| false);
+    server.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, START);
+    assert!(!server.cache.is_sweep_urgent());
+}
+
+#[test]
+fn the_timer_comes_to_rest_with_more_held_keys_than_max_leases() {
+    let settings = Settings { max_leases: 1, ..Settings::default() };
+    let mut server = Server::start(1, settings, r#"{"": {"max-loads": 0}}"#, START);
+    for (client, name) in (1..).zip(["a", "b", "c", "d"]) {
+        server.visit(name, &(), |visit, ()| visit.hold(60_000).unwrap());
+        let options = ReadOptions { block: Some(9000), ..ReadOptions::default() };
+        assert!(server.get(name, &options, ClientId(client)).is_none());
+    }
+    while server.cache.step(START) {}
+    assert!(!server.cache.has_errands());
+}

@@ -159,3 +159,31 @@ fn a_version_binds_a_load_granted_while_it_was_remembered() {
     pass(BRIEF);
     assert_eq!(c.fill(miss.miss(), "k lagging VERSION 7"), "OUTDATED");
 }
+
+#[test]
+fn a_version_is_remembered_no_longer_than_remember_ms() {
+    let (_server, mut c) = start();
+    c.store("kept v VERSION 5");
+    let token = c.get("kept RELOAD").granted();
+    assert_eq!(c.fill(token, "kept unversioned EX 86400"), "OK");
+    c.invalidate("kept");
+
+    c.store("held v VERSION 5");
+    let hold = c.hold("held");
+    c.invalidate(format!("held HOLD {hold}"));
+
+    for key in ["kept", "held"] {
+        assert!((1..=60_001).contains(&c.run(format!("PTTL {key}")).int()), "{key}");
+    }
+}
+
+#[test]
+fn force_frees_later_loads_from_an_announced_version() {
+    let (_server, mut c) = start();
+    c.get("k LEASE 0").miss();
+    c.invalidate("k SOFT VERSION 100");
+    c.store("k v VERSION 1");
+    let token = c.get("k RELOAD").granted();
+    c.invalidate("k SOFT VERSION 2");
+    assert_eq!(c.fill(token, "k v VERSION 2"), "OK");
+}

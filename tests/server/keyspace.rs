@@ -269,3 +269,14 @@ fn entries_survive_active_defragmentation() {
     }
     assert_eq!(c.fill(token, "0 new VERSION 1"), "OK");
 }
+
+#[test]
+fn every_entry_of_a_bulk_restore_without_a_ttl_gets_one() {
+    let (_server, mut c) = start();
+    c.store(format!("k v PX {LONG}"));
+    // Long names, so that a few thousand fill the queue of keys to tidy.
+    let script = "local dump = redis.call('DUMP', 'k') \
+        for n = 1, 4000 do redis.call('RESTORE', string.rep('k', 4000) .. n, 0, dump) end";
+    c.run(testkit::cmd!("EVAL", script, 0));
+    testkit::eventually("every key has a TTL", || c.info("keyspace").text("db0").starts_with("keys=4001,expires=4001"));
+}

@@ -174,3 +174,12 @@ fn past_max_leases_those_that_ran_out_go_first() {
     assert_eq!(c.fill(overdue, "overdue v"), "FENCED");
     assert_eq!(c.fill(oldest, "oldest v"), "OK");
 }
+
+#[test]
+fn a_lease_outlasts_an_expiry_that_was_brought_forward() {
+    let (_server, mut c) = start();
+    c.store("k old EX 86400");
+    assert_eq!(c.run(format!("PEXPIRE k {}", LONG / 2)).int(), 1);
+    c.get(format!("k RELOAD LEASE {LONG}")).granted();
+    assert!(c.run("PTTL k").int() > LONG);
+}

@@ -4,6 +4,7 @@ mod acl;
 mod bad_input;
 mod bulk;
 mod cache;
+mod cluster_mget;
 mod cluster_purge;
 mod command_docs;
 mod config;

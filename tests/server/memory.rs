@@ -286,3 +286,16 @@ fn under_lru_old_values_are_evicted_before_running_loads() {
         assert_eq!(c.fill(token, format!("loading{n} v")), "OK");
     }
 }
+
+#[test]
+fn a_server_that_can_evict_other_keys_is_not_out_of_memory() {
+    let (_server, mut c) = start_with("maxmemory 6mb\nmaxmemory-policy allkeys-lru");
+    let filler = "x".repeat(2000);
+    for n in 0..4000 {
+        c.run(format!("SET other:{n} {filler}")).ok();
+    }
+    for n in 0..200 {
+        let replies = c.atomically(&[&format!("SET more:{n} {filler}"), "CACHEASIDE.SET k v FORCE", "DEL k"]);
+        assert_eq!(replies[1].status(), "OK");
+    }
+}

@@ -11,6 +11,7 @@ mod config;
 mod crashes;
 mod documented;
 mod filter;
+mod golden;
 mod holds;
 mod interruptions;
 mod invalidation;

@@ -203,9 +203,11 @@ fn a_truncated_restore_is_refused_and_changes_nothing() {
     let (_server, mut c, dumps) = start_with_dumps();
     for dump in dumps {
         let (body, footer) = dump.split_at(dump.len() - FOOTER);
-        // The server reads on into the footer, whose first two bytes would pass for the last two that are cut.
+        // The server reads on into the footer, where a zero passes for the end mark. The checksum can do without
+        // one, but the RDB version ends in one, and so completes a payload that is two bytes short.
+        let footer = [&footer[..2], &[0xff; 8]].concat();
         for length in (1..body.len()).filter(|length| *length != body.len() - 2) {
-            let reply = c.restore("value", &[&body[..length], footer].concat());
+            let reply = c.restore("value", &[&body[..length], &footer].concat());
             assert!(reply.is_error(), "cut at {length}");
             c.peek("value").hit("some-bytes");
         }
@@ -285,7 +287,7 @@ fn every_kind_of_entry_goes_through_an_aof_rewrite_as_commands() {
 
 #[test]
 fn every_kind_of_entry_goes_through_slot_migration_and_waiters_follow() {
-    let cluster = Cluster::start_with(2, 0, |_, server| server.config(PROPAGATING));
+    let cluster = Cluster::start_with(2, 1, |_, server| server.config(PROPAGATING));
     let mut ways: Vec<fn(&Cluster, u16)> = vec![|cluster, slot| cluster.migrate(slot, 1)];
     if cluster.has_atomic_migration() {
         ways.push(|cluster, slot| cluster.migrate_atomically(slot..=slot, 1));
@@ -301,6 +303,10 @@ fn every_kind_of_entry_goes_through_slot_migration_and_waiters_follow() {
         source.flood(500, &format!("SET {prefix}# v FORCE TAG t#"));
 
         travel(&cluster, slot(&prefix));
+        cluster.settle();
+        let mut replica = cluster.connect(cluster.replicas_of(1)[0]);
+        replica.run("READONLY").ok();
+        replica.peek(&format!("{prefix}value")).stale("v");
         let mut target = cluster.connect(1);
         assert_each_kind_inherited(&mut target, &prefix);
         assert_eq!(target.fill(token, format!("{busy} old")), "FENCED");

@@ -87,6 +87,9 @@ impl Cache {
             return Some(Instant::NEVER_SET);
         }
         let lease = self.leases.next_deadline().map(|(at, _)| at);
+        if self.waiters.is_empty() && self.lines.alarms.is_empty() {
+            return lease;
+        }
         let waiter = self.waiters.next_deadline().map(|(at, _)| at);
         let alarm = self.lines.alarms.keys().next().map(|(at, _)| *at);
         [lease, waiter, alarm].into_iter().flatten().min()

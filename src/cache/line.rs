@@ -98,7 +98,7 @@ impl Line {
 
 #[derive(Default)]
 pub struct Lines {
-    table: Shards<(OwnedKey, Line)>,
+    table: Shards<(OwnedKey, Box<Line>)>,
     /// The ends of back-offs, and of holds that have waiters.
     pub alarms: BTreeMap<(Instant, Token), OwnedKey>,
     pub bytes: usize,
@@ -106,23 +106,23 @@ pub struct Lines {
 
 impl Lines {
     fn bytes_of(key: &OwnedKey) -> usize {
-        2 * size_of::<(OwnedKey, Line)>() + key.name.len()
+        size_of::<Line>() + 4 * size_of::<OwnedKey>() + key.name.len()
     }
 
     pub fn get(&self, key: Key<'_>) -> Option<&Line> {
-        self.table.find(key, |(held, _)| held.borrow() == key).map(|(_, line)| line)
+        self.table.find(key, |(held, _)| held.borrow() == key).map(|(_, line)| &**line)
     }
 
     pub fn get_mut(&mut self, key: Key<'_>) -> Option<&mut Line> {
-        self.table.find_mut(key, |(held, _)| held.borrow() == key).map(|(_, line)| line)
+        self.table.find_mut(key, |(held, _)| held.borrow() == key).map(|(_, line)| &mut **line)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (OwnedKey, Line)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (OwnedKey, Box<Line>)> {
         self.table.iter_mut()
     }
 
     /// A line is worked on outside the table, then handed to `Cache::shelve`.
-    pub fn take(&mut self, key: Key<'_>) -> Option<(OwnedKey, Line)> {
+    pub fn take(&mut self, key: Key<'_>) -> Option<(OwnedKey, Box<Line>)> {
         let (key, line) = self.table.remove(key, |(held, _)| held.borrow() == key)?;
         self.bytes -= Self::bytes_of(&key);
         Some((key, line))
@@ -143,12 +143,12 @@ impl Cache {
     }
 
     /// Puts a line back with the right alarm, or drops it if nothing is going on.
-    pub(super) fn shelve(&mut self, key: &OwnedKey, mut line: Line, now: Instant) {
+    pub(super) fn shelve(&mut self, key: &OwnedKey, mut line: Box<Line>, now: Instant) {
         let mut ring_at = Some(line.backoff_until).filter(|until| *until > now);
-        if line.waiters.is_empty() {
-            self.set_queue_place(key, &mut line, None);
-        } else {
+        if !line.waiters.is_empty() {
             ring_at = ring_at.or(line.next_hold_end.filter(|end| *end > now));
+        } else if line.queued.is_some() {
+            self.set_queue_place(key, &mut line, None);
         }
         if ring_at != line.alarm.map(|(at, _)| at) {
             if let Some(alarm) = line.alarm {

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-const SHARDS: usize = 64;
+const SHARDS: usize = 32;
 /// A shard this small is not worth shrinking.
 const KEPT_CAPACITY: usize = 16;
 
-/// A table in shards, so that a resize moves only a sixty-fourth of it.
+/// A table in shards, so that a resize moves only a small part of it.
 pub struct Shards<T> {
     shards: Vec<HashTable<(u64, T)>>,
     hasher: RandomState,

@@ -50,7 +50,7 @@ pub struct Visit<'c, 'a> {
     pub(super) memory: Memory,
     pub(super) policy: Rc<Policy>,
     pub(super) entry: Entry<'a>,
-    pub(super) line: Line,
+    pub(super) line: Box<Line>,
     pub(super) event: Option<Event>,
     owned_key: Option<OwnedKey>,
     stored: Option<Envelope<&'a [u8]>>,

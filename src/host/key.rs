@@ -1,14 +1,14 @@
 //! An open key, and the one place where a change to it is committed.
 
 use std::ffi::{CStr, c_void};
-use std::ptr;
+use std::{mem, ptr};
 
 use arrayvec::ArrayVec;
 use redis_module::raw;
 
 use super::context::{Arg, Ctx, Flags};
 use super::state::with_cache;
-use super::{background, clock, cluster, datatype, replication};
+use super::{background, clock, cluster, datatype, register, replication};
 use crate::cache::codec::{self, Body};
 use crate::cache::{Change, Envelope, Error, Event, Instant, Key, Provenance, Result, Site, Visit};
 
@@ -28,7 +28,7 @@ pub struct OpenKey<'a> {
     ctx: Ctx,
     name: Arg<'a>,
     key: Key<'a>,
-    /// Null for a missing key that was opened to read.
+    /// Null once closed. A key that is only read needs no handle: its value stays until something writes.
     handle: *mut raw::RedisModuleKey,
     /// Null without an entry.
     stored: *mut c_void,
@@ -38,8 +38,7 @@ pub struct OpenKey<'a> {
 impl Drop for OpenKey<'_> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the handle is ours or null, which the server ignores.
-        unsafe { api!(RedisModule_CloseKey(self.handle)) }
+        self.close();
     }
 }
 
@@ -51,7 +50,12 @@ impl<'a> OpenKey<'a> {
     pub fn open(ctx: Ctx, name: Arg<'a>, access: Access) -> Result<Self> {
         let mut opened = Self::look_up(ctx, name, access);
         opened.find_value();
-        opened.check_type().map(|()| opened)
+        opened.check_type()?;
+        if !opened.is_writable {
+            // Closing now overlaps the wait for the entry's bytes.
+            opened.close();
+        }
+        Ok(opened)
     }
 
     #[inline]
@@ -66,6 +70,14 @@ impl<'a> OpenKey<'a> {
         // SAFETY: the context and the name outlive the handle.
         let handle = unsafe { api!(RedisModule_OpenKey(ctx.0, name.0, mode as i32)) };
         Self { ctx, name, key, handle, stored: ptr::null_mut(), is_writable: mode & raw::REDISMODULE_WRITE != 0 }
+    }
+
+    #[inline]
+    fn close(&mut self) {
+        if !self.handle.is_null() {
+            // SAFETY: the handle is ours, and is forgotten here.
+            unsafe { api!(RedisModule_CloseKey(mem::replace(&mut self.handle, ptr::null_mut()))) }
+        }
     }
 
     #[inline]
@@ -113,7 +125,7 @@ impl<'a> OpenKey<'a> {
 
     #[inline]
     pub fn contents(&mut self) -> (Key<'a>, Option<Envelope<&mut [u8]>>) {
-        // SAFETY: an open key keeps its value, and the borrow of `self` keeps this the only reference to it.
+        // SAFETY: only `commit` can free the value while `self` lives, and the borrow keeps this the only reference to it.
         (self.key, (!self.stored.is_null()).then(|| unsafe { datatype::envelope(self.stored) }))
     }
 
@@ -210,11 +222,10 @@ impl<'a> OpenKey<'a> {
                 replication::removal(ctx, name);
             }
         }
-        drop(self);
-        // SAFETY: the context and the name are alive, and no key is open or state borrowed for a subscriber to upset.
-        unsafe {
-            api!(RedisModule_SignalModifiedKey(ctx.0, name.0));
-            if let Some(event) = event {
+        register::signalling(ctx, || drop(self));
+        if let Some(event) = event {
+            // SAFETY: the context and the name are alive, and no key is open or state borrowed for a subscriber to upset.
+            unsafe {
                 api!(RedisModule_NotifyKeyspaceEvent(
                     ctx.0,
                     raw::REDISMODULE_NOTIFY_MODULE,

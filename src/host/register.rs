@@ -12,6 +12,9 @@ use crate::cache::{Error, Result, refuse};
 
 /// Lets Valkey 9 migrate slots while the module is loaded. Other servers ignore it.
 const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
+const OPTIONS: u32 = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
+    | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
+    | HANDLE_ATOMIC_SLOT_MIGRATION;
 const SINCE: &CStr = c"0.1.0";
 
 /// What the server passes to a command, and to the module when it loads.
@@ -108,12 +111,7 @@ fn set_up(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> Result<()> {
     if argument_count > 0 {
         refuse!("it takes no arguments; give each setting a line of its own, as in: cacheaside.remember-ms 60000");
     }
-    let options = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-        | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED
-        | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
-        | HANDLE_ATOMIC_SLOT_MIGRATION;
-    // SAFETY: called once, while loading.
-    unsafe { api!(RedisModule_SetModuleOptions(ctx.0, options as c_int)) };
+    set_options(ctx, OPTIONS | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
     clock::follow_wall_clock();
     // What can fail comes first: a server that gives up on a module keeps its event subscriptions.
     config::register(ctx)?;
@@ -124,6 +122,19 @@ fn set_up(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> Result<()> {
     cluster::listen(ctx);
     background::start(ctx);
     Ok(())
+}
+
+fn set_options(ctx: Ctx, options: u32) {
+    // SAFETY: it only overwrites the module's options.
+    unsafe { api!(RedisModule_SetModuleOptions(ctx.0, options as c_int)) };
+}
+
+/// A key that is closed in here aborts WATCH and invalidates tracking; elsewhere none does, since it may not have
+/// changed. Signalling by name instead would look the key up again.
+pub(super) fn signalling(ctx: Ctx, close: impl FnOnce()) {
+    set_options(ctx, OPTIONS);
+    close();
+    set_options(ctx, OPTIONS | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
 }
 
 fn register(ctx: Ctx, command: &Command) -> Result<()> {

@@ -137,7 +137,8 @@ impl Server {
 
     /// A numeric field of INFO.
     pub fn info(&self, field: &str) -> Result<f64> {
-        let info: InfoDict = wire::call(&mut self.connect()?, "INFO")?;
+        let command = if field.starts_with("cacheaside_") { "INFO cacheaside" } else { "INFO" };
+        let info: InfoDict = wire::call(&mut self.connect()?, command)?;
         info.get(field).with_context(|| format!("INFO has no {field}"))
     }
 

@@ -114,7 +114,7 @@ impl Cache {
     pub fn visit<'c, 'a>(&'c mut self, site: Site<'a>) -> Visit<'c, 'a> {
         let Site { key, stored, memory, now } = site;
         // A slot whose lease has run out should be free even if the timer is late.
-        self.pass_lease_deadline(now);
+        let may_be_late = self.pass_lease_deadline(now);
         let (stored, policy) = self.look(key, stored);
         let (owned_key, mut line) = self.lines.take(key).map(|(key, line)| (Some(key), line)).unwrap_or_default();
         let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
@@ -130,7 +130,7 @@ impl Cache {
             line.soften();
         }
         let is_over = |cache: &Self, token| cache.leases.running.get(&token).is_some_and(|lease| lease.deadline <= now);
-        while let Some(token) = line.running.newest().filter(|token| is_over(self, *token)) {
+        while let Some(token) = line.running.newest().filter(|token| may_be_late && is_over(self, *token)) {
             self.run_out(token, &mut line, Counter::RanOut, now);
         }
 

@@ -13,12 +13,10 @@ pub fn get(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let options = read_options(ctx, args, Reading::One)?;
     let mut open = OpenKey::open(ctx, key, Access::Read)?;
-    // The clock is read while the entry is on its way from memory.
-    let now = host::now();
-    if reply_hit(ctx, &mut open, &options, now) {
+    if reply_hit(ctx, &mut open, &options, host::recent()) {
         Ok(())
     } else {
-        read_with_lease(ctx, open, options, &mut Batch::default(), now)
+        read_with_lease(ctx, open, options, &mut Batch::default(), host::now())
     }
 }
 

@@ -30,6 +30,8 @@ static ARMED_FOR: Global<Option<Instant>> = Global::new();
 /// The time of a command that needs following up, or 0.
 static FOLLOW_UP: AtomicU64 = AtomicU64::new(0);
 
+pub static LONGEST_TURN_MICROS: AtomicU64 = AtomicU64::new(0);
+
 pub struct Slice(std::time::Instant);
 
 impl Slice {
@@ -120,6 +122,7 @@ fn work(ctx: Ctx) {
         sweep::advance(ctx, &Slice::start());
     }
     cluster::pursue(ctx);
+    LONGEST_TURN_MICROS.fetch_max(slice.spent().as_micros() as u64, Relaxed);
     let now = clock::now();
     follow_up(now);
     arm(has_more.then_some(now), now);

@@ -3,10 +3,11 @@
 //! Blocking on keys was turned down: such a client sleeps through DEL, eviction and flush. So the queues and the
 //! time-outs are ours, and a callback here only ever writes out an answer that was decided before.
 
-use std::collections::BTreeMap;
+use std::collections::VecDeque;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::rc::Rc;
+use std::{mem, ptr};
 
 use redis_module::raw;
 
@@ -36,7 +37,57 @@ impl Parcel {
     }
 }
 
-static BLOCKED: Global<BTreeMap<ClientId, (Reason, *mut raw::RedisModuleBlockedClient)>> = Global::new();
+/// The server unblocks all that it is given before it writes to any. In waves, the first answers leave at once, and other
+/// clients are served between them.
+const WAVE: usize = 24;
+
+struct Blocked {
+    reason: Reason,
+    handle: *mut raw::RedisModuleBlockedClient,
+    /// Its answer, while it waits for its wave.
+    parcel: Option<Parcel>,
+}
+
+#[derive(Default)]
+struct Clients {
+    blocked: BTreeMap<ClientId, Blocked>,
+    answered: VecDeque<ClientId>,
+    is_wave_coming: bool,
+}
+
+static CLIENTS: Global<Clients> = Global::new();
+
+impl Clients {
+    fn answer(&mut self, client: ClientId, reason: Reason, parcel: Parcel) {
+        if let Some(blocked) = self.blocked.get_mut(&client).filter(|blocked| blocked.reason == reason) {
+            blocked.parcel = Some(parcel);
+            self.answered.push_back(client);
+        }
+    }
+
+    fn send_wave(&mut self) {
+        let mut room = WAVE;
+        while let Some(client) = (room > 0).then(|| self.answered.pop_front()).flatten() {
+            // It may have left since, and even be blocked again.
+            if let Entry::Occupied(entry) = self.blocked.entry(client)
+                && entry.get().parcel.is_some()
+            {
+                entry.remove().unblock();
+                room -= 1;
+            }
+        }
+        if self.answered.is_empty() {
+            self.answered.shrink_to(WAVE);
+        }
+    }
+}
+
+impl Blocked {
+    fn unblock(self) {
+        // SAFETY: this consumes the handle, and calls nothing of ours. The server hands the box to `on_free` once.
+        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(self.parcel)).cast())) };
+    }
+}
 
 /// The caller has checked `Flags::may_block`. Valkey still refuses some clients, which are answered at once.
 pub fn block(ctx: Ctx, reason: Reason) {
@@ -48,7 +99,7 @@ pub fn block(ctx: Ctx, reason: Reason) {
     }
     // SAFETY: as above.
     unsafe { api!(RedisModule_SetDisconnectCallback(handle, Some(on_disconnect))) };
-    BLOCKED.with(|blocked| blocked.insert(ctx.client(), (reason, handle)));
+    CLIENTS.with(|clients| clients.blocked.insert(ctx.client(), Blocked { reason, handle, parcel: None }));
 }
 
 /// Blocks a client that `Visit::read` has queued.
@@ -57,20 +108,29 @@ pub fn wait_for_answer(ctx: Ctx) {
 }
 
 pub fn wake(client: ClientId, reason: Reason, parcel: Parcel) {
-    let handle = BLOCKED.with(|blocked| {
-        blocked.get(&client).filter(|(waits_for, _)| *waits_for == reason)?;
-        blocked.remove(&client)
+    CLIENTS.with(|clients| {
+        clients.answer(client, reason, parcel);
+        clients.send_wave();
     });
-    if let Some((_, handle)) = handle {
-        // SAFETY: the handle has just left the map. The server hands the parcel to `on_free` exactly once.
-        unsafe { api!(RedisModule_UnblockClient(handle, Box::into_raw(Box::new(Some(parcel))).cast())) };
-    }
 }
 
 pub fn wake_readers() {
-    for (client, answer) in with_cache(|cache| cache.take_woken()) {
-        wake(client, Reason::Read, Parcel::Read(answer));
+    let woken = with_cache(|cache| cache.take_woken());
+    if !woken.is_empty() {
+        CLIENTS.with(|clients| {
+            woken.into_iter().for_each(|(client, answer)| clients.answer(client, Reason::Read, Parcel::Read(answer)));
+            clients.send_wave();
+        });
     }
+}
+
+unsafe extern "C" fn on_next_turn(_: *mut c_void) {
+    guard(|| {
+        CLIENTS.with(|clients| {
+            clients.is_wave_coming = false;
+            clients.send_wave();
+        })
+    });
 }
 
 fn give_up(client: ClientId, reason: Reason) -> Parcel {
@@ -84,18 +144,21 @@ fn give_up(client: ClientId, reason: Reason) -> Parcel {
     }
 }
 
-/// The server is taking the client back, and still wants its handle unblocked.
-fn abandon(client: ClientId) -> Option<Parcel> {
-    let (reason, handle) = BLOCKED.with(|blocked| blocked.remove(&client))?;
-    // SAFETY: the handle has just left the map.
-    unsafe { api!(RedisModule_UnblockClient(handle, ptr::null_mut())) };
-    let parcel = give_up(client, reason);
+/// The server is taking the client back, and still wants its handle unblocked. Says whether it was ours to answer.
+fn abandon(client: ClientId, listener: Option<Ctx>) -> bool {
+    let Some(mut blocked) = CLIENTS.with(|clients| clients.blocked.remove(&client)) else { return false };
+    let parcel = blocked.parcel.take().unwrap_or_else(|| give_up(client, blocked.reason));
+    match listener {
+        Some(ctx) => parcel.reply(ctx),
+        None => blocked.parcel = Some(parcel),
+    }
+    blocked.unblock();
     background::schedule(clock::now());
-    Some(parcel)
+    true
 }
 
 unsafe extern "C" fn on_reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
-    // SAFETY: the private data is what `wake` passed, or null.
+    // SAFETY: the private data is what `Blocked::unblock` passed, or null.
     let parcel = unsafe { api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Option<Parcel>>().as_mut() };
     guard(|| parcel.and_then(Option::take).map(|parcel| parcel.reply(Ctx(ctx))));
     0
@@ -107,22 +170,27 @@ unsafe extern "C" fn on_client_unblock(
     argv: *mut *mut raw::RedisModuleString,
     argc: c_int,
 ) -> c_int {
-    match guard(|| abandon(Ctx(ctx).client()).map(|parcel| parcel.reply(Ctx(ctx)))).flatten() {
-        Some(()) => 0,
+    match guard(|| abandon(Ctx(ctx).client(), Some(Ctx(ctx)))) {
+        Some(true) => 0,
         // SAFETY: a time-out callback is given the same private data as a reply callback.
-        None => unsafe { on_reply(ctx, argv, argc) },
+        _ => unsafe { on_reply(ctx, argv, argc) },
     }
 }
 
 unsafe extern "C" fn on_disconnect(ctx: *mut raw::RedisModuleCtx, _: *mut raw::RedisModuleBlockedClient) {
-    guard(|| abandon(Ctx(ctx).client()));
+    guard(|| abandon(Ctx(ctx).client(), None));
 }
 
 unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, parcel: *mut c_void) {
     if parcel.is_null() {
         return;
     }
-    // SAFETY: `wake` made it, and this is its last use.
+    // Asked for here, as the wave is being written: the server runs what a one-shot asks for in that same turn.
+    if CLIENTS.with(|clients| !clients.answered.is_empty() && !mem::replace(&mut clients.is_wave_coming, true)) {
+        // SAFETY: the callback takes no data.
+        unsafe { api!(RedisModule_EventLoopAddOneShot(Some(on_next_turn), ptr::null_mut())) };
+    }
+    // SAFETY: `Blocked::unblock` made it, and this is its last use.
     let undelivered = *unsafe { Box::from_raw(parcel.cast::<Option<Parcel>>()) };
     if let Some(Parcel::Read(Ok(Answer { token: Some(token), .. }))) = undelivered {
         // Its client left before hearing of it, so nobody will end it.

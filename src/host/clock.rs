@@ -4,6 +4,8 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use redis_module::raw;
+
 use crate::cache::Instant;
 
 #[cfg(target_os = "linux")]
@@ -32,8 +34,25 @@ pub fn now() -> Instant {
     Instant((micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) as u64 / 1000)
 }
 
+/// The server's cached time, in steps of 64 µs, when `recent` last read the clock; and what it read.
+static RECENT: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
+
+/// The time for a hit, which need only be later than the read's arrival. From 7.2 the server tells us the time that it
+/// took for this command, so pipelined reads share one look at the clock.
+#[inline]
+pub fn recent() -> Instant {
+    // SAFETY: it only reads the server's state.
+    let Some(step) = (unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached() >> 6) }) else { return now() };
+    if RECENT[0].load(Relaxed) != step {
+        RECENT[0].store(step, Relaxed);
+        RECENT[1].store(now().0 as i64, Relaxed);
+    }
+    Instant(RECENT[1].load(Relaxed) as u64)
+}
+
 /// Called on loading and on every tick of the server.
 pub fn follow_wall_clock() {
+    RECENT[0].store(0, Relaxed);
     let (before, wall, after) = (micros(STEADY), micros(libc::CLOCK_REALTIME), micros(STEADY));
     let offset = OFFSET_MICROS.fetch_max(wall - after, Relaxed).max(wall - after);
     let ahead = (offset - (wall - before)) / 1000;

@@ -7,7 +7,7 @@ use redis_module::raw;
 
 use super::context::Ctx;
 use super::state::{CACHE, PANICS, guard};
-use super::{clock, datatype};
+use super::{background, clock, datatype};
 
 pub fn register(ctx: Ctx) {
     // SAFETY: it only notes the callback.
@@ -21,7 +21,11 @@ unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _: c_int) {
     }
     guard(|| {
         let totals = CACHE.try_with(|cache| cache.totals(clock::now())).unwrap_or_default();
-        let own = [("entries", datatype::entries() as u64), ("internal_errors", PANICS.load(Ordering::Relaxed))];
+        let own = [
+            ("entries", datatype::entries() as u64),
+            ("internal_errors", PANICS.load(Ordering::Relaxed)),
+            ("background_max_us", background::LONGEST_TURN_MICROS.load(Ordering::Relaxed)),
+        ];
         for (name, number) in totals.into_iter().chain(own) {
             let name = CString::new(name).unwrap_or_default();
             // SAFETY: as above, and the server copies the name.

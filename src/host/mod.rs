@@ -30,7 +30,7 @@ mod state;
 mod sweep;
 
 pub use blocking::wait_for_answer;
-pub use clock::now;
+pub use clock::{now, recent};
 pub use cluster::purge_everywhere;
 pub use context::{Arg, Ctx};
 pub use key::{Access, OpenKey};

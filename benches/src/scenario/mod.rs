@@ -1,5 +1,6 @@
 //! Runs a workload through a recipe: callers on threads of their own, a writer, and the source.
 
+pub mod event_loop;
 mod source;
 pub mod workloads;
 

@@ -23,6 +23,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         "s until all are freed",
         "longest pause, ms",
         "server CPU in a pause, ms",
+        "the module's longest turn, ms",
     ]);
     for target in ["TAG team", "PREFIX user:"] {
         let name = format!("PURGE {}", &target[..target.find(' ').unwrap_or_default()]);
@@ -30,6 +31,12 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let server = Server::start(&programs[0], &[])?;
         let mut driver = server.driver()?;
         driver.store(0..ENTRIES, |_| "TAG team".into())?;
+
+        if target.starts_with("TAG") {
+            progress("watching the server's own pauses");
+            let idle = watch_pauses(&server, || Ok(()), |_, watched| watched.as_secs() >= 5)?;
+            table.add(row!["no purge", "-", "-", number(idle.longest), number(idle.longest_busy), "-"]);
+        }
 
         progress(format!("{name}: watching the sweep"));
         let mut answered = f64::NAN;
@@ -42,10 +49,12 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         };
         let pauses = watch_pauses(&server, purge, |keys, _| keys == 0)?;
         let freed = pauses.watched.as_secs_f64();
-        let figures = [answered, freed, pauses.longest, pauses.longest_busy].map(number);
+        let turn = server.info("cacheaside_background_max_us")? / 1e3;
+        let figures = [answered, freed, pauses.longest, pauses.longest_busy, turn].map(number);
         table.add([row![name], figures.into()].concat());
         report.goal(format!("{name} answers"), answered, AtMost(1.0), " ms");
-        let what = format!("longest pause in the sweep after {name}");
+        report.goal(format!("the sweep's longest turn after {name}"), turn, AtMost(2.0), " ms");
+        let what = "longest pause meanwhile, the server's own tick included";
         report.goal(what, pauses.longest_busy, AtMost(2.0), " ms");
     }
     table.add(by_hand(&programs[0], "tag set and UNLINK", "SSCAN team {} COUNT 1000")?);
@@ -88,5 +97,5 @@ fn by_hand(program: &Program, name: &str, scan: &str) -> Result<Vec<String>> {
     let total = start.elapsed();
     let left: usize = call(&mut driver.connection, "DBSIZE")?;
     ensure!(left == 0, "{name} left {left} keys");
-    Ok(row![name, number(millis(total)), number(total.as_secs_f64()), number(longest), "-"])
+    Ok(row![name, number(millis(total)), number(total.as_secs_f64()), number(longest), "-", "-"])
 }

@@ -10,7 +10,7 @@ use crate::{
         Report, Table, count, number, progress,
     },
     row,
-    scenario::{self, Outcome, Recipe, workloads},
+    scenario::{self, Outcome, Recipe, event_loop, workloads},
     server::{Program, Server},
     wire::{self, VALUE_BYTES},
 };
@@ -29,19 +29,37 @@ fn against_polling(program: &Program, report: &mut Report) -> Result<()> {
         [Recipe::usual(Peer::NativeLease), Recipe::polling(Peer::NativeLease, 1), Recipe::usual(Peer::Module)];
     let runs = scenario::median_runs(program, &recipes, &workloads::stampede(), ROUNDS, Outcome::wake_time)?;
 
+    progress("the same on one event loop");
+    let looped = interleave(ROUNDS, &mut recipes.clone(), |recipe| {
+        event_loop::wake_time(program, *recipe, &workloads::stampede())
+    })?;
+
     let mut table = Table::new(row![
         "200 callers, one cold key",
         "loads",
         "commands a waiter",
-        "ms from the load's end to the value"
+        "ms from the load's end to the value, a thread each",
+        "the same, on one event loop"
     ]);
-    for (recipe, run) in recipes.iter().zip(&runs) {
-        table.add(row![recipe.name(), run.loads, number(run.asks_a_waiter()), number(run.wake_time())]);
+    for ((recipe, run), looped) in recipes.iter().zip(&runs).zip(&looped) {
+        table.add(row![
+            recipe.name(),
+            run.loads,
+            number(run.asks_a_waiter()),
+            number(run.wake_time()),
+            number(*looped)
+        ]);
     }
     let (polled, ours) = (&runs[0], &runs[2]);
     report.goal("loads for 200 callers", ours.loads as f64, AtMost(1.0), "");
     report.goal("commands a waiter", ours.asks_a_waiter(), AtMost(1.0), "");
-    report.goal("sooner than a 10 ms poll", polled.wake_time() / ours.wake_time(), AtLeast(2.0), "x");
+    report.goal("sooner than a 10 ms poll, callers on one event loop", looped[0] / looped[2], AtLeast(2.0), "x");
+    report.goal(
+        "sooner than a 10 ms poll, 200 threads on one core",
+        polled.wake_time() / ours.wake_time(),
+        AtLeast(2.0),
+        "x",
+    );
     report.tables.push(table);
     Ok(())
 }

@@ -70,6 +70,15 @@ record Command(Verb verb, byte[][] args) {
     return values.stream().map(value -> List.of(name, value)).toList();
   }
 
+  /** The keys that this command may be granted leases on, in the order of its replies. */
+  List<byte[]> leasedKeys() {
+    return switch (verb) {
+      case GET -> List.of(args[0]);
+      case MGET -> List.of(args).subList(1, 1 + Integer.parseInt(new String(args[0], UTF_8)));
+      default -> List.of();
+    };
+  }
+
   /**
    * Which argument picks the cluster node. A keyless command goes by its first word, which brings
    * it to some primary and never to a replica.

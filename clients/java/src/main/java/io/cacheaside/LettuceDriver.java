@@ -21,6 +21,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
@@ -72,10 +73,11 @@ final class LettuceDriver implements Driver {
 
   @Override
   public List<Outcome> send(List<Command> commands) {
-    List<Future<List<Object>>> replies = new ArrayList<>(commands.size());
+    List<Sent> replies = new ArrayList<>(commands.size());
     Deadline deadline = Deadline.in(timeout);
+    StatefulConnection<byte[], byte[]> connection;
     try {
-      StatefulConnection<byte[], byte[]> connection = shared.get(deadline);
+      connection = shared.get(deadline);
       for (Command command : commands) {
         replies.add(dispatch(connection, command));
       }
@@ -83,13 +85,33 @@ final class LettuceDriver implements Driver {
       return Collections.nCopies(commands.size(), failed(e));
     }
     List<Outcome> outcomes = new ArrayList<>(replies.size());
-    for (Future<List<Object>> reply : replies) {
-      Outcome outcome = await(reply, deadline);
+    for (int i = 0; i < replies.size(); i++) {
+      Outcome outcome = await(replies.get(i), deadline);
       outcomes.add(outcome);
+      if (outcome.isSilence()) {
+        List<byte[]> keys = commands.get(i).leasedKeys();
+        replies.get(i).arrived.thenAccept(late -> release(connection, keys, late));
+      }
       // A long pipeline is not an outage while replies keep coming.
       deadline = outcome.isSilence() ? deadline : Deadline.in(timeout);
     }
     return outcomes;
+  }
+
+  /** Ends leases that came too late for their caller. BOUND will not: this socket stays open. */
+  private static void release(
+      StatefulConnection<byte[], byte[]> connection, List<byte[]> keys, List<Object> fields) {
+    for (int key = 0, at = 0; key < keys.size() && at < fields.size(); key++) {
+      if (fields.get(at) instanceof CacheasideException) {
+        at++;
+        continue;
+      }
+      byte[] token = Reply.parse(fields, at).token();
+      if (token != null) {
+        dispatch(connection, Command.of(Command.Verb.RELEASE, keys.get(key), token));
+      }
+      at += Reply.FIELDS;
+    }
   }
 
   @Override
@@ -127,8 +149,7 @@ final class LettuceDriver implements Driver {
     }
   }
 
-  private static Future<List<Object>> dispatch(
-      StatefulConnection<byte[], byte[]> connection, Command command) {
+  private static Sent dispatch(StatefulConnection<byte[], byte[]> connection, Command command) {
     CommandArgs<byte[], byte[]> args = new CommandArgs<>(CODEC);
     for (int i = 0; i < command.args().length; i++) {
       if (i == command.routingIndex()) {
@@ -137,10 +158,7 @@ final class LettuceDriver implements Driver {
         args.add(command.args()[i]);
       }
     }
-    var reply =
-        new AsyncCommand<>(
-            new io.lettuce.core.protocol.Command<>(
-                new Keyword(command.verb()), new Leaves(), args));
+    Sent reply = new Sent(command.verb(), args);
     connection.dispatch(reply);
     return reply;
   }
@@ -179,6 +197,21 @@ final class LettuceDriver implements Driver {
     shared.disconnect();
     for (var connection = idle.poll(); connection != null; connection = idle.poll()) {
       connection.closeAsync();
+    }
+  }
+
+  private static final class Sent extends AsyncCommand<byte[], byte[], List<Object>> {
+    /** Gets the reply even after a time-out or a cancellation. */
+    final CompletableFuture<List<Object>> arrived = new CompletableFuture<>();
+
+    Sent(Command.Verb verb, CommandArgs<byte[], byte[]> args) {
+      super(new io.lettuce.core.protocol.Command<>(new Keyword(verb), new Leaves(), args));
+    }
+
+    @Override
+    public void complete() {
+      super.complete();
+      arrived.complete(getOutput().get());
     }
   }
 

@@ -43,6 +43,7 @@ final class Outage extends CacheasideException {
     String text = String.valueOf(reply.getMessage());
     if (PASSING.contains(text.split(" ", 2)[0])
         || text.startsWith("ERR max number of clients")
+        || text.matches("ERR the key already has the limit of \\d+ holds")
         || text.contains("purge was not confirmed")) {
       return new Outage(text, reply, false);
     }

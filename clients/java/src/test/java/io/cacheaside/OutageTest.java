@@ -10,9 +10,12 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 
 /** Each test has servers of its own, because it stops them. */
 class OutageTest extends ClientTest {
@@ -76,6 +79,38 @@ class OutageTest extends ClientTest {
     server.thaw();
     Waits.until(() -> !server.call("CACHEASIDE.PEEK", key).toString().contains("old"));
     assertThat(texts.get(key, () -> "new")).isEqualTo("new");
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"LETTUCE", "JEDIS", "LETTUCE_CLUSTER"})
+  void readsThatTimedOutLeaveNoLeaseOnceAHungRedisGoesOn(Setup setup) {
+    use(on(setup));
+    Region<String> leased = texts.lease(HOUR);
+    // In a cluster this tag is on the first node, which the first read connects to.
+    Function<Integer, String> keyOf = id -> keyOf("{b}" + id);
+    Server server = servers.get(0);
+    Waits.until(() -> texts.getEntry(keyOf.apply(0), () -> "row").status() == Entry.Status.HIT);
+    server.freeze();
+    leased.get(keyOf.apply(1), () -> "row");
+    leased.getMany(List.of(0, 2, 3), keyOf, ids -> Map.of());
+    server.thaw();
+    for (int id = 1; id <= 3; id++) {
+      String name = keyOf.apply(id);
+      Waits.until(() -> texts.getEntry(name, () -> "row").status() == Entry.Status.HIT);
+    }
+  }
+
+  @Test
+  void withRedisDownAMethodThatEvictsBeforehandStillRuns() {
+    servers = List.of(Server.standalone());
+    try (var context = Annotated.start(servers.get(0), List.of(), "cacheaside.timeout=1s")) {
+      servers.get(0).kill();
+      AtomicBoolean written = new AtomicBoolean();
+      assertThatThrownBy(
+              () -> context.getBean(Annotated.class).evictBefore(key, () -> written.set(true)))
+          .isInstanceOf(InvalidationException.class);
+      assertThat(written).isTrue();
+    }
   }
 
   @OnBothDrivers

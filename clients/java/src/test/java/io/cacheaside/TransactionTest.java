@@ -171,6 +171,20 @@ class TransactionTest extends ClientTest {
   }
 
   @Test
+  void aTransactionMayInvalidateOneKeyMoreOftenThanTheServerHasHolds() {
+    read();
+    transaction.executeWithoutResult(
+        status -> {
+          update("new");
+          for (int i = 0; i < 1030; i++) {
+            cache.invalidate(key);
+          }
+        });
+    assertThat(read()).isEqualTo("new");
+    assertThat(peek(key)).isEqualTo("hit new");
+  }
+
+  @Test
   void aPurgeWaitsForTheCommitAndTheWriterReadsItsOwnWrite() {
     read();
     transaction.executeWithoutResult(

@@ -1,6 +1,7 @@
 package io.cacheaside.spring;
 
 import io.cacheaside.Cacheaside;
+import io.cacheaside.InvalidationException;
 import io.cacheaside.Lookup;
 import io.cacheaside.Purge;
 import io.cacheaside.Region;
@@ -164,9 +165,16 @@ final class CacheasideCache implements Cache {
 
   /** Evicts again after the method, because a reader may have cached the old row while it ran. */
   private static boolean beforeInvocation(Runnable evict) {
-    evict.run();
     if (Invocations.isOpen()) {
       Invocations.atEnd(evict);
+    }
+    try {
+      evict.run();
+    } catch (InvalidationException e) {
+      // It tells the caller that the write ran, so it is for the second eviction to throw.
+      if (!Invocations.isOpen()) {
+        throw e;
+      }
     }
     return false;
   }

@@ -18,12 +18,38 @@ const EFFORT_A_STEP: usize = 32;
 const SHORTEST_REST: Millis = 10;
 const LONGEST_REST: Millis = 30_000;
 
+/// One scan of one database.
+///
+/// The scan goes in hash order. Deleting every key in that order would crowd the rest into a few long chains as the
+/// server shrinks its table, and a single lookup would take milliseconds. So a lap spares a quarter of the keys that it
+/// meets, and is followed by another if it had to.
+#[derive(Default)]
+struct Lap {
+    met: usize,
+    freed: usize,
+    has_spared: bool,
+}
+
+impl Lap {
+    /// So that a small database takes one lap.
+    const ALLOWANCE: usize = 64;
+
+    fn may_free(&mut self) -> bool {
+        let is_allowed = self.freed < Self::ALLOWANCE + self.met * 3 / 4;
+        self.freed += usize::from(is_allowed);
+        self.has_spared |= !is_allowed;
+        is_allowed
+    }
+}
+
 struct Pass {
+    /// A replica only marks its entries; its primary sends the deletions.
+    frees: bool,
     through: Epoch,
     db: Db,
     cursor: *mut raw::RedisModuleScanCursor,
-    /// Deleting in scan order crowds the rest into few buckets, so one step of the scan can find more than a slice can free.
     to_free: Vec<OwnedKey>,
+    lap: Lap,
     /// Keys and buckets since the clock was last read.
     effort: usize,
     worked: Duration,
@@ -31,7 +57,6 @@ struct Pass {
 
 impl Pass {
     fn scan(&mut self, ctx: Ctx) {
-        self.to_free.clear();
         self.effort = 0;
         while self.effort < EFFORT_A_STEP {
             self.effort += 1;
@@ -40,7 +65,7 @@ impl Pass {
             unsafe {
                 if api!(RedisModule_Scan(ctx.0, cursor, Some(on_key), ptr::from_mut(self).cast())) == 0 {
                     api!(RedisModule_ScanCursorRestart(cursor));
-                    self.db.0 += 1;
+                    self.db.0 += i32::from(!std::mem::take(&mut self.lap).has_spared);
                     return;
                 }
             }
@@ -76,15 +101,24 @@ pub fn advance(ctx: Ctx, slice: &Slice) {
     let mut pass = PASS.with(Option::take).unwrap_or_else(|| {
         // SAFETY: it only allocates.
         let cursor = unsafe { api!(RedisModule_ScanCursorCreate()) };
-        Pass { through, db: Db(0), cursor, to_free: Vec::new(), effort: 0, worked: Duration::ZERO }
+        Pass {
+            through,
+            db: Db(0),
+            cursor,
+            to_free: Vec::new(),
+            lap: Lap::default(),
+            frees: false,
+            effort: 0,
+            worked: Duration::ZERO,
+        }
     });
+    pass.frees = ctx.flags().is_primary();
     loop {
         if !slice.has_time() {
             pass.worked += slice.spent();
             return PASS.with(|resumed| *resumed = Some(pass));
         }
-        // A replica only marks its entries; its primary sends the deletions.
-        if let Some(key) = pass.to_free.pop().filter(|_| ctx.flags().is_primary()) {
+        if let Some(key) = pass.to_free.pop() {
             background::run_errand(ctx, &key, Errand::Visit);
         } else if datatype::entries() > 0 && ctx.select(pass.db) {
             pass.scan(ctx);
@@ -108,9 +142,11 @@ unsafe extern "C" fn on_key(
         let (pass, name, value) =
             unsafe { (&mut *pass.cast::<Pass>(), Arg::new(name).bytes(), datatype::value_in(handle)) };
         pass.effort += 1;
+        pass.lap.met += 1;
         let key = Key { db: pass.db, name };
         // SAFETY: the value is of our type, and its key is open.
-        if !value.is_null() && with_cache(|cache| cache.sweep(key, unsafe { datatype::envelope(value) })) {
+        let is_waste = !value.is_null() && with_cache(|cache| cache.sweep(key, unsafe { datatype::envelope(value) }));
+        if is_waste && pass.frees && pass.lap.may_free() {
             pass.to_free.push(key.into());
         }
     });

@@ -3,7 +3,8 @@ PORT ?= 6379
 # The server that `run`, `test` and `demo` start. `scripts/server.sh valkey-9.1` prints the path of another.
 SERVER ?= $(or $(CACHEASIDE_SERVER),$(shell command -v redis-server || command -v valkey-server || echo redis-server))
 
-MODULE := $(abspath $(or $(CARGO_TARGET_DIR),target))/release/libcacheaside.$(if $(filter Darwin,$(shell uname)),dylib,so)
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+MODULE := $(TARGET)/release/libcacheaside.$(if $(filter Darwin,$(shell uname)),dylib,so)
 SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-9.1
 
 export CACHEASIDE_SERVER := $(SERVER)
@@ -41,8 +42,11 @@ test-clients: build server
 	examples/spring/check
 
 lint:
+	@scripts/need.sh c++:build-essential libclang:libclang-dev
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir $(TARGET) --all-targets -- -D warnings
 
 demo: build server
 	@benches/demo

@@ -107,6 +107,8 @@ pub struct PolicySet(Vec<(String, Fields)>);
 
 impl PolicySet {
     pub fn parse(text: &[u8]) -> Result<Self> {
+        // A file saved on Windows may start with a byte-order mark.
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
         let mut prefixes: Map<String, Json> = if text.trim_ascii().is_empty() {
             Map::new()
         } else {

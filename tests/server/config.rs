@@ -156,3 +156,9 @@ fn a_server_with_a_bad_redis_conf_does_not_start_and_says_why() {
         assert!(log.contains(named), "{log}");
     }
 }
+
+#[test]
+fn policies_from_a_file_saved_on_windows_work() {
+    let (_server, mut c) = start_with_policies("\u{feff}{\r\n\t\"k\": {\"max-loads\": 0}\r\n}\r\n");
+    c.get("k").is("unavailable");
+}

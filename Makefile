@@ -5,7 +5,7 @@ SERVER ?= $(or $(CACHEASIDE_SERVER),$(shell command -v redis-server || command -
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 MODULE := $(TARGET)/release/libcacheaside.$(if $(filter Darwin,$(shell uname)),dylib,so)
-SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-9.1
+SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-8.1 valkey-9.1
 
 export CACHEASIDE_SERVER := $(SERVER)
 export CACHEASIDE_MODULE := $(MODULE)

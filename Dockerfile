@@ -16,3 +16,6 @@ RUN cargo build --release --locked --package cacheaside
 FROM ${REDIS_IMAGE}
 # The image's entry point loads every executable .so in this directory.
 COPY --from=build /src/target/release/libcacheaside.so /usr/local/lib/redis/modules/
+# It does so even if the configuration loads them too. This script, which it then runs, drops the repeats.
+RUN mv /usr/local/bin/redis-server /usr/local/bin/redis-server.real
+COPY packaging/docker-redis-server /usr/local/bin/redis-server

@@ -6,7 +6,7 @@ name=${1:?usage: scripts/server.sh redis-8.8}
 program=${name%-*}-server
 version=${name##*-}
 
-has_version() { "$1" --version | grep -qF "v=$version."; }
+has_version() { [[ $("$1" --version) = *"v=$version."* ]]; }
 
 if command -v "$program" >/dev/null && has_version "$program"; then
   command -v "$program"

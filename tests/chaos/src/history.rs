@@ -17,6 +17,10 @@ pub const MS: Time = 1_000_000;
 pub const FOREVER: Time = Time::MAX / 2;
 /// The servers' `cacheaside.remember-ms`: short, so that the run outlasts it often.
 pub const REMEMBER: Time = 2_000 * MS;
+/// A load that begins this soon after a promotion may miss what the old primary still confirms.
+pub const OVERLAP: Time = 20_000 * MS;
+/// By this long after the promotion, no such load is fresh.
+pub const OVERLAP_STALE_BY: Time = 30_000 * MS;
 
 pub fn now() -> Time {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -154,6 +158,8 @@ pub struct Load {
     pub row: Row,
     /// It read a database replica that was behind.
     pub lagging: bool,
+    /// It read a snapshot that it took at `began`, before it asked for its token.
+    pub backdated: bool,
     pub grant: Option<Grant>,
     pub write: Option<Write>,
 }
@@ -179,6 +185,8 @@ pub enum Ack {
     Confirmed,
     /// It has fenced, but may remember nothing.
     OutOfMemory,
+    /// A DEL that found no key, so the module never heard of it.
+    NoEntry,
     Unknown,
 }
 
@@ -210,6 +218,14 @@ impl Hold {
 pub enum Edge {
     /// Entries may vanish with their leases, holds and remembered versions.
     ForgetsEntries,
+    /// Entries may vanish with their leases. Of their holds and announced versions the module keeps notes.
+    Evicts,
+    /// The notes of what was evicted before this time may not have come along.
+    LosesNotes { before: Time },
+    /// Purges come too fast to be remembered, so a load that names its tags only at the end may be fenced.
+    ForgetsPurges,
+    /// This node became a primary.
+    Promoted(Node),
     /// Leases may end, and tokens become unknown.
     EndsLeases,
     /// Commands may be put off after they have arrived.
@@ -239,6 +255,10 @@ pub enum Trouble {
     Unexpected(String),
     /// No reply came.
     Stuck(String),
+    /// A user saw or changed something outside its key patterns.
+    Trespass(String),
+    /// A fault cost more entries, memory or loads than it may.
+    Costly(String),
 }
 
 #[derive(Debug, Default)]

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::thread;
 use std::time::Instant;
 
 use fastrand::Rng;
@@ -22,20 +23,27 @@ use testkit::Server;
 use check::{Promise, Violation, check};
 use faults::Topology;
 use history::{History, MS};
-use stage::Stage;
-use workload::World;
+use stage::{Record, Selection, Stage};
+use workload::Habits;
 
 const USAGE: &str = "\
-Usage: tests/chaos/run [--short] [--seed N] [--operations N] [--topology NAME]... [--server PATH]... [--real-clock]
+Usage: tests/chaos/run [--short] [--seed N] [--operations N] [--topology NAME]... [--server PATH]...
+                       [--fault NAME]... [--skip NAME]... [--real-clock]
 
-  --short          every kind of fault once, in about a minute
+  --short          every kind of fault once, in about two minutes
   --seed N         fixes the faults and each client's choices, though not their interleaving
   --operations N   the least number of commands over the whole run
-  --topology NAME  only standalone, replica, sentinel or cluster
-  --server PATH    this binary, in place of Redis 7.0, Redis 8.8 and Valkey 9.1
+  --topology NAME  only standalone, replica, sentinel, cluster, threaded or handover
+  --server PATH    this binary, in place of Redis 7.0, Redis 8.8, Valkey 9.1 and, unless --short, Valkey 8.1
+  --fault NAME     only the faults whose names start so, such as Evict
+  --skip NAME      all faults but those
   --real-clock     no libfaketime, and so no clock jumps";
 
 const EXAMPLES_SHOWN: usize = 2;
+/// Enough for a few dozen snapshots to be overtaken and then stored.
+const CONTROL_OPERATIONS: u64 = 30_000;
+/// A handover's clients are slow, and its length is set by the clock.
+const HANDOVER_OPERATIONS: u64 = 4_000;
 
 struct Options {
     short: bool,
@@ -43,19 +51,21 @@ struct Options {
     operations: u64,
     topologies: Vec<Topology>,
     servers: Vec<PathBuf>,
+    faults: Selection,
     libfaketime: Option<PathBuf>,
 }
 
 impl Options {
     fn parse(mut args: pico_args::Arguments) -> Result<Self, Box<dyn Error>> {
         let (short, real_clock) = (args.contains("--short"), args.contains("--real-clock"));
-        let operations = if short { 200_000 } else { 10_000_000 };
+        let operations = if short { 300_000 } else { 10_000_000 };
         let mut options = Self {
             short,
             seed: args.opt_value_from_str("--seed")?.unwrap_or(1),
             operations: args.opt_value_from_str("--operations")?.unwrap_or(operations),
             topologies: args.values_from_str("--topology")?,
             servers: args.values_from_str("--server")?,
+            faults: Selection { only: args.values_from_str("--fault")?, except: args.values_from_str("--skip")? },
             libfaketime: args.opt_value_from_str("--libfaketime")?,
         };
         if let Some(unknown) = args.finish().first() {
@@ -76,26 +86,31 @@ impl Options {
     }
 
     /// Every topology on every server. A short run takes the servers in turn, except that a
-    /// cluster runs on each but the first and oldest, as each has its own atomic slot migration.
+    /// cluster runs on each but the first and oldest, as each has its own atomic slot migration,
+    /// and that each has I/O threads of its own kind.
     fn stages(&self) -> Vec<Stage> {
         let count = self.servers.len();
         let mut pairs = Vec::new();
         for (turn, &topology) in self.topologies.iter().enumerate() {
             let servers = match topology {
                 _ if !self.short || count == 1 => &self.servers[..],
+                Topology::Threaded => &self.servers[..],
                 Topology::Cluster => &self.servers[1..],
                 _ => &self.servers[turn * 2 % count..][..1],
             };
             pairs.extend(servers.iter().map(|server| (topology, server)));
         }
-        let operations = self.operations.div_ceil(pairs.len() as u64);
+        let sharing = pairs.iter().filter(|(topology, _)| *topology != Topology::Handover).count();
+        let operations = self.operations.div_ceil(sharing.max(1) as u64);
         let mut rng = Rng::with_seed(self.seed);
         let stage = |(topology, server): (_, &PathBuf)| Stage {
             topology,
             server: server.clone(),
             seed: rng.u64(..),
-            operations,
+            operations: if topology == Topology::Handover { HANDOVER_OPERATIONS } else { operations },
             short: self.short,
+            habits: if topology == Topology::Handover { Habits::Handover } else { Habits::Usual },
+            faults: self.faults.clone(),
         };
         pairs.into_iter().map(stage).collect()
     }
@@ -119,52 +134,94 @@ fn main() -> ExitCode {
 
 /// Says whether all was well.
 fn run(options: &Options) -> bool {
-    let started = Instant::now();
-    let mut sound = catches_plain_recipe(&options.servers[0], options.seed);
-    let (mut operations, mut violations) = (0, 0);
-    let mut seen = BTreeMap::<_, usize>::new();
-    let mut faults = BTreeMap::<_, usize>::new();
+    let (started, libfaketime) = (Instant::now(), options.libfaketime.as_deref());
+    let (first, seed) = (&options.servers[0], options.seed);
+    let caught = catches_plain_recipe(first, seed) & catches_missing_backdate(first, seed);
     let stages = options.stages();
-    for (nth, stage) in stages.iter().enumerate() {
+    let (slow, busy): (Vec<_>, Vec<_>) = stages.iter().partition(|stage| stage.topology == Topology::Handover);
+    let mut totals = Totals::default();
+    let announce = |nth: usize, stage: &Stage| {
         let (server, seconds) = (stage.server.display(), started.elapsed().as_secs());
-        let (nth, count, topology) = (nth + 1, stages.len(), stage.topology);
-        println!("Stage {nth}/{count} at {seconds} s: {topology:?} on {server}");
-        let record = stage.run(options.libfaketime.as_deref());
-        let found = check(&record.history);
-        report(&record.history, &found);
-        operations += record.operations;
-        violations += found.len();
-        for (what, count) in stage::coverage(&record.history) {
-            *seen.entry(what).or_default() += count;
-            if count == 0 {
-                println!("  This stage proves too little: it saw no {what}");
-                sound = false;
-            }
+        println!("Stage {}/{} at {seconds} s: {:?} on {server}", nth + 1, stages.len(), stage.topology);
+    };
+    thread::scope(|threads| {
+        // A handover is mostly waiting, so those run beside the other stages and are judged last.
+        let beside = threads.spawn(|| slow.iter().map(|stage| stage.run(None)).collect::<Vec<_>>());
+        for (nth, stage) in busy.iter().enumerate() {
+            announce(nth, stage);
+            totals.judge(stage.run(libfaketime));
         }
-        for fault in record.history.faults {
-            *faults.entry(fault.name).or_default() += 1;
+        for (nth, record) in beside.join().expect("the handovers").into_iter().enumerate() {
+            announce(busy.len() + nth, slow[nth]);
+            totals.judge(record);
         }
-    }
+    });
+    let Totals { operations, violations, seen, faults, proves_too_little } = totals;
     println!("Faults: {faults:?}\nChecked: {seen:?}");
     println!(
-        "Seed {}: {operations} operations, {} faults, {violations} violations, in {} s",
-        options.seed,
+        "Seed {seed}: {operations} operations, {} faults, {violations} violations, in {} s",
         faults.values().sum::<usize>(),
         started.elapsed().as_secs()
     );
-    sound && violations == 0
+    caught && !proves_too_little && violations == 0
 }
 
-/// The control: a checker that passes GET, SET and DEL would pass anything.
+#[derive(Default)]
+struct Totals {
+    operations: u64,
+    violations: usize,
+    seen: BTreeMap<&'static str, usize>,
+    faults: BTreeMap<String, usize>,
+    proves_too_little: bool,
+}
+
+impl Totals {
+    /// Checks one stage, prints what is wrong with it, and adds it up.
+    fn judge(&mut self, record: Record) {
+        let found = check(&record.history);
+        report(&record.history, &found);
+        self.operations += record.operations;
+        self.violations += found.len();
+        for (what, count) in stage::coverage(&record.history) {
+            *self.seen.entry(what).or_default() += count;
+            if count == 0 {
+                println!("  This stage proves too little: it saw no {what}");
+                self.proves_too_little = true;
+            }
+        }
+        for fault in record.history.faults {
+            *self.faults.entry(fault.name).or_default() += 1;
+        }
+    }
+}
+
+/// A control: a checker that passes GET, SET and DEL would pass anything.
 fn catches_plain_recipe(binary: &Path, seed: u64) -> bool {
     let mut server = Server::builder().binary(binary).without_module().start();
-    let world = World::new(vec![server.port()]);
-    let history = workload::plain::record(&world, &mut Rng::with_seed(seed));
+    let history = workload::plain::record(server.port(), &mut Rng::with_seed(seed));
     server.shutdown();
-    let found = check(&history);
+    catches("plain GET, SET and DEL", &history)
+}
+
+/// A control: readers that take a snapshot before their token, and do not say so, must be convicted.
+fn catches_missing_backdate(binary: &Path, seed: u64) -> bool {
+    let stage = Stage {
+        topology: Topology::Standalone,
+        server: binary.into(),
+        seed,
+        operations: CONTROL_OPERATIONS,
+        short: true,
+        habits: Habits::NoBackdate,
+        faults: Selection::none(),
+    };
+    catches("snapshots and no BACKDATE", &stage.run(None).history)
+}
+
+fn catches(mistake: &str, history: &History) -> bool {
+    let found = check(history);
     let stale = found.iter().filter(|v| v.promise == Promise::NoStaleFill);
     let (stale, reads) = (stale.count(), history.reads.len());
-    println!("Control: with plain GET, SET and DEL, {stale} of {reads} reads break promise 1");
+    println!("Control: with {mistake}, {stale} of {reads} reads break promise 1");
     stale > 0
 }
 

@@ -10,8 +10,8 @@ use fastrand::Rng;
 use testkit::eventually;
 
 use crate::faults::{Deployment, EVICTION_POLICIES, Injector, Kind, Topology};
-use crate::history::{Content, History, Outcome, Status};
-use crate::workload::{self, World};
+use crate::history::{Content, Edge, History, Outcome, Status};
+use crate::workload::{self, Habits, World};
 
 pub struct Stage {
     pub topology: Topology,
@@ -19,6 +19,27 @@ pub struct Stage {
     pub seed: u64,
     pub operations: u64,
     pub short: bool,
+    pub habits: Habits,
+    pub faults: Selection,
+}
+
+/// Which faults to inject, by the start of their names.
+#[derive(Clone, Default)]
+pub struct Selection {
+    /// Empty means all.
+    pub only: Vec<String>,
+    pub except: Vec<String>,
+}
+
+impl Selection {
+    pub fn none() -> Self {
+        Self { only: Vec::new(), except: vec![String::new()] }
+    }
+
+    fn has(&self, kind: Kind) -> bool {
+        let is_in = |names: &[String]| names.iter().any(|name| format!("{kind:?}").starts_with(name));
+        (self.only.is_empty() || is_in(&self.only)) && !is_in(&self.except)
+    }
 }
 
 pub struct Record {
@@ -42,7 +63,8 @@ impl Stage {
         let deployment = Deployment::start(self.topology, &self.server, libfaketime);
         let mut plan = self.plan(&deployment, &mut rng);
         plan.retain(|kind| libfaketime.is_some() || !matches!(kind, Kind::ClockForward | Kind::ClockBack));
-        let world = World::new(deployment.seeds());
+        plan.retain(|&kind| self.faults.has(kind));
+        let world = World::new(deployment.seeds(), self.habits);
         let mut injector = Injector::new(deployment, &world, rng.fork());
         injector.history.sharded = world.routes.is_cluster();
         thread::scope(|threads| {
@@ -84,6 +106,8 @@ impl Stage {
     fn plan(&self, deployment: &Deployment, rng: &mut Rng) -> Vec<Kind> {
         use Kind::*;
         let mut own = match self.topology {
+            Topology::Threaded => return vec![MalformedCommands, Trespass],
+            Topology::Handover => return vec![SentinelHandover],
             Topology::Standalone => {
                 vec![RestartFromRdb, RestartFromAof, RestartFromAofWithPreamble]
             }
@@ -96,6 +120,11 @@ impl Stage {
         }
         let mut early = vec![KillLoaders, KillWriters, KillConnections, Flush, PauseWrites];
         early.extend(&own);
+        match self.topology {
+            Topology::Standalone => early.extend([PurgeBurstAndReplay, PersistEntries, HoardLeases]),
+            Topology::Replica => early.extend([PurgeBurstWhileLagging, EvictAndFailOver]),
+            _ => {}
+        }
         let mut late = vec![ClockForward, ClockBack];
         rng.shuffle(&mut late);
         rng.shuffle(&mut own);
@@ -128,14 +157,28 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         .reads
         .iter()
         .filter(|read| read.blocking.is_some() && read.status == Status::Hit && read.content != Content::Nil);
-    BTreeMap::from([
+    let backdated = |outcome| {
+        let loads = history.loads.iter().filter(|load| load.backdated);
+        loads.filter(|load| load.write.is_some_and(|write| write.outcome == outcome)).count()
+    };
+    let mut seen = BTreeMap::from([
         ("hit", reads(Status::Hit)),
         ("stale", reads(Status::Stale)),
         ("miss", reads(Status::Miss)),
         ("blocking hit", answered.count()),
         ("stored", writes(Outcome::Stored)),
         ("fenced", writes(Outcome::Fenced)),
+        ("backdated stored", backdated(Outcome::Stored)),
+        ("backdated fenced", backdated(Outcome::Fenced)),
         ("invalidation", history.invalidations.len()),
         ("hold", history.holds.len()),
-    ])
+    ]);
+    let handovers = history.faults.iter().filter(|fault| fault.name == format!("{:?}", Kind::SentinelHandover));
+    for (edge, span) in handovers.flat_map(|fault| &fault.edges) {
+        if let Edge::Promoted(node) = *edge {
+            let missed = history.invalidations.iter().filter(|i| i.call.node != node && i.call.sent > span.to);
+            seen.insert("invalidation at a replaced primary", missed.count());
+        }
+    }
+    seen
 }

@@ -15,6 +15,29 @@ impl Edges {
         self.0.during(span).any(|&other| other == edge)
     }
 
+    /// Whether an entry may have been evicted during `span`, and the note of it then left behind.
+    pub fn may_lose_notes(&self, span: Span) -> bool {
+        self.0.during(span).any(|edge| {
+            matches!(*edge, Edge::LosesNotes { before }
+                if before >= span.from && self.any(Edge::Evicts, Span::new(span.from, before.min(span.to))))
+        })
+    }
+
+    /// Whether entries may have passed to another process during `span`.
+    pub fn any_handover(&self, span: Span) -> bool {
+        self.0.during(span).any(|edge| matches!(edge, Edge::LosesNotes { .. }))
+    }
+
+    pub fn any_promotion(&self, span: Span) -> bool {
+        self.0.during(span).any(|edge| matches!(edge, Edge::Promoted(_)))
+    }
+
+    /// Whether `node` was surely promoted within `span`.
+    pub fn promoted_within(&self, node: Node, span: Span) -> bool {
+        let mut edges = self.0.spans_during(span);
+        edges.any(|(own, edge)| *edge == Edge::Promoted(node) && span.from <= own.from && own.to <= span.to)
+    }
+
     /// Whether a crash or failover before `until` may have lost what `call` did.
     pub fn may_be_lost(&self, call: Call, scope: Scope, until: Time) -> bool {
         self.0.during(Span::new(call.sent, until)).any(|edge| {

@@ -33,6 +33,7 @@ fn may_be_fenced(index: &Index, load: &Load, grant: &Grant, until: Time) -> bool
     invalidations.any(|invalidation| invalidation.force != Force::Soft)
         || index.writes.during(load.key, span).any(overtakes)
         || index.edges.any(Edge::ForgetsEntries, span)
+        || index.edges.any(Edge::Evicts, span)
         || may_end_leases(index, span)
 }
 
@@ -60,10 +61,14 @@ fn one_load(index: &Index, granted: &[(&Load, Grant)]) -> Vec<Violation> {
 
 /// Promise 4 for loaders: FENCED needs a cause, and running out is none for `remember-ms`.
 fn fills(index: &Index, load: &Load, grant: &Grant) -> Option<Violation> {
-    let write = load.write.filter(|w| w.outcome == Outcome::Fenced)?;
+    // A change to any key with the same hash may fence a backdated load.
+    let write = load.write.filter(|w| w.outcome == Outcome::Fenced && !load.backdated)?;
     let mut holds = index.holds.during(Scope::Key(load.key), write.call.span());
     let has_cause = write.call.done > grant.runs_out + REMEMBER - ROUNDING
         || holds.next().is_some()
+        // Notes that do not fit in memory fence other keys too, for as long as they would have lasted.
+        || index.edges.any(Edge::Evicts, Span::new(write.call.sent - REMEMBER - ROUNDING, write.call.done))
+        || write.tagged && index.edges.any(Edge::ForgetsPurges, Span::new(grant.call.sent, write.call.done))
         || may_be_fenced(index, load, grant, write.call.done);
     let evidence = || format!("fenced with no cause\n{load:?}");
     (!has_cause).then(|| Promise::Progress.broken(write.call, evidence()))
@@ -92,6 +97,7 @@ fn is_answered(index: &Index, read: &Read) -> Option<Violation> {
                 && [grant.call.node, write.call.node] == [read.call.node; 2]
                 && write.outcome != Outcome::Unknown
                 && !load.lagging
+                && !load.backdated
         })
     };
     let (load, write) = index.writes.during(read.key, read.call.span()).find(should_answer)?;

@@ -4,6 +4,7 @@
 //! promises that name it. "Doubt means a miss" is the rule that none of them excuses a `hit`
 //! that breaks promise 1 or 2, except on a primary that was cut off.
 
+mod backdating;
 mod edges;
 mod leases;
 #[cfg(test)]
@@ -31,10 +32,16 @@ pub enum Promise {
     Progress,
     VersionsNeverGoBack,
     NothingStoredWhileHeld,
+    /// A backdated write is fenced by any change to its key since its view began.
+    OldViewsAreFenced,
+    /// What a new primary loaded while the old one may still have taken invalidations soon turns stale.
+    OverlapEnds,
     TokensRise,
     /// A reply carries what was written for its key, and meets the read's options.
     FaithfulReplies,
     NoStuckWaiter,
+    KeyPatterns,
+    BoundedCost,
 }
 
 #[derive(Debug)]
@@ -55,6 +62,7 @@ pub fn check(history: &History) -> Vec<Violation> {
     let index = Index::new(history);
     let mut found = values::check(&index);
     found.extend(leases::check(&index));
+    found.extend(backdating::check(&index));
     found.extend(troubles(history));
     found.sort_by_key(|violation| violation.at);
     found
@@ -63,14 +71,26 @@ pub fn check(history: &History) -> Vec<Violation> {
 fn troubles(history: &History) -> impl Iterator<Item = Violation> {
     let in_fault = |call: &Call| history.faults.iter().any(|f| f.span.overlaps(call.span()));
     history.troubles.iter().filter_map(move |(call, trouble)| {
-        let promise = match trouble {
+        let (promise, text) = match trouble {
             Trouble::Transient(_) if in_fault(call) => return None,
-            Trouble::Transient(_) | Trouble::Unexpected(_) => Promise::FaithfulReplies,
-            Trouble::Stuck(_) => Promise::NoStuckWaiter,
+            Trouble::Transient(text) | Trouble::Unexpected(text) => (Promise::FaithfulReplies, text),
+            Trouble::Stuck(text) => (Promise::NoStuckWaiter, text),
+            Trouble::Trespass(text) => (Promise::KeyPatterns, text),
+            Trouble::Costly(text) => (Promise::BoundedCost, text),
         };
-        let (Trouble::Transient(text) | Trouble::Unexpected(text) | Trouble::Stuck(text)) = trouble;
         Some(promise.broken(*call, format!("{text}\n{call:?}")))
     })
+}
+
+/// Whether `by` surely ran, where the module could see it, and applies to this load's write.
+fn surely_reaches(by: &Invalidation, load: &Load, write: &Write) -> bool {
+    let before_token = || load.grant.is_some_and(|grant| by.call.sent < grant.call.done);
+    let seen = match by.ack {
+        Ack::Confirmed | Ack::OutOfMemory => true,
+        Ack::NoEntry => !(load.backdated && before_token()),
+        Ack::Unknown => false,
+    };
+    seen && load.began < by.call.sent && (write.tagged || !matches!(by.scope, Scope::Tag(_)))
 }
 
 /// The history, arranged for the questions that the promises ask.
@@ -108,8 +128,16 @@ impl<'h> Index<'h> {
 
     fn longest_life(&self, hold: &Hold) -> Span {
         let ran_out = hold.start.call.done + hold.ttl + ROUNDING;
-        let lasting =
-            |end: &Invalidation| end.ack == Ack::Confirmed && !self.edges.may_be_undone(end.call, end.scope, ran_out);
+        // A replica notes a hold when its entry is deleted, for whatever reason, and may not hear of its end.
+        let noted = |end: &Invalidation| {
+            let span = Span::new(hold.start.call.sent, end.call.done);
+            self.may_be_deleted(end.scope, span) || self.edges.any(Edge::Evicts, span) || self.edges.any_handover(span)
+        };
+        let lasting = |end: &Invalidation| {
+            end.ack == Ack::Confirmed
+                && !self.edges.may_be_undone(end.call, end.scope, ran_out)
+                && !(self.edges.any_promotion(Span::new(end.call.sent, ran_out)) && noted(end))
+        };
         let ended = hold.end.filter(lasting).map(|end| end.call.done);
         Span::new(hold.start.call.sent, ended.unwrap_or(ran_out).min(ran_out))
     }
@@ -140,14 +168,18 @@ impl<'h> Index<'h> {
             && !self.may_have_forgotten(hold.scope(), hold.start.call, until)
     }
 
-    /// Whether the key may have lost, by `until`, the hold or the version that `call` gave it.
+    /// Whether the key may have lost, by `until`, the hold or the version that `call` announced.
     fn may_have_forgotten(&self, key: Scope, call: Call, until: Time) -> bool {
         let span = Span::new(call.sent, until);
-        let mut since = self.invalidations.during(key, span);
-        since.any(|invalidation| invalidation.force == Force::Delete)
+        self.may_be_deleted(key, span)
             || self.edges.any(Edge::ForgetsEntries, span)
+            || self.edges.may_lose_notes(span)
             || self.edges.any(Edge::ClocksDiffer, span)
             || self.edges.may_be_undone(call, key, until)
+    }
+
+    fn may_be_deleted(&self, key: Scope, span: Span) -> bool {
+        self.invalidations.during(key, span).any(|invalidation| invalidation.force == Force::Delete)
     }
 
     /// The invalidations during `span` that may have reached the key.

@@ -23,6 +23,7 @@ impl History {
             began: call(at).done,
             row: Row { version: 0, exists: true },
             lagging: false,
+            backdated: false,
             grant: Some(Grant { call: call(at), token: at as u64, runs_out: (at + 100) * MS, kept_until: FOREVER }),
             write: None,
         });
@@ -40,6 +41,15 @@ impl History {
             tagged: false,
             outcome: Outcome::Stored,
         })
+    }
+
+    /// The same with a LEASE 0, from a snapshot taken at `view`.
+    fn fill_backdated(&mut self, view: Time, granted: Time, written: Time) -> &mut Write {
+        self.fill(granted, written);
+        let load = self.loads.last_mut().unwrap();
+        (load.began, load.backdated) = (view * MS, true);
+        load.grant.as_mut().unwrap().runs_out = granted * MS;
+        load.write.as_mut().unwrap()
     }
 
     /// A `hit` with the value of the load granted at `load`.
@@ -190,7 +200,9 @@ fn a_crash_excuses_only_what_it_could_have_lost() {
 #[test]
 fn doubt_never_excuses_a_stale_or_overage_hit() {
     use Edge::*;
-    for edge in [ForgetsEntries, EndsLeases, Pauses, ClocksDiffer, Demoted(NODE), CutOff(OTHER_NODE)] {
+    for edge in
+        [ForgetsEntries, Evicts, ForgetsPurges, EndsLeases, Pauses, ClocksDiffer, Demoted(NODE), CutOff(OTHER_NODE)]
+    {
         let mut history = stale_fill();
         history.fault(0, 5_000, edge);
         history.breaks(NoStaleFill);
@@ -289,12 +301,13 @@ fn a_second_lease_needs_the_first_to_end_run_out_or_be_fenced() {
         history
     };
     two_leases().breaks(OneLoad);
-    let excuses: [fn(&mut History); 5] = [
+    let excuses: [fn(&mut History); 6] = [
         |h| h.loads[0].grant.as_mut().unwrap().kept_until = 40 * MS,
         |h| h.loads[0].grant.as_mut().unwrap().runs_out = 40 * MS,
         |h| h.loads[1].grant.as_mut().unwrap().runs_out = 50 * MS,
         |h| h.invalidations[0].force = Force::Hard,
         |h| h.fault(30, 35, Edge::ForgetsEntries),
+        |h| h.fault(30, 35, Edge::Evicts),
     ];
     for excuse in excuses {
         let mut history = two_leases();
@@ -408,4 +421,164 @@ fn a_fault_explains_a_refusal_but_never_a_stuck_waiter() {
     history.breaks(FaithfulReplies);
     history.troubles = vec![(call(10), Trouble::Stuck("GET".into()))];
     history.breaks(NoStuckWaiter);
+}
+
+#[test]
+fn no_fault_explains_a_trespass_or_a_cost() {
+    let mut history = History::default();
+    history.fault(5, 20, Edge::ForgetsEntries);
+    history.troubles = vec![(call(10), Trouble::Trespass("MGET".into()))];
+    history.breaks(KeyPatterns);
+    history.troubles = vec![(call(10), Trouble::Costly("entries".into()))];
+    history.breaks(BoundedCost);
+}
+
+fn notes_lost_before(before: Time) -> Edge {
+    Edge::LosesNotes { before: before * MS }
+}
+
+#[test]
+fn a_hold_or_announced_version_survives_eviction_until_its_note_is_left_behind() {
+    let mut held = History::default();
+    held.hold(10);
+    held.fill(50, 60);
+    let mut announced = History::default();
+    announced.invalidate(10).version = Some(8);
+    announced.fill(50, 60).version = Some(7);
+    announced.read(70, 50);
+    for (mut history, promise) in [(held, NothingStoredWhileHeld), (announced, VersionsNeverGoBack)] {
+        history.fault(14, 16, notes_lost_before(16));
+        history.fault(20, 25, Edge::Evicts);
+        history.breaks(promise);
+        // The replica's last full resync came before the eviction.
+        history.fault(30, 35, notes_lost_before(18));
+        history.breaks(promise);
+        history.fault(40, 45, notes_lost_before(28));
+        history.passes();
+    }
+}
+
+#[test]
+fn a_version_that_was_only_stored_goes_with_its_evicted_value() {
+    let mut history = History::default();
+    history.fill(10, 15).version = Some(8);
+    history.fill(30, 40).version = Some(7);
+    history.read(50, 30);
+    history.breaks(VersionsNeverGoBack);
+    history.fault(20, 25, Edge::Evicts);
+    history.passes();
+}
+
+#[test]
+fn an_eviction_may_fence_loads_for_as_long_as_its_notes_last() {
+    for (at, is_excused) in [(1_000, true), (100 + REMEMBER / MS, false)] {
+        let mut history = History::default();
+        history.fault(10, 20, Edge::Evicts);
+        history.fill(at, at + 10).outcome = Outcome::Fenced;
+        assert_eq!(check(&history).is_empty(), is_excused);
+    }
+}
+
+#[test]
+fn a_promoted_replica_may_keep_a_hold_that_ended_after_its_entry_was_deleted() {
+    let mut history = History::default();
+    history.hold(10);
+    history.holds[0].end = Some(*history.invalidate(30));
+    history.fill(60, 70).outcome = Outcome::Fenced;
+    history.fault(40, 50, Edge::Promoted(NODE));
+    history.breaks(Progress);
+    history.invalidate(20).force = Force::Delete;
+    history.passes();
+    history.faults.clear();
+    history.breaks(Progress);
+}
+
+#[test]
+fn a_burst_of_purges_may_fence_only_a_load_with_tags() {
+    let mut history = History::default();
+    history.fill(10, 30).outcome = Outcome::Fenced;
+    history.fault(15, 20, Edge::ForgetsPurges);
+    history.breaks(Progress);
+    history.write_mut(0).tagged = true;
+    history.passes();
+}
+
+#[test]
+fn what_is_loaded_soon_after_a_promotion_is_no_hit_30_seconds_after_it() {
+    let late_hit = |loaded: Time| {
+        let mut history = History::default();
+        history.fault(100, 200, Edge::Promoted(NODE));
+        history.fill(loaded, loaded + 10).ttl = 3_600_000 * MS;
+        history.read(30_300, loaded as u64);
+        history
+    };
+    late_hit(20_150).passes();
+    late_hit(20_000).breaks(OverlapEnds);
+    let excuses: [fn(&mut History); 4] = [
+        |h| h.reads[0].call = call(30_150),
+        |h| h.reads[0].status = Status::Stale,
+        |h| h.loads[0].grant = None,
+        |h| h.faults[0].edges[0].0 = Edge::Promoted(OTHER_NODE),
+    ];
+    for excuse in excuses {
+        let mut history = late_hit(1_000);
+        history.fault(100, 10_000, Edge::CutOff(OTHER_NODE));
+        history.breaks(OverlapEnds);
+        excuse(&mut history);
+        history.passes();
+    }
+}
+
+#[test]
+fn any_change_since_its_view_must_fence_a_backdated_load() {
+    let changes: [fn(&mut History); 5] = [
+        |h| _ = h.invalidate(220),
+        |h| h.invalidate(220).force = Force::Soft,
+        |h| h.invalidate(220).scope = Scope::Everything,
+        |h| _ = h.fill(100, 220),
+        |h| h.hold(120),
+    ];
+    for change in changes {
+        let mut history = History::default();
+        history.fill_backdated(210, 230, 240);
+        history.passes();
+        change(&mut history);
+        history.breaks(OldViewsAreFenced);
+        history.loads[0].began = 225 * MS;
+        history.passes();
+    }
+}
+
+#[test]
+fn a_del_that_found_no_entry_cannot_fence_a_token_that_came_later() {
+    let mut history = History::default();
+    history.fill_backdated(10, 30, 50);
+    history.read(60, 30);
+    let del = history.invalidate(20);
+    (del.force, del.ack) = (Force::Delete, Ack::NoEntry);
+    history.passes();
+    history.invalidations[0].call = call(40);
+    let broken: Vec<_> = check(&history).iter().map(|v| v.promise).collect();
+    assert_eq!(broken, [OldViewsAreFenced, NoStaleFill]);
+}
+
+#[test]
+fn a_backdated_value_is_as_old_as_its_view() {
+    let mut history = History::default();
+    history.fill_backdated(10, 500, 510);
+    history.read(1_000, 500);
+    history.passes();
+    history.read(1_020, 500);
+    history.breaks(BoundedAge);
+}
+
+#[test]
+fn a_backdated_load_may_be_fenced_for_nothing_and_answers_no_waiter() {
+    let mut history = History::default();
+    history.fill_backdated(15, 20, 30).outcome = Outcome::Fenced;
+    history.fill(40, 50);
+    history.wait(10, 60, 40);
+    history.passes();
+    history.reads[0].content = Content::Load(20);
+    history.breaks(FaithfulReplies);
 }

@@ -23,13 +23,18 @@ impl<T> Timeline<T> {
 
     /// The events that overlap `span`, the last to start first.
     pub fn during(&self, span: Span) -> impl Iterator<Item = &T> {
+        self.spans_during(span).map(|(_, event)| event)
+    }
+
+    /// The same, each with its own span.
+    pub fn spans_during(&self, span: Span) -> impl Iterator<Item = (Span, &T)> {
         let started = self.events.partition_point(|(own, ..)| own.from <= span.to);
         self.events[..started]
             .iter()
             .rev()
             .take_while(move |(_, latest, _)| *latest >= span.from)
             .filter(move |(own, ..)| own.overlaps(span))
-            .map(|(.., event)| event)
+            .map(|(own, _, event)| (*own, event))
     }
 }
 

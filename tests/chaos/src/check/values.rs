@@ -1,9 +1,10 @@
 //! The promises about what a read returns: 1, 2 and 5.
 
 use super::timeline::Timelines;
-use super::{Index, Promise, ROUNDING, Violation};
+use super::{Index, Promise, ROUNDING, Violation, surely_reaches};
 use crate::history::{
-    Ack, Call, Content, Edge, Force, Invalidation, Load, Outcome, REMEMBER, Read, Scope, Span, Status, Via, Write,
+    Ack, Call, Content, Edge, Force, Invalidation, Load, OVERLAP, OVERLAP_STALE_BY, Outcome, REMEMBER, Read, Scope,
+    Span, Status, Via, Write,
 };
 use crate::source::Key;
 use crate::workload::SHORTEST_LIFE;
@@ -57,7 +58,7 @@ fn check_origin(index: &Index, read: &Read) -> Result<(), Violation> {
 
 fn explains(load: &Load, write: &Write, read: &Read) -> bool {
     // A write-back that is not stored still answers those who were waiting before its grant.
-    let waited_for = read.blocking.is_some() && load.grant.is_some() && load.began > read.call.sent;
+    let waited_for = read.blocking.is_some() && load.grant.is_some() && !load.backdated && load.began > read.call.sent;
     load.key == read.key
         && load.row.exists == (read.content != Content::Nil)
         && write.version == read.version
@@ -85,6 +86,9 @@ fn check_load(index: &Index, read: &Read, load: &Load, write: &Write) -> Result<
     if (too_old || over_max_age) && !on_replica(index, read) {
         return Err(Promise::BoundedAge.broken(read.call, format!("{read:?}\n{load:?}")));
     }
+    if outlives_overlap(index, read, load, write) {
+        return Err(Promise::OverlapEnds.broken(read.call, format!("{read:?}\n{load:?}")));
+    }
     let mut between = index.reaching(read.key, Span::new(load.began, read.call.sent));
     match between.find(|invalidation| forbids(index, invalidation, read, load, write)) {
         None => Ok(()),
@@ -95,11 +99,19 @@ fn check_load(index: &Index, read: &Read, load: &Load, write: &Write) -> Result<
     }
 }
 
+/// This bounds how long an invalidation that went to a replaced primary can be missed.
+fn outlives_overlap(index: &Index, read: &Read, load: &Load, write: &Write) -> bool {
+    let is_forced = load.grant.is_none() && write.version.is_none();
+    let promotion = Span::new(load.began + ROUNDING - OVERLAP, read.call.sent - ROUNDING - OVERLAP_STALE_BY);
+    read.status == Status::Hit
+        && !is_forced
+        && index.edges.promoted_within(write.call.node, promotion)
+        && !on_replica(index, read)
+}
+
 /// Promise 1.
 fn forbids(index: &Index, by: &Invalidation, read: &Read, load: &Load, write: &Write) -> bool {
     let edges = &index.edges;
-    let in_order = load.began < by.call.sent && by.call.done < read.call.sent;
-    let covered = write.tagged || !matches!(by.scope, Scope::Tag(_));
     let new_enough = by.version.is_some() && write.version >= by.version;
     let may_be_stale = || by.force == Force::Soft || edges.may_be_lost(by.call, by.scope, read.call.done);
     let outside = || {
@@ -108,7 +120,7 @@ fn forbids(index: &Index, by: &Invalidation, read: &Read, load: &Load, write: &W
             || read.via == Via::Peek && on_replica(index, read)
     };
     let excused = || read.status == Status::Stale && may_be_stale() || outside();
-    by.ack != Ack::Unknown && in_order && covered && !new_enough && !excused()
+    surely_reaches(by, load, write) && by.call.done < read.call.sent && !new_enough && !excused()
 }
 
 /// A version that a key was told, and must not go below while it remembers.
@@ -116,29 +128,37 @@ fn forbids(index: &Index, by: &Invalidation, read: &Read, load: &Load, write: &W
 struct Floor {
     call: Call,
     version: u64,
+    origin: Origin,
+}
+
+#[derive(Debug, PartialEq)]
+enum Origin {
+    Invalidation,
     /// It leaves an older value in place, as stale.
-    soft: bool,
+    SoftInvalidation,
+    /// It goes with the value if that is evicted.
+    Write,
 }
 
 /// Each for as long as it is surely remembered, if the entry is not lost.
 fn floors(index: &Index) -> Timelines<Key, Floor> {
-    let floor = |key, call: Call, version, soft, lasts| {
+    let floor = |key, call: Call, version, origin, lasts| {
         let span = Span::new(call.done, call.sent + lasts - ROUNDING);
-        let floor = Floor { call, version, soft };
+        let floor = Floor { call, version, origin };
         (key, span, floor)
     };
     let announced = index.history.invalidations.iter().filter_map(|i| {
         let (Scope::Key(key), Ack::Confirmed) = (i.scope, i.ack) else {
             return None;
         };
-        let soft = i.force == Force::Soft;
-        Some(floor(key, i.call, i.version?, soft, REMEMBER))
+        let origin = if i.force == Force::Soft { Origin::SoftInvalidation } else { Origin::Invalidation };
+        Some(floor(key, i.call, i.version?, origin, REMEMBER))
     });
     // A later write may shorten the entry's life, so only the shortest TTL in use is certain.
     let stored = index.history.loads.iter().filter_map(|load| {
         let write = load.write.filter(|w| w.outcome == Outcome::Stored)?;
         let version = write.version?;
-        Some(floor(load.key, write.call, version, false, SHORTEST_LIFE))
+        Some(floor(load.key, write.call, version, Origin::Write, SHORTEST_LIFE))
     });
     announced.chain(stored).collect()
 }
@@ -152,7 +172,8 @@ fn check_floors(index: &Index, all: &Timelines<Key, Floor>, read: &Read) -> Resu
     let binds = |floor: &&Floor| {
         version < floor.version
             && floor.call.done < call.sent
-            && (read.status == Status::Hit || !floor.soft)
+            && (read.status == Status::Hit || floor.origin != Origin::SoftInvalidation)
+            && !(floor.origin == Origin::Write && index.edges.any(Edge::Evicts, Span::new(floor.call.sent, call.done)))
             && !index.may_have_forgotten(key, floor.call, call.done)
             && !index.edges.is_cut_off(call, key)
             && !on_replica(index, read)

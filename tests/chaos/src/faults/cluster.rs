@@ -18,7 +18,7 @@ impl Injector<'_> {
         let old = self.next_pair();
         let since = self.catch_up(old);
         self.cluster().failover(old.replica);
-        let new = self.promoted(old);
+        let new = self.promoted(old, since);
         // A paused primary still hears purges over the bus, and cannot pass them on.
         let node = self.deployment.port(old.primary);
         self.opened(Edge::Loses { node, since }, since);
@@ -53,13 +53,13 @@ impl Injector<'_> {
             self.dwell();
         }
         self.cluster().finish_migration(migration);
-        self.handed_over(from);
+        self.handed_over(from, now());
     }
 
     pub(super) fn migrate_atomically(&mut self) {
         let ((slot, to), from) = (self.slot_to_move(), now());
         self.amid_purges(|cluster| cluster.migrate_atomically(slot..=slot, to));
-        self.handed_over(from);
+        self.handed_over(from, now());
     }
 
     fn amid_purges(&self, journey: impl FnOnce(&Cluster)) {

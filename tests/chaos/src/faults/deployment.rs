@@ -19,9 +19,15 @@ const HASTE: &str = "SENTINEL DEBUG info-period 200 tilt-trigger 60000";
 
 const CONFIG: &str = r#"
 appendfsync no
-repl-backlog-size 16mb
-cacheaside.policies '{"plain:3:": {"max-loads": 8}, "": {"backoff-ms": 20}}'
+repl-backlog-size 32mb
+cacheaside.policies '{"plain:3:": {"max-loads": 8}, "ballast:": {}, "bystander:": {}, "": {"backoff-ms": 20}}'
 "#;
+
+const THREADED: &str = "
+io-threads 3
+io-threads-do-reads yes
+appendonly yes
+";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Topology {
@@ -29,10 +35,15 @@ pub enum Topology {
     Replica,
     Sentinel,
     Cluster,
+    /// A standalone server with I/O threads and an AOF.
+    Threaded,
+    /// Sentinel, with writers that stay with the old primary.
+    Handover,
 }
 
 impl Topology {
-    pub const ALL: [Self; 4] = [Self::Standalone, Self::Replica, Self::Sentinel, Self::Cluster];
+    pub const ALL: [Self; 6] =
+        [Self::Standalone, Self::Replica, Self::Sentinel, Self::Cluster, Self::Threaded, Self::Handover];
 }
 
 impl FromStr for Topology {
@@ -41,7 +52,7 @@ impl FromStr for Topology {
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         let named = |topology: &Self| format!("{topology:?}").eq_ignore_ascii_case(name);
         let found = Self::ALL.into_iter().find(named);
-        found.ok_or("expected standalone, replica, sentinel or cluster")
+        found.ok_or("expected standalone, replica, sentinel, cluster, threaded or handover")
     }
 }
 
@@ -66,14 +77,15 @@ pub struct Deployment {
 impl Deployment {
     pub fn start(topology: Topology, binary: &Path, libfaketime: Option<&Path>) -> Self {
         let count = match topology {
-            Topology::Standalone => 1,
-            Topology::Replica | Topology::Sentinel => 2,
+            Topology::Standalone | Topology::Threaded => 1,
+            Topology::Replica | Topology::Sentinel | Topology::Handover => 2,
             Topology::Cluster => 2 * SHARDS,
         };
         let clocks: Vec<_> = (0..count).map(|_| Clock::new()).collect();
         let adjust = |node: usize, builder: Builder| {
             let remember = format!("cacheaside.remember-ms {}", REMEMBER / MS);
             let builder = builder.binary(binary).config(CONFIG).config(remember);
+            let builder = builder.config(if topology == Topology::Threaded { THREADED } else { "" });
             match libfaketime {
                 Some(library) => clocks[node].drive(builder, library),
                 None => builder,
@@ -91,7 +103,7 @@ impl Deployment {
         };
         let mut deployment = Self { servers, sentinel: None, clocks };
         deployment.nodes().iter().for_each(Clock::tidy);
-        if topology == Topology::Sentinel {
+        if matches!(topology, Topology::Sentinel | Topology::Handover) {
             deployment.sentinel = Some(start_sentinel(binary, &deployment.nodes()[0]));
         }
         deployment

@@ -1,9 +1,12 @@
 //! The faults. Each checks that it really happened, and records the edges that it opens.
 
+mod acl;
 mod clock;
 mod cluster;
 mod deployment;
+mod malformed;
 mod node;
+mod pressure;
 mod replication;
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -13,7 +16,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use testkit::{Conn, eventually};
 
-use crate::history::{Edge, FOREVER, Fault, History, Span, Time, now};
+use crate::history::{Call, Edge, FOREVER, Fault, History, Span, Time, Trouble, now};
 use crate::workload::World;
 pub use deployment::{Deployment, Topology};
 
@@ -34,6 +37,13 @@ pub enum Kind {
     KillWriters,
     KillConnections,
     Evict(&'static str),
+    EvictAndFailOver,
+    PersistEntries,
+    HoardLeases,
+    PurgeBurstAndReplay,
+    PurgeBurstWhileLagging,
+    MalformedCommands,
+    Trespass,
     Flush,
     PauseWrites,
     ClockForward,
@@ -48,6 +58,7 @@ pub enum Kind {
     CrashAndPromote,
     SentinelFailover,
     SentinelCrash,
+    SentinelHandover,
     ClusterFailover,
     ClusterTakeover,
     ClusterCrash,
@@ -65,6 +76,8 @@ pub struct Injector<'w> {
     /// Rises with each fault that needs a shard, as a cluster resists repeated failovers of one.
     turn: usize,
     clock_has_jumped: bool,
+    /// When a replica may last have loaded a snapshot, which has no notes of evicted entries.
+    resynced: Time,
 }
 
 impl<'w> Injector<'w> {
@@ -77,6 +90,7 @@ impl<'w> Injector<'w> {
             edges: Vec::new(),
             turn: 0,
             clock_has_jumped: false,
+            resynced: 0,
         }
     }
 
@@ -88,6 +102,16 @@ impl<'w> Injector<'w> {
             Kind::KillWriters => drop(self.world.writer_kills.fetch_add(1, SeqCst)),
             Kind::KillConnections => self.kill_connections(),
             Kind::Evict(policy) => self.evict(policy),
+            Kind::EvictAndFailOver => {
+                self.evict("allkeys-random");
+                self.failover();
+            }
+            Kind::PersistEntries => self.persist_entries(),
+            Kind::HoardLeases => self.hoard_leases(),
+            Kind::PurgeBurstAndReplay => self.purge_burst_and_replay(),
+            Kind::PurgeBurstWhileLagging => self.purge_burst_while_lagging(),
+            Kind::MalformedCommands => self.send_malformed_commands(),
+            Kind::Trespass => self.trespass(),
             Kind::Flush => self.flush(),
             Kind::PauseWrites => self.pause_writes(),
             Kind::ClockForward => self.jump_clock(1),
@@ -102,6 +126,7 @@ impl<'w> Injector<'w> {
             Kind::CrashAndPromote => self.crash_and_promote(),
             Kind::SentinelFailover => self.sentinel_failover(),
             Kind::SentinelCrash => self.sentinel_crash(),
+            Kind::SentinelHandover => self.sentinel_handover(),
             Kind::ClusterFailover => self.cluster_failover(),
             Kind::ClusterTakeover => self.cluster_takeover(),
             Kind::ClusterCrash => self.cluster_crash(),
@@ -120,9 +145,16 @@ impl<'w> Injector<'w> {
         self.edges.push((edge, Span::new(from, now())));
     }
 
-    /// Records that, since `from`, entries have passed to another process.
-    fn handed_over(&mut self, from: Time) {
+    /// Records what a fault saw go wrong on a node, just now.
+    fn complain(&mut self, node: usize, trouble: Trouble) {
+        let call = Call { node: self.deployment.port(node), sent: now(), done: now() };
+        self.history.troubles.push((call, trouble));
+    }
+
+    /// Records that, since `from`, entries have passed to another process, as they were at `copied`.
+    fn handed_over(&mut self, from: Time, copied: Time) {
         self.opened(Edge::EndsLeases, from);
+        self.opened(Edge::LosesNotes { before: copied }, from);
         if self.clock_has_jumped {
             let for_good = Span::new(from, FOREVER);
             self.edges.push((Edge::ClocksDiffer, for_good));

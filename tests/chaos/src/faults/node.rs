@@ -44,7 +44,7 @@ impl Injector<'_> {
         // Under noeviction nothing may vanish, but what answers OOM fences first.
         let edge = match policy {
             "noeviction" => Edge::EndsLeases,
-            _ => Edge::ForgetsEntries,
+            _ => Edge::Evicts,
         };
         self.opened(edge, from);
     }
@@ -102,8 +102,14 @@ impl Injector<'_> {
         self.opened(Edge::Loses { node, since }, from);
     }
 
-    /// The server writes its AOF before it replies, so `kill -9` loses nothing that it confirmed.
     pub(super) fn restart_from_aof(&mut self, preamble: &str) {
+        self.start_aof(preamble);
+        self.crash_and_restart();
+        self.stop_aof();
+    }
+
+    /// The server writes its AOF before it replies, so from now on `kill -9` loses nothing that it confirmed.
+    pub(super) fn start_aof(&self, preamble: &str) {
         let mut conn = self.connect(0);
         conn.run(cmd!("CONFIG", "SET", "aof-use-rdb-preamble", preamble)).ok();
         conn.run("CONFIG SET appendonly yes").ok();
@@ -113,19 +119,21 @@ impl Injector<'_> {
         });
         assert_eq!(conn.info("persistence").text("aof_last_bgrewrite_status"), "ok");
         conn.run("CONFIG REWRITE").ok();
-        self.crash_and_restart();
+    }
+
+    pub(super) fn stop_aof(&self) {
         let mut conn = self.connect(0);
         conn.run("CONFIG SET appendonly no").ok();
         conn.run("CONFIG REWRITE").ok();
     }
 
     /// Gives the time of the crash.
-    fn crash_and_restart(&mut self) -> Time {
+    pub(super) fn crash_and_restart(&mut self) -> Time {
         self.dwell();
         let from = now();
         self.deployment.kill(0);
         self.deployment.restart(0);
-        self.handed_over(from);
+        self.handed_over(from, now());
         from
     }
 }

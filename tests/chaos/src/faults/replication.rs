@@ -1,10 +1,13 @@
 //! Faults between a primary and its replica, with and without Sentinel.
 
+use std::thread;
+use std::time::Duration;
+
 use testkit::{Conn, cmd, eventually};
 
 use super::Injector;
 use super::deployment::{Pair, SENTINEL_PATIENCE_MS, SERVICE};
-use crate::history::{Call, Edge, Time, Via, now};
+use crate::history::{Call, Edge, OVERLAP_STALE_BY, Time, Via, now};
 use crate::source::Key;
 use crate::workload::read_of;
 
@@ -66,31 +69,32 @@ impl Injector<'_> {
         let pair = self.next_pair();
         let load = cmd!("CONFIG", "SET", "repl-diskless-load", diskless_load);
         self.connect(pair.replica).run(load).ok();
-        self.resync(pair, "sync_full", |primary| {
-            primary.run("DEBUG CHANGE-REPL-ID").ok();
-        });
+        self.resync(pair, "sync_full", |this| this.connect(pair.primary).run("DEBUG CHANGE-REPL-ID").ok());
+        self.resynced = now();
     }
 
-    fn resync(&mut self, pair: Pair, counter: &str, meanwhile: impl Fn(&mut Conn)) {
+    pub(super) fn resync(&mut self, pair: Pair, counter: &str, meanwhile: impl FnOnce(&mut Self)) {
         let before = self.counter(pair.primary, counter);
         self.fall_behind(pair);
-        meanwhile(&mut self.connect(pair.primary));
+        meanwhile(self);
         self.mend_link(pair.replica);
         self.audit(pair);
         assert!(self.counter(pair.primary, counter) > before, "no {counter}");
     }
 
     pub(super) fn await_role(&self, node: usize, role: &str) {
-        let mut conn = self.connect(node);
+        let wanted = [&format!("role:{role}"), "master_failover_state:no-failover"];
         eventually("the node changes its role", || {
-            let info = conn.info("replication");
-            info.text("role") == role && info.text("master_failover_state") == "no-failover"
+            // Sentinel closes every connection to a node whose role it changes.
+            let info = self.connect(node).try_run("INFO replication");
+            info.is_ok_and(|info| wanted.iter().all(|line| info.text().contains(line)))
         });
     }
 
     /// Sends the clients to the new primary, and gives the pair in its new roles.
-    pub(super) fn promoted(&mut self, old: Pair) -> Pair {
+    pub(super) fn promoted(&mut self, old: Pair, from: Time) -> Pair {
         self.await_role(old.replica, "master");
+        self.opened(Edge::Promoted(self.deployment.port(old.replica)), from);
         self.mend_link(old.replica);
         if self.deployment.cluster().is_none() {
             self.deployment.note_promotion(old.replica);
@@ -116,8 +120,9 @@ impl Injector<'_> {
         if let Some(cluster) = self.deployment.cluster() {
             cluster.settle();
         }
-        self.handed_over(from);
+        self.handed_over(from, self.resynced);
         self.audit(new);
+        self.resynced = now();
     }
 
     /// FAILOVER pauses writes until the replica has them all, so it excuses no lost invalidation.
@@ -125,7 +130,7 @@ impl Injector<'_> {
         let (old, from) = (self.next_pair(), now());
         self.connect(old.primary).run("FAILOVER").ok();
         self.await_role(old.primary, "slave");
-        let new = self.promoted(old);
+        let new = self.promoted(old, from);
         self.opened(Edge::Demoted(self.deployment.port(old.primary)), from);
         self.recover(new, from);
     }
@@ -137,7 +142,7 @@ impl Injector<'_> {
         let (node, from) = (self.deployment.port(old.primary), now());
         self.deployment.kill(old.primary);
         promote(self, old);
-        let new = self.promoted(old);
+        let new = self.promoted(old, from);
         self.opened(Edge::Loses { node, since }, from);
         let restarted = now();
         self.deployment.restart(old.primary);
@@ -152,7 +157,7 @@ impl Injector<'_> {
         let since = self.catch_up(old);
         let (node, from) = (self.deployment.port(old.primary), now());
         promote(self, old);
-        let new = self.promoted(old);
+        let new = self.promoted(old, from);
         self.demote(new, from);
         self.opened(Edge::Loses { node, since }, from);
         self.recover(new, from);
@@ -176,12 +181,33 @@ impl Injector<'_> {
     pub(super) fn sentinel_failover(&mut self) {
         self.await_sentinel();
         self.usurp(|this, old| {
-            let mut sentinel = this.sentinel();
-            eventually("Sentinel starts a failover", || {
-                !sentinel.run(cmd!("SENTINEL", "FAILOVER", SERVICE)).is_error()
-            });
+            this.ask_for_failover();
             this.await_switch(old);
         });
+    }
+
+    /// Leaves it to Sentinel to demote the old primary, which until then confirms invalidations that
+    /// the new one never hears of. Then waits until nothing that was loaded meanwhile may be fresh.
+    pub(super) fn sentinel_handover(&mut self) {
+        self.await_sentinel();
+        let old = self.next_pair();
+        let since = self.catch_up(old);
+        let (node, from) = (self.deployment.port(old.primary), now());
+        self.ask_for_failover();
+        let new = self.promoted(old, from);
+        let stale_by = now() + OVERLAP_STALE_BY;
+        self.handed_over(from, self.resynced);
+        self.await_role(old.primary, "slave");
+        self.opened(Edge::CutOff(node), from);
+        self.opened(Edge::Loses { node, since }, from);
+        thread::sleep(Duration::from_nanos((stale_by - now()).max(0) as u64));
+        self.await_operations(self.world.operations() + 2_000);
+        self.audit(new);
+    }
+
+    fn ask_for_failover(&self) {
+        let mut sentinel = self.sentinel();
+        eventually("Sentinel starts a failover", || !sentinel.run(cmd!("SENTINEL", "FAILOVER", SERVICE)).is_error());
     }
 
     fn sentinel(&self) -> Conn {

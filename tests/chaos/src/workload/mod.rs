@@ -21,12 +21,26 @@ use crate::source::{BUCKETS, Family, Key, Source, content_of, tag_name, value_of
 use wire::{Answer, Failure, Wire};
 
 const TTLS_MS: [Time; 5] = [150, 600, 3_000, 3_000, 30_000];
+const HOUR_MS: Time = 3_600_000;
+/// How many times longer the clients of a handover rest, so that they leave the machine to other stages.
+const HANDOVER_SLOWNESS: u64 = 12;
 const MOST_JITTER: Time = 20;
 /// No stored value is gone sooner than this.
 pub const SHORTEST_LIFE: Time = TTLS_MS[0] * MS * (100 - MOST_JITTER) / 100;
 
+/// How the clients behave.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Habits {
+    Usual,
+    /// A few slow clients. Values last an hour, and writers stay with the first primary.
+    Handover,
+    /// Readers of a snapshot leave BACKDATE out, which is a bug that the checker must see.
+    NoBackdate,
+}
+
 /// All that the clients and the fault injector share.
 pub struct World {
+    pub habits: Habits,
     pub source: Source,
     pub routes: Routes,
     pub stop: AtomicBool,
@@ -40,9 +54,10 @@ pub struct World {
 
 impl World {
     /// `primaries` are all the nodes of a cluster, or else the one primary.
-    pub fn new(primaries: Vec<Node>) -> Self {
+    pub fn new(primaries: Vec<Node>, habits: Habits) -> Self {
         let owners = (0..BUCKETS).map(|_| primaries[0].into()).collect();
         Self {
+            habits,
             source: Source::new(),
             routes: Routes { seeds: primaries, owners },
             stop: false.into(),
@@ -97,10 +112,12 @@ impl Routes {
 
 /// Starts every client. Each runs until `world.stop`, and then gives its history.
 pub fn spawn<'s>(threads: &'s Threads<'s, '_>, world: &'s World, rng: &mut Rng) -> Vec<ScopedJoinHandle<'s, History>> {
-    let roles: [(Role, usize); 4] =
-        [(reader::pipelined, 3), (reader::blocking, 6), (writer::run, 2), (operator::run, 1)];
-    let clients =
-        roles.into_iter().flat_map(|(role, count)| (0..count).map(move |nth| (role, Protocol::BOTH[nth % 2])));
+    let roles: [Role; 4] = [reader::pipelined, reader::blocking, writer::run, operator::run];
+    let counts = if world.habits == Habits::Handover { [1, 1, 2, 0] } else { [3, 6, 2, 1] };
+    let clients = roles
+        .into_iter()
+        .zip(counts)
+        .flat_map(|(role, count)| (0..count).map(move |nth| (role, Protocol::BOTH[nth % 2])));
     let start = |(role, protocol): (Role, _)| {
         let client = Client::new(world, protocol, rng.fork());
         threads.spawn(move || client.play(role))
@@ -130,7 +147,8 @@ impl<'w> Client<'w> {
 
     /// Rests, and says whether to go on.
     fn rest(&mut self, most_ms: u64) -> bool {
-        thread::sleep(Duration::from_micros(self.rng.u64(..most_ms * 1_000)));
+        let slowness = if self.world.habits == Habits::Handover { HANDOVER_SLOWNESS } else { 1 };
+        thread::sleep(Duration::from_micros(self.rng.u64(..most_ms * 1_000) * slowness));
         !self.world.stop.load(SeqCst)
     }
 
@@ -150,6 +168,7 @@ impl<'w> Client<'w> {
             began: now(),
             row: self.world.source.select(key),
             lagging: false,
+            backdated: false,
             grant: None,
             write: None,
         }
@@ -157,8 +176,9 @@ impl<'w> Client<'w> {
 
     /// The SET or SETNULL for a load, less its TOKEN or FORCE.
     fn write(&mut self, load: &Load) -> (Cmd, Written) {
+        let ttl_ms = if self.world.habits == Habits::Handover { HOUR_MS } else { self.one_of(&TTLS_MS) };
         let written = Written {
-            ttl: self.one_of(&TTLS_MS) * MS,
+            ttl: ttl_ms * MS,
             version: (load.key.family() == Family::Versioned).then_some(load.row.version),
             tagged: self.chance(80),
         };
@@ -176,7 +196,8 @@ impl<'w> Client<'w> {
 
     /// Records an invalidation, unless it was refused.
     fn invalidated(&mut self, intent: Intent, answer: &Answer) -> Option<Invalidation> {
-        let ack = match answer.reply {
+        let ack = match &answer.reply {
+            Ok(deleted) if intent.force == Force::Delete && deleted.int() == 0 => Ack::NoEntry,
             Ok(_) => Ack::Confirmed,
             Err(Failure::OutOfMemory) => Ack::OutOfMemory,
             Err(Failure::Unknown) => Ack::Unknown,

@@ -64,6 +64,10 @@ fn build_filter(client: &mut Client) -> Option<()> {
     let add = cmd!("CACHEASIDE.FILTER", "ADD", id, names);
     client.wire.run(building(add)).reply.ok()?;
 
+    if client.chance(10) {
+        client.wire.run(building(cmd!("CACHEASIDE.FILTER", "ABORT", id)));
+        return None;
+    }
     let ttl = client.one_of(&[300, 5_000]) * MS;
     let commit = cmd!("CACHEASIDE.FILTER", "COMMIT", id, "PX", ttl / MS);
     let write = Write {

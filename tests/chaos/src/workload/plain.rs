@@ -6,15 +6,16 @@ use fastrand::Rng;
 use testkit::{Protocol, cmd};
 
 use super::wire::Request;
-use super::{Client, Intent, World, Written, read_of};
-use crate::history::{Force, History, MS, Scope, Via};
+use super::{Client, Habits, Intent, World, Written, read_of};
+use crate::history::{Force, History, MS, Node, Scope, Via};
 use crate::source::{Key, value_of};
 
 const KEY: Key = Key(0);
 const ROUNDS: usize = 300;
 
 /// Two readers and a writer share one key for about a second, with no fault at all.
-pub fn record(world: &World, rng: &mut Rng) -> History {
+pub fn record(server: Node, rng: &mut Rng) -> History {
+    let world = &World::new(vec![server], Habits::Usual);
     let mut history = History::default();
     thread::scope(|threads| {
         let clients = [read, read, write].map(|role| {

@@ -1,13 +1,15 @@
 //! Readers, who load when they get a token: fast, slowly, from a lagging replica, or never.
+//! Some take their snapshot of the source before they ask for the token.
 
 use testkit::cmd;
 
 use super::wire::{Answer, Kind, Request};
-use super::{Agenda, Client, Mortal, Written, read_of};
+use super::{Agenda, Client, Habits, Mortal, Written, read_of};
 use crate::history::{Blocking, FOREVER, Grant, Load, MS, Read, Time, Via, Wants, now};
 use crate::source::{BUCKETS, Family, KEYS, Key};
 
 const READS_A_BATCH: usize = 48;
+const SNAPSHOTS_A_BATCH: usize = 6;
 /// Far longer than a client waits before it calls itself stuck.
 const AGES_MS: Time = 120_000;
 
@@ -17,6 +19,7 @@ pub fn pipelined(client: &mut Client) {
     while reader.client.rest(8) {
         let mut steps = reader.due();
         steps.extend((0..READS_A_BATCH).map(|_| reader.read()));
+        (0..SNAPSHOTS_A_BATCH).for_each(|_| reader.take_snapshot());
         reader.perform(steps);
     }
     reader.die();
@@ -54,6 +57,7 @@ enum Step {
     Get(Key, Options),
     MultiGet(Vec<Key>, Options),
     Peek(Key),
+    GetAfterSnapshot(Load, Options),
     Extend(Loading),
     WriteBack(Loading, Written),
     GiveUp(Loading),
@@ -62,12 +66,15 @@ enum Step {
 struct Reader<'c, 'w> {
     client: &'c mut Client<'w>,
     loading: Agenda<Loading>,
+    /// Transactions that have read the source, and are yet to look in the cache.
+    snapshots: Agenda<Load>,
     life: Mortal<'w>,
 }
 
 impl<'c, 'w> Reader<'c, 'w> {
     fn new(client: &'c mut Client<'w>) -> Self {
-        Self { loading: Agenda::new(), life: Mortal::new(&client.world.loader_kills), client }
+        let life = Mortal::new(&client.world.loader_kills);
+        Self { loading: Agenda::new(), snapshots: Agenda::new(), life, client }
     }
 
     /// Drops every load and closes every connection, as the end of a process does.
@@ -86,7 +93,25 @@ impl<'c, 'w> Reader<'c, 'w> {
             self.die();
         }
         let due = self.loading.take_due(now()).into_iter();
-        due.filter_map(|loading| self.finish(loading)).collect()
+        let mut steps: Vec<_> = due.filter_map(|loading| self.finish(loading)).collect();
+        let snapshots = self.snapshots.take_due(now()).into_iter();
+        steps.extend(snapshots.map(|snapshot| self.read_after(snapshot)));
+        steps
+    }
+
+    /// Most transactions are short. A few outlast the shortest TTL, a fault, or `remember-ms`.
+    fn take_snapshot(&mut self) {
+        let client = &mut *self.client;
+        let key = Key::pick(&mut client.rng);
+        let most_ms = client.one_of(&[2, 10, 10, 50, 50, 50, 400, 3_000]);
+        self.snapshots.after(client.rng.i64(0..most_ms * MS), Load { backdated: true, ..client.load(key) });
+    }
+
+    fn read_after(&mut self, snapshot: Load) -> (Request, Step) {
+        let options = Options { lease: 0, bound: false, ..self.options() };
+        let mut command = cmd!("CACHEASIDE.GET", snapshot.key.name());
+        self.append(&mut command, options);
+        (Request::new(snapshot.key, command), Step::GetAfterSnapshot(snapshot, options))
     }
 
     fn options(&mut self) -> Options {
@@ -164,7 +189,7 @@ impl<'c, 'w> Reader<'c, 'w> {
     /// Decides how a load goes on now that the source has answered.
     fn finish(&mut self, mut loading: Loading) -> Option<(Request, Step)> {
         let (key, Options { lease, bound, .. }) = (loading.load.key, loading.options);
-        let token = loading.load.grant?.token;
+        let Grant { token, call, .. } = loading.load.grant?;
         let end = |name| cmd!(name, key.name(), token);
         let fate = self.client.rng.u8(..100);
         let (command, step) = match fate {
@@ -192,6 +217,9 @@ impl<'c, 'w> Reader<'c, 'w> {
                 let_go(&mut loading.load);
                 let (mut command, written) = self.client.write(&loading.load);
                 command.arg(("TOKEN", token));
+                if loading.load.backdated && self.client.world.habits != Habits::NoBackdate {
+                    command.arg(("BACKDATE", (call.done - loading.load.began + MS - 1) / MS));
+                }
                 (command, Step::WriteBack(loading, written))
             }
         };
@@ -205,6 +233,11 @@ impl<'c, 'w> Reader<'c, 'w> {
             match (step, &answer.reply) {
                 (Step::Get(key, options), Ok(reply)) => {
                     self.got(key, options, &answer, &reply.read());
+                }
+                (Step::GetAfterSnapshot(snapshot, options), Ok(reply)) => {
+                    if let grant @ Some(_) = self.record(snapshot.key, options, &answer, &reply.read()) {
+                        self.put_off(Loading { load: Load { grant, ..snapshot }, options });
+                    }
                 }
                 (Step::MultiGet(keys, options), Ok(reply)) => {
                     let replies = reply.items();
@@ -220,7 +253,7 @@ impl<'c, 'w> Reader<'c, 'w> {
                     let read = read_of(key, answer.call, Via::Peek, reply.read().tokenless());
                     self.client.history.reads.push(read);
                 }
-                (Step::Get(..) | Step::MultiGet(..) | Step::Peek(_), Err(_)) => {}
+                (Step::Get(..) | Step::GetAfterSnapshot(..) | Step::MultiGet(..) | Step::Peek(_), Err(_)) => {}
                 (Step::Extend(mut loading), reply) => {
                     let extended = reply.as_ref().is_ok_and(|reply| reply.int() == 1);
                     if let Some(grant) = loading.load.grant.as_mut().filter(|_| extended) {
@@ -237,20 +270,23 @@ impl<'c, 'w> Reader<'c, 'w> {
         }
     }
 
-    fn got(&mut self, key: Key, options: Options, answer: &Answer, reply: &testkit::Read) {
+    /// Records a read, and gives the grant that came with it.
+    fn record(&mut self, key: Key, options: Options, answer: &Answer, reply: &testkit::Read) -> Option<Grant> {
         let Answer { call, arrived, .. } = *answer;
         self.client.history.reads.push(Read {
             wants: options.wants,
             blocking: options.block.map(|patience| Blocking { patience, arrived }),
             ..read_of(key, call, Via::Get, reply)
         });
-        let Some(token) = reply.token else {
-            assert_ne!(reply.status, "miss", "a miss has no token");
+        assert!(reply.token.is_some() || reply.status != "miss", "a miss has no token");
+        Some(Grant { call, token: reply.token?, runs_out: call.sent + options.lease, kept_until: FOREVER })
+    }
+
+    fn got(&mut self, key: Key, options: Options, answer: &Answer, reply: &testkit::Read) {
+        let Some(grant) = self.record(key, options, answer, reply) else {
             return;
         };
-        let mut load = self.client.load(key);
-        load.began = call.done;
-        load.grant = Some(Grant { call, token, runs_out: call.sent + options.lease, kept_until: FOREVER });
+        let mut load = Load { began: grant.call.done, grant: Some(grant), ..self.client.load(key) };
         if key.family() == Family::Versioned && self.client.chance(15) {
             load.row = key.row_at(load.row.version - self.client.rng.u64(1..4));
             load.lagging = true;

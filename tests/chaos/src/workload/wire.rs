@@ -37,9 +37,9 @@ pub enum Kind {
     Ordinary,
     /// Sent in one write with a PING, whose reply shows that the server has seen both.
     Blocking,
-    /// Answers an error if a node is down.
+    /// Answers UNCONFIRMED if a node is down.
     ClusterWide,
-    /// Answers an error if its filter build was dropped, which a purge may do at any time.
+    /// Answers NOBUILD if its filter build was dropped, which a purge may do at any time.
     Building,
 }
 
@@ -72,12 +72,20 @@ pub struct Wire<'w> {
     world: &'w World,
     protocol: Protocol,
     conns: HashMap<Node, Conn>,
+    /// The one node that this client talks to, if it does not hear of failovers.
+    pub stay_with: Option<Node>,
     pub troubles: Vec<(Call, Trouble)>,
 }
 
 impl<'w> Wire<'w> {
     pub fn new(world: &'w World, protocol: Protocol) -> Self {
-        Self { world, protocol, conns: HashMap::new(), troubles: Vec::new() }
+        Self { world, protocol, conns: HashMap::new(), stay_with: None, troubles: Vec::new() }
+    }
+
+    /// Whether the node that this client stays with has become a replica.
+    pub fn is_stranded(&self) -> bool {
+        let is_demotion = |trouble: &_| matches!(trouble, Trouble::Transient(text) if text.contains("READONLY"));
+        self.stay_with.is_some() && self.troubles.iter().any(|(_, trouble)| is_demotion(trouble))
     }
 
     pub fn hang_up(&mut self) {
@@ -97,7 +105,7 @@ impl<'w> Wire<'w> {
         while !pending.is_empty() {
             // Before the route is read, so that a call to a former primary overlaps the handover.
             let sent = now();
-            let target = |trip: &Trip| trip.asked_to.unwrap_or(routes.get(requests[trip.index].key));
+            let target = |trip: &Trip| trip.asked_to.or(self.stay_with).unwrap_or(routes.get(requests[trip.index].key));
             let node = target(&pending[0]);
             let trips: Vec<_> = pending.extract_if(.., |t| target(t) == node).collect();
             let replies = self.pipeline(node, sent, requests, &trips);
@@ -193,8 +201,9 @@ impl<'w> Wire<'w> {
             code if REFUSALS.contains(&code) => (Failure::Refused, Trouble::Transient),
             "OOM" => (Failure::OutOfMemory, Trouble::Transient),
             "UNBLOCKED" => (Failure::Unknown, Trouble::Transient),
-            _ if request.kind == Kind::Building => return Failure::Refused,
-            _ if request.kind == Kind::ClusterWide => (Failure::Unknown, Trouble::Transient),
+            "FILTERFULL" => (Failure::Refused, Trouble::Transient),
+            "NOBUILD" if request.kind == Kind::Building => return Failure::Refused,
+            "UNCONFIRMED" if request.kind == Kind::ClusterWide => (Failure::Unknown, Trouble::Transient),
             _ => (Failure::Unknown, Trouble::Unexpected),
         };
         let text = format!("{} answered {error}", describe(&request.command));

@@ -3,13 +3,16 @@
 use testkit::cmd;
 
 use super::wire::{Answer, Failure, Request};
-use super::{Agenda, Client, Intent, Mortal, Written};
+use super::{Agenda, Client, Habits, Intent, Mortal, Written};
 use crate::history::{FOREVER, Force, Hold, Load, MS, Scope, Time, now};
 use crate::source::{Family, Key};
 
 const WRITES_A_BATCH: usize = 4;
 
 pub fn run(client: &mut Client) {
+    if client.world.habits == Habits::Handover {
+        client.wire.stay_with = Some(client.world.routes.seeds[0]);
+    }
     let mut life = Mortal::new(&client.world.writer_kills);
     let mut writer = Writer { client, committed: Agenda::new() };
     while writer.client.rest(12) {
@@ -20,6 +23,9 @@ pub fn run(client: &mut Client) {
         let mut steps: Vec<_> = due.into_iter().map(|c| writer.announce(c)).collect();
         steps.extend((0..WRITES_A_BATCH).filter_map(|_| writer.begin()));
         writer.perform(steps);
+        if writer.client.wire.is_stranded() {
+            break;
+        }
     }
     writer.die();
 }

@@ -143,6 +143,11 @@ def peek(server, key):
     return tuple(server.admin.execute_command("CACHEASIDE.PEEK", key)[:2])
 
 
+def filters(server):
+    """The filters and the builds."""
+    return server.admin.execute_command("CACHEASIDE.FILTER", "LIST")
+
+
 def blocked(server):
     return sum(node.admin.info("clients")["blocked_clients"] for node in server.nodes)
 

@@ -8,7 +8,7 @@ import redis
 
 from cacheaside import AsyncCache
 from servers import until
-from support import blocked, never
+from support import blocked, filters, never
 
 
 @pytest.fixture
@@ -94,6 +94,25 @@ def test_a_filter_is_built_from_an_async_iterator(run, key):
         assert await cache.get(key + "2", never) is None
 
     run(scenario)
+
+
+@pytest.mark.parametrize("moment", ["begin", "scan"])
+def test_a_cancelled_build_is_aborted(own_server, moment):
+    async def scan():
+        yield "user:1"
+        asyncio.current_task().cancel()
+        await asyncio.Future()
+
+    async def build():
+        async with AsyncCache.from_url(own_server.url, timeout=10) as cache:
+            if moment == "begin":
+                # Delivered at the next await, which is for BEGIN's reply.
+                asyncio.current_task().cancel()
+            await cache.build_filter("user:", scan, capacity=10, ttl=60)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(build())
+    assert filters(own_server) == []
 
 
 def test_a_blocking_client_is_refused():

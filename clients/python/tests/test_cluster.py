@@ -2,6 +2,7 @@
 
 import pytest
 
+from cacheaside import InvalidationError
 from servers import HOST, Cluster, Server, free_ports, until
 from support import Asyncio, Threads, blocked, start
 
@@ -28,6 +29,16 @@ def test_a_dead_node_costs_only_its_own_keys(cluster, caches):
     for cache in caches:
         assert cache.get_many(keys, lambda ids: dict.fromkeys(ids, "source")) == expected
         assert {key: cache.get(key, lambda: "source") for key in keys} == expected
+
+
+def test_a_purge_that_a_primary_does_not_confirm_is_reported(cluster, caches):
+    [other] = [node for node in cluster.nodes if node is not cluster.owner("purge")]
+    for cache in caches:
+        cache.purge(tags="t")
+    other.freeze()
+    for purge in [start(cache.purge, tags="t") for cache in caches]:
+        with pytest.raises(InvalidationError, match="UNCONFIRMED"):
+            purge.result()
 
 
 def test_waiters_follow_a_slot_that_moves(cluster, caches):

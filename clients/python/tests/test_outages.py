@@ -122,6 +122,19 @@ def test_a_server_out_of_memory_still_gives_hits(flavour, own_server):
     assert cache.stats.redis_errors == 1
 
 
+def test_a_bug_in_the_module_sends_reads_to_the_source(flavour, own_server, monkeypatch):
+    client = flavour.client(own_server)
+    execute = client.execute_command
+    script = "return redis.error_reply('INTERNAL any words')"
+    monkeypatch.setattr(client, "execute_command", lambda *_, **__: execute("EVAL", script, 0))
+    cache = flavour.wrap(client)
+    assert cache.get("a", lambda: 1) == 1
+    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2, "b": None}
+    assert cache.stats.fallback_loads == 2
+    with pytest.raises(InvalidationError, match="INTERNAL"):
+        cache.invalidate("a")
+
+
 def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour, own_server):
     with (
         Server(module=False) as server,

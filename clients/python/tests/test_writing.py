@@ -1,9 +1,9 @@
 import pytest
 import redis
 
-from cacheaside import InvalidationError, Loaded
+from cacheaside import Cache, InvalidationError, Loaded
 from servers import until
-from support import loading, never, peek
+from support import Loader, filters, loading, never, peek
 
 
 def test_nothing_is_cached_during_a_write(cache, key):
@@ -118,6 +118,60 @@ def test_a_half_built_filter_hides_nothing(flavour, standalone, key):
     with pytest.raises(TypeError, match="function"):
         cache.build_filter(key, [f"{key}:1"], capacity=10, ttl=60)
     assert cache.get(f"{key}:2000", lambda: "row") == "row"
+
+
+@pytest.mark.parametrize("fault", ["scan", "encoding", "add", "commit"])
+def test_a_failed_build_is_aborted(flavour, own_server, fault):
+    def scan():
+        yield from (f"user:{n}" for n in range(1500))
+        assert len(filters(own_server)) == 1
+        if fault == "scan":
+            raise OSError("connection lost")
+        yield {"encoding": None, "add": "outside the prefix", "commit": "user:last"}[fault]
+
+    expected = {"scan": OSError, "encoding": redis.DataError}.get(fault, redis.ResponseError)
+    ttl = 10**15 if fault == "commit" else 60
+    with pytest.raises(expected):
+        flavour.connect(own_server).build_filter("user:", scan, capacity=10_000, ttl=ttl)
+    assert filters(own_server) == []
+
+
+def test_an_interrupted_build_is_aborted(own_server):
+    scan = Loader(KeyboardInterrupt())
+    with Cache.from_url(own_server.url, timeout=10) as cache, pytest.raises(KeyboardInterrupt):
+        cache.build_filter("user:", scan, capacity=10, ttl=60)
+    assert filters(own_server) == []
+
+
+def test_a_failed_abort_does_not_hide_the_scans_error(flavour, own_server):
+    def scan():
+        own_server.stop()
+        raise OSError("connection lost")
+
+    with pytest.raises(OSError, match="connection lost") as caught:
+        flavour.connect(own_server).build_filter("user:", scan, capacity=10, ttl=60)
+    assert "not aborted" in caught.value.__notes__[0]
+
+
+def test_a_build_that_is_lost_or_has_no_room_raises_the_servers_code(flavour, own_server):
+    cache = flavour.connect(own_server)
+
+    def scan():
+        own_server.admin.execute_command("CACHEASIDE.FILTER", "DROP", "user:")
+        return ["user:1"]
+
+    with pytest.raises(redis.ResponseError, match=r"^NOBUILD "):
+        cache.build_filter("user:", scan, capacity=10, ttl=60)
+    with pytest.raises(redis.ResponseError, match=r"^FILTERFULL "):
+        cache.build_filter("user:", never, capacity=2_000_000_000, ttl=60)
+
+
+def test_a_key_with_too_many_holds_stops_the_write(flavour, own_server):
+    for _ in range(1024):
+        own_server.admin.execute_command("CACHEASIDE.HOLD", "a", "PX", 600_000)
+    cache = flavour.connect(own_server)
+    with pytest.raises(redis.ResponseError, match=r"^MAXHOLDS "), cache.writing("a"):
+        never()
 
 
 def test_a_cluster_refuses_a_filter(flavour, cluster, key):

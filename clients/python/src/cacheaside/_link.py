@@ -29,7 +29,7 @@ _UNREACHABLE = (
     errors.RedisClusterException,
 )
 _REFUSED = (errors.OutOfMemoryError, errors.ReadOnlyError, errors.TryAgainError)
-_REFUSALS = ("BUSY ", "MISCONF ", "NOREPLICAS ")
+_REFUSALS = ("BUSY ", "INTERNAL ", "MISCONF ", "NOREPLICAS ")
 
 _RETRY_AFTER = 1.0
 _FORGET_AFTER = 60.0

@@ -11,6 +11,7 @@ from ._stats import log
 from ._values import Key, Keys, Loaded, Seconds, millis
 
 _FILTER_BATCH = 1000
+_BEGIN_PATIENCE = 10.0
 
 
 class Write:
@@ -98,10 +99,39 @@ class Writes:
                 " would hide the rows inserted in between"
             )
         life = millis("ttl", ttl)
-        build = await self._filter(b"BEGIN", prefix, capacity, b"ERROR", error_rate)
+        build = None
+        answered = type(self._runtime).event()
+
+        async def begin() -> None:
+            nonlocal build
+            try:
+                build = await self._filter(b"BEGIN", prefix, capacity, b"ERROR", error_rate)
+            finally:
+                answered.set()
+
+        async def abort(error: BaseException) -> None:
+            # A caller that was cancelled during BEGIN has yet to learn the build's id.
+            await answered.within(_BEGIN_PATIENCE)
+            try:
+                if build is not None:
+                    await self._filter(b"ABORT", build)
+            except Exception as failure:
+                error.add_note(f"cacheaside: the filter's build was not aborted: {failure}")
+
+        try:
+            await self._runtime.shield(begin())
+            count = await self._add_to_filter(build, scan())
+            await self._filter(b"COMMIT", build, b"PX", life)
+        except BaseException as error:
+            # The server would keep the build's memory, and so refuse later builds.
+            await self._runtime.shield(abort(error))
+            raise
+        return count
+
+    async def _add_to_filter(self, build: Any, keys: Any) -> int:
         count = 0
         batch = []
-        async for key in self._runtime.iterate(scan()):
+        async for key in self._runtime.iterate(keys):
             count += 1
             batch.append(key)
             if len(batch) == _FILTER_BATCH:
@@ -109,7 +139,6 @@ class Writes:
                 batch.clear()
         if batch:
             await self._filter(b"ADD", build, *batch)
-        await self._filter(b"COMMIT", build, b"PX", life)
         return count
 
     async def drop_filter(self, prefix: Key) -> None:

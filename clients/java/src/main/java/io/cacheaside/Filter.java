@@ -35,7 +35,7 @@ public final class Filter {
   }
 
   /**
-   * Builds the filter and swaps it in. If the scan fails, the old filter stays.
+   * Builds the filter and swaps it in. If that fails, the build is freed and the old filter stays.
    *
    * @param scan queries the database's primary for whole keys. It is called once the server has
    *     begun to note inserts, because a list made earlier could miss some. The stream is closed.
@@ -46,6 +46,17 @@ public final class Filter {
     Options.positive("ttl", ttl);
     String rate = errorRate == null ? null : BigDecimal.valueOf(errorRate).toPlainString();
     Object id = call("BEGIN", prefix, capacity, Command.option("ERROR", rate));
+    try {
+      long added = add(id, scan);
+      call("COMMIT", id, Command.option("PX", ttl));
+      return added;
+    } catch (Throwable e) {
+      abort(id, e);
+      throw e;
+    }
+  }
+
+  private long add(Object id, Supplier<? extends Stream<String>> scan) {
     long added = 0;
     try (Stream<String> stream = scan.get()) {
       List<String> batch = new ArrayList<>();
@@ -58,8 +69,16 @@ public final class Filter {
         }
       }
     }
-    call("COMMIT", id, Command.option("PX", ttl));
     return added;
+  }
+
+  /** The server would keep the build's memory, and so refuse later builds. */
+  private void abort(Object id, Throwable error) {
+    try {
+      call("ABORT", id);
+    } catch (RuntimeException e) {
+      error.addSuppressed(e);
+    }
   }
 
   /** Like {@link #build}, from an iterator. */

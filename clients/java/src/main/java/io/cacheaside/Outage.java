@@ -11,15 +11,18 @@ final class Outage extends CacheasideException {
           "ASK",
           "BUSY",
           "CLUSTERDOWN",
+          "INTERNAL",
           "LOADING",
           "MASTERDOWN",
+          "MAXHOLDS",
           "MISCONF",
           "MOVED",
           "NOREPLICAS",
           "OOM",
           "READONLY",
           "TRYAGAIN",
-          "UNBLOCKED");
+          "UNBLOCKED",
+          "UNCONFIRMED");
 
   /** No reply came, as opposed to a prompt refusal such as OOM. */
   final boolean silent;
@@ -41,10 +44,8 @@ final class Outage extends CacheasideException {
   /** An error reply is an outage if it will pass by itself, and otherwise the caller's mistake. */
   static CacheasideException ofReply(Throwable reply) {
     String text = String.valueOf(reply.getMessage());
-    if (PASSING.contains(text.split(" ", 2)[0])
-        || text.startsWith("ERR max number of clients")
-        || text.matches("ERR the key already has the limit of \\d+ holds")
-        || text.contains("purge was not confirmed")) {
+    // The server's own errors for too many clients and for an unknown command have no code.
+    if (PASSING.contains(text.split(" ", 2)[0]) || text.startsWith("ERR max number of clients")) {
       return new Outage(text, reply, false);
     }
     return new CacheasideException(

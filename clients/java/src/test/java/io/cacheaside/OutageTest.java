@@ -11,6 +11,7 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -217,5 +218,28 @@ class OutageTest extends ClientTest {
     use(Cacheaside.builder(setup.factory(servers, 0)).timeout(Setup.PATIENT));
     assertThatThrownBy(() -> texts.get(key, Gate::never))
         .hasMessageContaining("has not loaded the cacheaside module");
+  }
+
+  @Test
+  void theModulesErrorsAreToldApartByCodeAndNotByText() {
+    for (String code : List.of("INTERNAL", "MAXHOLDS", "UNCONFIRMED")) {
+      assertThat(Outage.ofReply(new Exception(code + " any words"))).isInstanceOf(Outage.class);
+    }
+    assertThat(Outage.ofReply(new Exception("ERR unknown option 'purge was not confirmed'")))
+        .isExactlyInstanceOf(CacheasideException.class);
+  }
+
+  @OnBothDrivers
+  void aFailedAbortDoesNotHideTheScansError(Setup setup) {
+    use(on(setup));
+    awaitHit("connected");
+    Supplier<Stream<String>> scan =
+        () -> {
+          servers.get(0).kill();
+          return broken();
+        };
+    assertThatThrownBy(() -> cache.filter(prefix).build(10, HOUR, scan))
+        .hasMessage("the source is down")
+        .satisfies(e -> assertThat(e.getSuppressed()).singleElement().isInstanceOf(Outage.class));
   }
 }

@@ -3,9 +3,11 @@ package io.cacheaside;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.time.Duration;
 import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -139,6 +141,65 @@ class WriteTest extends ClientTest {
         .hasMessage("the source is down");
     assertThat(closed).isTrue();
     assertThat(texts.get(key, () -> "row")).isEqualTo("row");
+  }
+
+  @OnBothDrivers
+  void aFailedBuildIsAborted(Setup setup) {
+    use(setup);
+    Filter filter = cache.filter(prefix);
+    Supplier<Stream<String>> interrupted =
+        () -> {
+          assertThat(filters()).contains(prefix);
+          Thread.currentThread().interrupt();
+          return broken();
+        };
+    assertThatThrownBy(() -> filter.build(10, HOUR, interrupted)).hasMessage("the source is down");
+    assertThat(Thread.interrupted()).isTrue();
+    assertThat(filters()).doesNotContain(prefix);
+
+    assertThatThrownBy(() -> filter.build(10, HOUR, Gate::never))
+        .isInstanceOf(AssertionError.class);
+    assertThat(filters()).doesNotContain(prefix);
+
+    assertThatThrownBy(() -> filter.build(10, HOUR, () -> Stream.of("outside the prefix")))
+        .isExactlyInstanceOf(CacheasideException.class);
+    assertThat(filters()).doesNotContain(prefix);
+
+    Duration tooLongToCommit = Duration.ofMillis(Long.MAX_VALUE);
+    assertThatThrownBy(() -> filter.build(10, tooLongToCommit, () -> Stream.of(key)))
+        .isExactlyInstanceOf(CacheasideException.class);
+    assertThat(filters()).doesNotContain(prefix);
+  }
+
+  /** The filters and builds of every test, since they share the server. */
+  private String filters() {
+    return setup.nodeOf(key).call("CACHEASIDE.FILTER", "LIST").toString();
+  }
+
+  @OnBothDrivers
+  void aBuildThatIsLostOrHasNoRoomThrowsTheServersCode(Setup setup) {
+    use(setup);
+    Filter filter = cache.filter(prefix);
+    Supplier<Stream<String>> dropped =
+        () -> {
+          filter.drop();
+          return Stream.of(key);
+        };
+    assertThatThrownBy(() -> filter.build(10, HOUR, dropped))
+        .isExactlyInstanceOf(CacheasideException.class)
+        .hasMessageStartingWith("NOBUILD ");
+    assertThatThrownBy(() -> filter.build(2_000_000_000, HOUR, Gate::never))
+        .isExactlyInstanceOf(CacheasideException.class)
+        .hasMessageStartingWith("FILTERFULL ");
+  }
+
+  @OnBothDrivers
+  void aKeyWithTooManyHoldsIsWrittenAllTheSame(Setup setup) {
+    use(setup);
+    String holds = "for i = 1, 1024 do redis.call('CACHEASIDE.HOLD', KEYS[1], 'PX', 600000) end";
+    setup.nodeOf(key).call("EVAL", holds, "1", key);
+    assertThat(cache.write(key, () -> 1)).isEqualTo(1);
+    assertThat(cache.count(Counter.REDIS_ERRORS)).isEqualTo(1);
   }
 
   @Test

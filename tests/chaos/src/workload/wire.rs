@@ -15,6 +15,8 @@ use crate::source::Key;
 /// No lease that outlives its holder, and no pause, lasts a fifth of this.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: u8 = 4;
+/// Valkey 9.1.0, with or without the module, never answers what lies over 20 KB behind a paused command.
+const PIPELINE_BYTES: usize = 15_000;
 /// The server says these before it runs a command.
 const REFUSALS: [&str; 5] = ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "READONLY", "TRYAGAIN"];
 
@@ -96,7 +98,7 @@ impl<'w> Wire<'w> {
         self.exchange(&[request]).remove(0)
     }
 
-    /// Sends one pipeline to each node concerned. The answers are in the order of the requests.
+    /// Sends pipelines to each node concerned. The answers are in the order of the requests.
     pub fn exchange(&mut self, requests: &[Request]) -> Vec<Answer> {
         let routes = &self.world.routes;
         let mut answers = vec![None; requests.len()];
@@ -107,7 +109,13 @@ impl<'w> Wire<'w> {
             let sent = now();
             let target = |trip: &Trip| trip.asked_to.or(self.stay_with).unwrap_or(routes.get(requests[trip.index].key));
             let node = target(&pending[0]);
-            let trips: Vec<_> = pending.extract_if(.., |t| target(t) == node).collect();
+            let mut bytes = 0;
+            let mut fits = |trip: &Trip| {
+                let is_first = bytes == 0;
+                bytes += requests[trip.index].command.get_packed_command().len();
+                is_first || bytes <= PIPELINE_BYTES
+            };
+            let trips: Vec<_> = pending.extract_if(.., |t| target(t) == node && fits(t)).collect();
             let replies = self.pipeline(node, sent, requests, &trips);
             for (trip, mut answer) in trips.into_iter().zip(replies) {
                 let request = &requests[trip.index];

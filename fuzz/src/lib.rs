@@ -9,6 +9,8 @@ use cacheaside::commands::parse::{self, Reading};
 
 pub const KEY: Key<'static> = Key { db: Db(0), name: b"user:1" };
 
+const START: Instant = Instant(1_800_000_000_000);
+
 pub struct Bench {
     pub cache: Cache,
     pub stored: Option<Envelope<Box<[u8]>>>,
@@ -21,9 +23,9 @@ pub struct Bench {
 impl Default for Bench {
     fn default() -> Self {
         Self {
-            cache: Cache::new(1),
+            cache: Cache::new(1, START),
             stored: None,
-            now: Instant(1_800_000_000_000),
+            now: START,
             memory: Memory::Available,
             last_token: Token(0),
             clients: 0,
@@ -59,8 +61,9 @@ impl Bench {
         match name {
             b"GET" => self.get(args, Reading::One)?,
             b"MGET" => {
-                let count = args.count("numkeys", cacheaside::cache::limits::BATCH_KEYS)?;
-                assert_eq!(args.keys(count)?.len(), count);
+                // The server reads the count too, and only in this spelling.
+                let typed = args.0.first().copied();
+                assert_eq!(Some(args.counted_keys()?.len().to_string().as_bytes()), typed);
                 self.get(args, Reading::Batch)?;
             }
             b"SET" | b"SETNULL" => {
@@ -87,7 +90,7 @@ impl Bench {
                 let length = args.last_expiry(AN_HOUR)?;
                 self.last_token = self.visit(&(), |visit, ()| visit.hold(length))?;
             }
-            b"PURGE" => self.cache.purge(&parse::purge(args)?.0, self.now),
+            b"PURGE" => _ = self.cache.purge(&parse::purge(args)?.0, self.now),
             b"FILTER" => {
                 let (capacity, rate) = parse::filter_size(args)?;
                 // Otherwise a valid request could take a gibibyte of the fuzzer's memory.
@@ -95,6 +98,11 @@ impl Bench {
                 self.cache.begin_filter(KEY, capacity, rate, self.now)?;
             }
             b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
+            b"EVICT" => {
+                if let Some(mut stored) = self.stored.take() {
+                    self.cache.unlinked(KEY, &mut Envelope(&mut stored.0), || true, self.now);
+                }
+            }
             b"OOM" => self.memory = Memory::Full,
             _ => {
                 let _ = self.cache.peek(KEY, lend(&mut self.stored), self.now);
@@ -123,7 +131,7 @@ impl Bench {
         let result = work(&mut visit, input);
         match visit.finish().settle(&self.cache, lend(&mut self.stored)).0 {
             Change::Replace { envelope, .. } => self.stored = Some(envelope),
-            Change::Remove => self.stored = None,
+            Change::Remove { .. } => self.stored = None,
             Change::None | Change::Updated { .. } => {}
         }
         result

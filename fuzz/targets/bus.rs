@@ -2,17 +2,20 @@
 
 #![no_main]
 
-use cacheaside::cache::bus::{Message, other_primaries};
+use cacheaside::cache::bus::Message;
+use cacheaside::cache::topology::Topology;
 use cacheaside_fuzz::Bench;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let nodes = String::from_utf8_lossy(bytes);
-    assert!(other_primaries(&nodes).len() <= nodes.matches("master").count());
+    let topology = Topology::parse(&nodes);
+    assert!(topology.other_primaries.len() <= nodes.matches("master").count());
+    let mut bench = Bench::default();
+    bench.cache.saw_topology(&topology, bench.now);
 
     let Some(message) = Message::decode(bytes) else { return };
     assert_eq!(message.encode(), bytes);
     if let Message::Purge(_, purge) = message {
-        let mut bench = Bench::default();
         bench.run(b"SET value VERSION 1 TAG a;GET RELOAD");
         bench.cache.purge(&purge, bench.now);
         bench.run(b"INSPECT;SET value TOKEN $ VERSION 2 TAG b;GET");

@@ -5,13 +5,12 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::Cache;
-use super::limits;
 use super::stats::Counter;
 use super::types::{ClientId, Instant, OwnedKey};
 
 /// Tidying only saves memory sooner than the key's expiry would, so past this it is skipped.
 const TIDY_BYTES: usize = 8 << 20;
-/// With `maxmemory` set, leases and purges may each take this fraction of it.
+/// With `maxmemory` set, leases may take this fraction of it.
 const SHARE_OF_MAXMEMORY: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +71,7 @@ impl Cache {
     /// The next key to visit.
     pub fn next_errand(&mut self) -> Option<(OwnedKey, Errand)> {
         if std::mem::take(&mut self.agenda.serve_all) {
-            self.waiters.keys().for_each(|key| self.agenda.serve(key.clone()));
+            self.waited.keys().for_each(|key| self.agenda.serve(key.clone()));
         }
         self.agenda.next()
     }
@@ -109,12 +108,8 @@ impl Cache {
             self.waiters.woken.extend(answer.map(|answer| (client, Ok(answer))));
         } else if self.lines.alarms.keys().next().is_some_and(|(at, _)| *at <= now) {
             self.ring_alarm(now);
-        } else if !self.pass_lease_deadline(now) && !self.trim_one_lease(now) {
-            let is_spent = self.purges.oldest_is_spent(self.leases.oldest_epoch(), self.settings.remember, now);
-            if !is_spent && self.purges.bytes() <= self.purge_budget() {
-                return false;
-            }
-            self.forget_purge(is_spent);
+        } else {
+            return self.pass_lease_deadline(now) || self.trim_one_lease(now) || self.trim_purges(now);
         }
         true
     }
@@ -143,24 +138,12 @@ impl Cache {
             self.ring_alarm(now);
             return true;
         }
-        let expendable =
-            (is_too_big || self.leases.count() > self.settings.max_leases).then(|| self.leases.most_expendable());
+        let expendable = (is_too_big || self.leases.count() > self.settings.max_leases)
+            .then(|| self.leases.shares.most_expendable());
         expendable.flatten().inspect(|token| self.revoke(*token, Counter::Evicted, now)).is_some()
     }
 
     pub(super) fn lease_bytes(&self) -> usize {
         self.leases.bytes() + self.lines.bytes
-    }
-
-    pub(super) fn purge_budget(&self) -> usize {
-        self.settings.maxmemory.map_or(usize::MAX, |most| most / SHARE_OF_MAXMEMORY).min(limits::PURGE_BYTES)
-    }
-
-    pub(super) fn forget_purge(&mut self, is_spent: bool) {
-        self.purges.forget_oldest();
-        if !is_spent {
-            self.purges_dropped += 1;
-            self.rouse_all();
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! PURGE in a cluster: the messages between nodes, and who must confirm.
+//! PURGE in a cluster: the messages between nodes.
 
 use super::entry::Tags;
 use super::envelope::{put, take};
@@ -71,28 +71,4 @@ impl Node {
         let mut bytes = [0; 4];
         hex::decode_to_slice(id.get(..8)?, &mut bytes).ok().map(|()| Self(u32::from_be_bytes(bytes)))
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Peer {
-    pub id: String,
-    pub address: String,
-}
-
-/// The other primaries, from the text of CLUSTER NODES.
-///
-/// One that is down and has no slots is left out: that is what a failover leaves behind, and it returns as a replica.
-pub fn other_primaries(nodes: &str) -> Vec<Peer> {
-    let peer = |line: &str| {
-        let fields: Vec<&str> = line.split(' ').collect();
-        let [id, address, flags, _primary, _ping, _pong, _epoch, link, slots @ ..] = fields.as_slice() else {
-            return None;
-        };
-        let has = |flag| flags.split(',').any(|other| other == flag);
-        let is_replaced = slots.is_empty() && (has("fail") || has("fail?") || has("noaddr") || *link != "connected");
-        let address = address.split('@').next()?.to_owned();
-        (has("master") && !has("myself") && !has("handshake") && !is_replaced)
-            .then(|| Peer { id: (*id).to_owned(), address })
-    };
-    nodes.lines().filter_map(peer).collect()
 }

@@ -22,7 +22,22 @@ pub struct Saved<'a> {
     pub value: &'a [u8],
 }
 
+fn header(origin: u64, meta: &[u8], keep_until: Instant, now: Instant) -> Vec<u8> {
+    let mut header = Vec::with_capacity(PREAMBLE + meta.len());
+    header.push(FORMAT);
+    put(&mut header, origin, 8);
+    put(&mut header, now.0, INSTANT);
+    put(&mut header, keep_until.0, INSTANT);
+    header.extend_from_slice(meta);
+    header
+}
+
 impl Saved<'_> {
+    /// An entry with nothing in it, whose time is up.
+    pub fn empty(now: Instant) -> Self {
+        Self { header: header(0, envelope::encode_meta(&Entry::default(), &mut Vec::new()).0, now, now), value: &[] }
+    }
+
     /// What is the same on a primary and its replicas, less the value.
     pub fn shared_meta(&self) -> Vec<u8> {
         Envelope(&self.header[PREAMBLE..]).shared_meta().to_vec()
@@ -58,17 +73,11 @@ impl Cache {
 
     /// Changes nothing, so it suits a forked child.
     pub fn save<'a>(&self, key: Key<'_>, stored: Envelope<&'a [u8]>, keep_until: Instant, now: Instant) -> Saved<'a> {
-        let mut header = Vec::with_capacity(PREAMBLE + stored.meta_len());
-        header.push(FORMAT);
-        put(&mut header, self.origin, 8);
-        put(&mut header, now.0, INSTANT);
-        put(&mut header, keep_until.0, INSTANT);
-        header.extend_from_slice(stored.meta());
-
+        let mut header = header(self.origin, stored.meta(), keep_until, now);
         let mut meta = Envelope(&mut header[PREAMBLE..]);
         meta.strike(self.purges.missed(key, stored.seen(), stored.tags()));
         meta.stamp(self.purges.epoch(), None);
-        meta.uproot();
+        meta.clear_local_flags();
         if meta.is_dropped() {
             meta.lose_value();
         }

@@ -62,6 +62,8 @@ pub struct Value<'a> {
     pub gone_at: Instant,
     pub load_took: Millis,
     pub condition: Condition,
+    /// It is stale, or will be early, as are all that this server took over. Local to this process.
+    pub is_inherited: bool,
 }
 
 impl Value<'_> {
@@ -117,6 +119,14 @@ impl Entry<'_> {
         });
     }
 
+    /// Until `announced_until` a write must carry this version or a higher one.
+    pub fn announce(&mut self, version: Version, announced_until: Instant, remember_until: Instant) {
+        self.remember(Some(version), remember_until);
+        if let Some(remembered) = &mut self.remembered {
+            remembered.announced_until = remembered.announced_until.max(announced_until);
+        }
+    }
+
     /// The version is then remembered until exactly that time, even if it had been kept longer for the value's sake.
     pub fn drop_value(&mut self, remember_until: Instant) {
         if let Some(remembered) = &mut self.remembered {
@@ -137,17 +147,15 @@ impl Entry<'_> {
         value.max(remembered).unwrap_or_default().max(self.held_until())
     }
 
-    /// Lets go of what has ended by now. Says whether a hold ran out, which is an invalidation.
-    pub fn age(&mut self, now: Instant, remember: Millis) -> bool {
+    /// Lets go of what has ended by now. Says when a hold last ran out, which is an invalidation.
+    pub fn age(&mut self, now: Instant, remember: Millis) -> Option<Instant> {
         self.remembered.take_if(|remembered| remembered.until <= now);
         self.value.take_if(|value| value.gone_at <= now);
         if self.value.is_some_and(|value| value.condition == Condition::Dropped) {
             self.drop_value(now + remember);
         }
-        let holds = self.holds.len();
-        self.holds.retain(|hold| now < hold.until);
-        let ran_out = self.holds.len() < holds;
-        self.superseded |= ran_out;
+        let ran_out = self.holds.extract_if(.., |hold| hold.until <= now).map(|hold| hold.until).max();
+        self.superseded |= ran_out.is_some();
         ran_out
     }
 }

@@ -33,6 +33,7 @@ const NO_POLICY: u64 = 0xffff;
 const LEASED: u64 = 1;
 /// A SOFT purge came, and the key's leases have not been told.
 const SOFTENED: u64 = 2;
+const INHERITED: u64 = 4;
 
 const HAS_VALUE: u64 = 1;
 const NULL: u64 = 2;
@@ -190,6 +191,7 @@ impl<'a> Envelope<&'a [u8]> {
                 STALE => Condition::Stale,
                 _ => Condition::Dropped,
             },
+            is_inherited: self.get(LOCAL_FLAGS) & INHERITED != 0,
         })
     }
 
@@ -220,13 +222,24 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
     }
 
     pub fn mark_leased(&mut self) {
-        self.set(LOCAL_FLAGS, LEASED);
+        self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | LEASED);
     }
 
-    /// Forgets the key's leases and policy, for an entry that leaves its key or this process.
+    /// Forgets the key's leases and policy, for an entry that leaves its key.
     pub fn uproot(&mut self) {
-        self.set(LOCAL_FLAGS, 0);
+        self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) & INHERITED);
         self.set(POLICY, NO_POLICY);
+    }
+
+    /// For an entry that leaves this process.
+    pub fn clear_local_flags(&mut self) {
+        self.set(LOCAL_FLAGS, 0);
+    }
+
+    /// For an entry that is being removed, so that nothing in it is taken for lost.
+    pub fn empty(&mut self) {
+        self.set(LOCAL_FLAGS, 0);
+        self.set(FLAGS, 0);
     }
 
     /// Marks what a purge or inheritance does to the entry. The next visit acts on the marks.
@@ -236,6 +249,9 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
             Some(Strength::Soft) if flags & DROPPED == 0 => flags |= STALE,
             Some(_) => flags = flags & !STALE | DROPPED,
             None => {}
+        }
+        if missed.inheritance.is_some() {
+            self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | INHERITED);
         }
         if let Some(strength) = missed.purge {
             if flags & (VERSIONED | REMEMBERS) != 0 {
@@ -259,7 +275,7 @@ impl Envelope<Box<[u8]>> {
     }
 }
 
-/// Writes an entry's meta over `out`, with its local fields clear.
+/// Writes an entry's meta over `out`, with no policy and no mark of a lease.
 pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> Envelope<&'o mut [u8]> {
     out.clear();
     out.extend_from_slice(&[0; HEAD]);
@@ -295,6 +311,7 @@ pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> Envelope<&'o 
             Condition::Stale => STALE,
             Condition::Dropped => DROPPED,
         };
+        meta.set(LOCAL_FLAGS, if value.is_inherited { INHERITED } else { 0 });
         meta.set(LOADED_AT, value.loaded_at.0);
         meta.set(TTL, value.ttl);
         meta.set(LOAD_TOOK, value.load_took);

@@ -11,7 +11,33 @@ pub enum Error {
     ReadOnly,
     CrossSlot,
     TryAgain,
+    /// The caller's mistake.
     Refused(String),
+    /// A refusal that a client acts on.
+    Coded(Code, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    NoPermission,
+    Unconfirmed,
+    MaxHolds,
+    NoBuild,
+    FilterFull,
+    Internal,
+}
+
+impl Code {
+    fn word(self) -> &'static str {
+        match self {
+            Self::NoPermission => "NOPERM",
+            Self::Unconfirmed => "UNCONFIRMED",
+            Self::MaxHolds => "MAXHOLDS",
+            Self::NoBuild => "NOBUILD",
+            Self::FilterFull => "FILTERFULL",
+            Self::Internal => "INTERNAL",
+        }
+    }
 }
 
 impl fmt::Display for Error {
@@ -25,11 +51,15 @@ impl fmt::Display for Error {
             Self::CrossSlot => f.write_str("CROSSSLOT Keys in request don't hash to the same slot"),
             Self::TryAgain => f.write_str("TRYAGAIN Multiple keys request during rehashing of slot"),
             Self::Refused(reason) => write!(f, "ERR {reason}"),
+            Self::Coded(code, reason) => write!(f, "{} {reason}", code.word()),
         }
     }
 }
 
 macro_rules! refuse {
+    ($code:ident: $($reason:tt)*) => {
+        return Err($crate::cache::Error::Coded($crate::cache::Code::$code, format!($($reason)*)))
+    };
     ($($reason:tt)*) => {
         return Err($crate::cache::Error::Refused(format!($($reason)*)))
     };

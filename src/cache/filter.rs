@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::bloom::{Bloom, Shape};
-use super::error::{Error, Result, quoted, refuse};
+use super::error::{Result, quoted, refuse};
 use super::limits::{self, HOUR};
 use super::maps::NameMap;
 use super::types::{Db, Instant, Key, Millis, Token};
@@ -41,6 +41,8 @@ pub struct Filter {
     pub bloom: std::result::Result<Bloom, Stop>,
     /// Set by COMMIT.
     pub expires_at: Option<Instant>,
+    /// COMMIT cannot make it last longer.
+    trusted_until: Option<Instant>,
     /// An idle build, or the notice of a stopped filter, is dropped an hour after this.
     touched_at: Instant,
 }
@@ -80,31 +82,40 @@ impl Filters {
         ids.filter(|id| self.all[id].db == db && is_wanted(&self.all[id])).collect()
     }
 
-    pub fn check_room(&self, shape: Shape, maxmemory: Option<usize>) -> Result<()> {
-        let bytes = self.bytes.saturating_add(shape.bytes());
-        if bytes > limits::FILTER_BYTES {
-            refuse!(
-                "this capacity needs {} bytes, which would take all filters past the limit of 1 GiB",
-                shape.bytes()
-            );
+    /// Refuses a build that would not fit even in the place of its prefix's earlier ones. Otherwise it discards as many
+    /// of those as it must, oldest first: their builders may have died.
+    pub fn make_room(&mut self, prefix: Key<'_>, shape: Shape, maxmemory: Option<usize>) -> Result<()> {
+        let (most_bytes, limit) = match maxmemory {
+            Some(maxmemory) if maxmemory / 2 < limits::FILTER_BYTES => (maxmemory / 2, "half of maxmemory"),
+            _ => (limits::FILTER_BYTES, "1 GiB"),
+        };
+        let builds = self.on_prefix(prefix.db, prefix.name, |filter| filter.expires_at.is_none());
+        let in_builds: usize = builds.iter().map(|id| self.all[id].bytes()).sum();
+        let needed = shape.bytes();
+        if (self.bytes - in_builds).saturating_add(needed) > most_bytes {
+            refuse!(FilterFull: "this capacity needs {needed} bytes, which would take all filters past the limit of {limit}");
         }
-        if maxmemory.is_some_and(|maxmemory| bytes > maxmemory / 2) {
-            refuse!(
-                "this capacity needs {} bytes, which would take all filters past the limit of half of maxmemory",
-                shape.bytes()
-            );
+        if self.all.len() - builds.len() >= limits::FILTERS {
+            refuse!(FilterFull: "more filters and builds than the limit of {}", limits::FILTERS);
         }
-        if self.all.len() >= limits::FILTERS {
-            refuse!("more filters and builds than the limit of {}", limits::FILTERS);
+        for (older, id) in builds.iter().enumerate() {
+            let is_crowded = builds.len() - older >= BUILDS_A_PREFIX || self.all.len() >= limits::FILTERS;
+            if is_crowded || self.bytes + needed > most_bytes {
+                self.remove(*id);
+            }
         }
         Ok(())
     }
 
-    pub fn begin(&mut self, id: Token, prefix: Key<'_>, capacity: u64, bloom: Bloom, now: Instant) {
-        let builds = self.on_prefix(prefix.db, prefix.name, |filter| filter.expires_at.is_none());
-        if builds.len() >= BUILDS_A_PREFIX {
-            self.remove(builds[0]);
-        }
+    pub fn begin(
+        &mut self,
+        id: Token,
+        prefix: Key<'_>,
+        capacity: u64,
+        bloom: Bloom,
+        trusted_until: Option<Instant>,
+        now: Instant,
+    ) {
         self.bytes += bloom.bytes();
         let filter = Filter {
             db: prefix.db,
@@ -113,6 +124,7 @@ impl Filters {
             began_at: now,
             bloom: Ok(bloom),
             expires_at: None,
+            trusted_until,
             touched_at: now,
         };
         match self.by_prefix.get_mut(prefix.name) {
@@ -124,10 +136,11 @@ impl Filters {
 
     fn build(&mut self, db: Db, id: Token, now: Instant) -> Result<&mut Filter> {
         let build = self.all.get_mut(&id).filter(|filter| filter.db == db && filter.expires_at.is_none());
-        let build = build
-            .ok_or_else(|| Error::Refused("unknown build id in this database: start again with FILTER BEGIN".into()))?;
+        let Some(build) = build else {
+            refuse!(NoBuild: "unknown build id in this database: start again with FILTER BEGIN");
+        };
         if let Err(stop) = build.bloom {
-            refuse!("the build may have missed a key ({}): start again with FILTER BEGIN", stop.word());
+            refuse!(NoBuild: "the build may have missed a key ({}): start again with FILTER BEGIN", stop.word());
         }
         build.touched_at = now;
         Ok(build)
@@ -147,7 +160,7 @@ impl Filters {
     /// The TTL counts from BEGIN, as a value's does from the start of its load.
     pub fn commit(&mut self, db: Db, id: Token, ttl: Millis, now: Instant) -> Result<()> {
         let build = self.build(db, id, now)?;
-        build.expires_at = Some(build.began_at + ttl);
+        build.expires_at = build.trusted_until.into_iter().chain([build.began_at + ttl]).min();
         let prefix = build.prefix.clone();
         for old in self.on_prefix(db, &prefix, |filter| filter.expires_at.is_some()) {
             if old != id {
@@ -155,6 +168,15 @@ impl Filters {
             }
         }
         Ok(())
+    }
+
+    /// Says whether there was such a build.
+    pub fn abort(&mut self, db: Db, id: Token) -> bool {
+        let is_build = self.all.get(&id).is_some_and(|filter| filter.db == db && filter.expires_at.is_none());
+        if is_build {
+            self.remove(id);
+        }
+        is_build
     }
 
     /// Drops the prefix's filter and its builds, and says whether there was any.
@@ -193,8 +215,8 @@ impl Filters {
         if self.all.is_empty() {
             return None;
         }
-        let mut over_key = self.by_prefix.prefixes_of(key.name).flatten().map(|id| &self.all[id]);
-        let filter = over_key.find(|filter| filter.db == key.db && filter.expires_at.is_some())?;
+        let over_key = self.by_prefix.prefixes_of(key.name).flatten().map(|id| &self.all[id]);
+        let filter = over_key.filter(|filter| filter.db == key.db && filter.expires_at.is_some()).last()?;
         let may_exist = filter.bloom_at(now).ok()?.may_contain(key.name);
         Some(if may_exist { Verdict::MayExist } else { Verdict::Absent { as_of: filter.began_at } })
     }

@@ -4,7 +4,7 @@ use super::entry::{Condition, Hold};
 use super::error::{Error, Result, refuse};
 use super::limits;
 use super::stats::Counter;
-use super::types::{Floor, Memory, Millis, Strength, Token, Version};
+use super::types::{Floor, Instant, Memory, Millis, Strength, Token, Version};
 use super::visit::{Event, Visit};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +19,7 @@ impl Visit<'_, '_> {
     pub fn invalidate(&mut self, invalidation: &Invalidation) -> Result<bool> {
         let Invalidation { strength, version, ends_hold } = *invalidation;
         self.policy.tally.count(Counter::Invalidations);
+        self.cache.changes.note(self.key, self.now);
         self.cache.filters.note(self.key);
         self.event = Some(Event::Invalidate);
         let entry = &mut self.entry;
@@ -37,27 +38,28 @@ impl Visit<'_, '_> {
         }
         match strength {
             Strength::Soft => self.line.soften(),
-            Strength::Hard => self.line.fence(),
+            Strength::Hard => {
+                self.line.fence();
+                // The load that failed was of another row than the one that is there now.
+                self.line.backoff_until = Instant::NEVER_SET;
+            }
         }
-        if version.is_some() {
+        if let Some(version) = version {
             if self.line.has_unfenced_leases() {
-                let announced = self.line.binding.0.and(Floor { version, required: true });
+                let announced = self.line.binding.0.and(Floor { version: Some(version), required: true });
                 self.line.binding = (announced, self.line.leases.newest().unwrap_or_default());
             }
             if !self.has_entry() {
                 self.check_memory()?;
             }
-            self.entry.remember(version, remember_until);
-            if let Some(remembered) = &mut self.entry.remembered {
-                remembered.announced_until = self.now + self.cache.settings.remember;
-            }
+            self.entry.announce(version, self.now + self.cache.settings.remember, remember_until);
         }
         Ok(was_hit)
     }
 
     pub fn hold(&mut self, length: Millis) -> Result<Token> {
         if self.entry.holds.len() >= limits::HOLDS {
-            refuse!("the key already has the limit of {} holds", limits::HOLDS);
+            refuse!(MaxHolds: "the key already has the limit of {} holds", limits::HOLDS);
         }
         self.invalidate(&Invalidation::default())?;
         self.check_memory()?;

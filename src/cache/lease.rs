@@ -8,8 +8,9 @@ use std::rc::Rc;
 use super::Cache;
 use super::line::Line;
 use super::pool::Slot;
+use super::shares::{Class, Shares};
 use super::stats::{Counter, Tally};
-use super::types::{ClientId, Epoch, Floor, Instant, Key, OwnedKey, Token};
+use super::types::{ClientId, Epoch, Floor, Group, Instant, Key, OwnedKey, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -22,6 +23,7 @@ pub enum Kind {
 
 pub struct Lease {
     pub key: OwnedKey,
+    pub group: Group,
     pub kind: Kind,
     pub client: ClientId,
     pub granted_at: Instant,
@@ -30,7 +32,7 @@ pub struct Lease {
     pub seen: Epoch,
     /// What the key demanded at the grant. The key may forget it before the load ends.
     pub floor: Floor,
-    pub slots: [Option<Rc<Slot>>; 2],
+    pub slots: [Option<Rc<Slot>>; 3],
     pub tally: Rc<Tally>,
 }
 
@@ -38,6 +40,7 @@ pub struct Lease {
 pub struct Leases {
     pub running: BTreeMap<Token, Lease>,
     pub run_out: BTreeMap<Token, Lease>,
+    pub shares: Shares,
     deadlines: BTreeSet<(Instant, Token)>,
     bound: BTreeSet<(ClientId, Token)>,
 }
@@ -48,7 +51,7 @@ impl Leases {
     }
 
     pub fn bytes(&self) -> usize {
-        self.count() * 2 * size_of::<(Token, Lease, Instant, Token)>()
+        self.count() * 2 * size_of::<(Token, Lease, Instant, [Token; 3])>()
     }
 
     pub fn get(&self, token: Token) -> Option<&Lease> {
@@ -75,11 +78,6 @@ impl Leases {
             .min()
     }
 
-    /// The next to go when the table is full.
-    pub fn most_expendable(&self) -> Option<Token> {
-        self.run_out.keys().next().or_else(|| self.running.keys().next()).copied()
-    }
-
     pub fn first_bound_to(&self, client: ClientId) -> Option<Token> {
         self.bound.range((client, Token(0))..).next().filter(|(owner, _)| *owner == client).map(|(_, token)| *token)
     }
@@ -89,6 +87,7 @@ impl Leases {
         line.leases.push_newest(token);
         self.deadlines.insert((lease.deadline, token));
         if lease.kind == Kind::FenceOnly {
+            self.shares.add(lease.group, Class::FenceOnly, token);
             self.run_out.insert(token, lease);
             return;
         }
@@ -97,6 +96,7 @@ impl Leases {
         }
         lease.tally.count(Counter::Running);
         line.running.push_newest(token);
+        self.shares.add(lease.group, Class::Running, token);
         self.running.insert(token, lease);
     }
 
@@ -114,6 +114,7 @@ impl Cache {
     fn stop_running(&mut self, token: Token, line: &mut Line) -> Option<Lease> {
         let mut lease = self.leases.running.remove(&token)?;
         line.running.remove(token);
+        self.leases.shares.remove(lease.group, Class::Running, token);
         self.leases.deadlines.remove(&(lease.deadline, token));
         if lease.kind == Kind::Bound {
             self.leases.bound.remove(&(lease.client, token));
@@ -134,6 +135,7 @@ impl Cache {
         lease.tally.count(Counter::Overdue);
         lease.deadline = lease.deadline.min(now) + self.settings.remember;
         self.leases.deadlines.insert((lease.deadline, token));
+        self.leases.shares.add(lease.group, Class::Overdue, token);
         self.leases.run_out.insert(token, lease);
     }
 
@@ -141,7 +143,9 @@ impl Cache {
         let lease = self.stop_running(token, line).or_else(|| {
             let lease = self.leases.run_out.remove(&token)?;
             self.leases.deadlines.remove(&(lease.deadline, token));
-            if lease.kind != Kind::FenceOnly {
+            let class = if lease.kind == Kind::FenceOnly { Class::FenceOnly } else { Class::Overdue };
+            self.leases.shares.remove(lease.group, class, token);
+            if class == Class::Overdue {
                 lease.tally.add(Counter::Overdue, -1);
             }
             Some(lease)

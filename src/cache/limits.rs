@@ -14,6 +14,9 @@ pub const FILTERS: usize = 10_000;
 pub const FILTER_BYTES: usize = 1 << 30;
 pub const LISTED_LEASES: usize = 10_000;
 pub const PURGE_BYTES: usize = 64 << 20;
+/// Notes of evicted holds and versions.
+pub const NOTE_BYTES: usize = 64 << 20;
+pub const LEAST_NOTE_BYTES: usize = 256 << 10;
 /// The greatest token or version.
 pub const NUMBER: u64 = i64::MAX as u64;
 

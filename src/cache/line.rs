@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::Cache;
 use super::maps::Shards;
 use super::pool::Pool;
-use super::types::{Floor, Instant, Key, OwnedKey, Token};
+use super::types::{Epoch, Floor, Instant, Key, OwnedKey, Token};
 
 /// A set that allocates nothing for its usual single member.
 #[derive(Default)]
@@ -54,6 +54,8 @@ pub struct Line {
     /// The entry must stand until then, or a DEL would find nothing and fence nothing.
     pub leases_need_entry_until: Instant,
     pub backoff_until: Instant,
+    /// A hard purge after this one ends the back-off.
+    pub backoff_seen: Epoch,
     /// Tickets, oldest first.
     pub waiters: BTreeSet<Token>,
     /// The stored value may suit a waiter that has not looked at it.
@@ -99,7 +101,7 @@ impl Line {
 #[derive(Default)]
 pub struct Lines {
     table: Shards<(OwnedKey, Box<Line>)>,
-    /// The ends of back-offs, and of holds that have waiters.
+    /// The ends of back-offs, and for waiters the end of a hold or the stall of their pool.
     pub alarms: BTreeMap<(Instant, Token), OwnedKey>,
     pub bytes: usize,
 }
@@ -146,8 +148,10 @@ impl Cache {
     pub(super) fn shelve(&mut self, key: &OwnedKey, mut line: Box<Line>, now: Instant) {
         let mut ring_at = Some(line.backoff_until).filter(|until| *until > now);
         if !line.waiters.is_empty() {
-            ring_at = ring_at.or(line.next_hold_end.filter(|end| *end > now));
-        } else if line.queued.is_some() {
+            let stall = line.queued.as_ref().and_then(|(pool, _)| pool.stalls_at());
+            ring_at = ring_at.or(line.next_hold_end.into_iter().chain(stall).filter(|at| *at > now).min());
+        } else {
+            self.waited.remove(key);
             self.set_queue_place(key, &mut line, None);
         }
         if ring_at != line.alarm.map(|(at, _)| at) {

@@ -4,14 +4,46 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash};
 use std::rc::Rc;
 
-use foldhash::fast::RandomState;
+use foldhash::quality::{FixedState, RandomState};
 use hashbrown::HashTable;
 
 const SHARDS: usize = 32;
 /// A shard this small is not worth shrinking.
 const KEPT_CAPACITY: usize = 16;
 
+pub type Hasher = FixedState;
+
+/// Hashes ever longer prefixes of one name, each in constant time.
+pub struct PrefixHasher<'a> {
+    hasher: &'a Hasher,
+    pub name: &'a [u8],
+    /// How many bytes are in `state`.
+    done: usize,
+    state: u64,
+}
+
+impl<'a> PrefixHasher<'a> {
+    const BLOCK: usize = 16;
+
+    #[inline]
+    pub fn new(hasher: &'a Hasher, name: &'a [u8]) -> Self {
+        Self { hasher, name, done: 0, state: 0 }
+    }
+
+    /// Lengths must not fall.
+    #[inline]
+    pub fn up_to(&mut self, length: usize) -> u64 {
+        while self.done + Self::BLOCK < length {
+            self.state = self.hasher.hash_one((self.state, &self.name[self.done..][..Self::BLOCK]));
+            self.done += Self::BLOCK;
+        }
+        self.hasher.hash_one((self.state, &self.name[self.done..length]))
+    }
+}
+
 /// A table in shards, so that a resize moves only a small part of it.
+///
+/// It keeps each key's 64-bit hash. An item that need not be sure can leave its key out, and go by that alone.
 pub struct Shards<T> {
     shards: Vec<HashTable<(u64, T)>>,
     hasher: RandomState,
@@ -35,17 +67,21 @@ impl<T> Shards<T> {
         self.len == 0
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn find(&self, key: impl Hash, is: impl Fn(&T) -> bool) -> Option<&T> {
         if self.is_empty() {
             return None;
         }
         let (shard, hash) = self.locate(key);
-        self.shards[shard].find(hash, |(_, item)| is(item)).map(|(_, item)| item)
+        self.shards[shard].find(hash, |(held, item)| *held == hash && is(item)).map(|(_, item)| item)
     }
 
     pub fn find_mut(&mut self, key: impl Hash, is: impl Fn(&T) -> bool) -> Option<&mut T> {
         let (shard, hash) = self.locate(key);
-        self.shards[shard].find_mut(hash, |(_, item)| is(item)).map(|(_, item)| item)
+        self.shards[shard].find_mut(hash, |(held, item)| *held == hash && is(item)).map(|(_, item)| item)
     }
 
     /// The key must not be in the table.
@@ -61,12 +97,25 @@ impl<T> Shards<T> {
         }
         let (shard, hash) = self.locate(key);
         let shard = &mut self.shards[shard];
-        let ((_, item), _) = shard.find_entry(hash, |(_, item)| is(item)).ok()?.remove();
+        let ((_, item), _) = shard.find_entry(hash, |(held, item)| *held == hash && is(item)).ok()?.remove();
         self.len -= 1;
+        Self::shrink(shard);
+        Some(item)
+    }
+
+    /// Any number names a shard.
+    pub fn remove_in_shard(&mut self, shard: usize, goes: impl Fn(&T) -> bool) -> Vec<T> {
+        let shard = &mut self.shards[shard % SHARDS];
+        let gone: Vec<T> = shard.extract_if(|(_, item)| goes(item)).map(|(_, item)| item).collect();
+        self.len -= gone.len();
+        Self::shrink(shard);
+        gone
+    }
+
+    fn shrink(shard: &mut HashTable<(u64, T)>) {
         if shard.capacity() > KEPT_CAPACITY.max(shard.len() * 8) {
             shard.shrink_to(shard.len() * 2, |(hash, _)| *hash);
         }
-        Some(item)
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -76,6 +125,7 @@ impl<T> Shards<T> {
 
 /// A map from byte strings, which can also find those that a key starts with.
 pub struct NameMap<V> {
+    hasher: Hasher,
     items: Shards<(Rc<[u8]>, V)>,
     /// How many names have each length. A prefix search probes once a length.
     lengths: BTreeMap<usize, usize>,
@@ -83,27 +133,35 @@ pub struct NameMap<V> {
 
 impl<V> Default for NameMap<V> {
     fn default() -> Self {
-        Self { items: Shards::default(), lengths: BTreeMap::new() }
+        Self { hasher: Hasher::with_seed(fastrand::u64(..)), items: Shards::default(), lengths: BTreeMap::new() }
     }
 }
 
 impl<V> NameMap<V> {
+    fn hash(&self, name: &[u8]) -> u64 {
+        PrefixHasher::new(&self.hasher, name).up_to(name.len())
+    }
+
     pub fn get(&self, name: &[u8]) -> Option<&V> {
-        self.items.find(name, |(held, _)| **held == *name).map(|(_, value)| value)
+        self.find(self.hash(name), name)
+    }
+
+    fn find(&self, hash: u64, name: &[u8]) -> Option<&V> {
+        self.items.find(hash, |(held, _)| **held == *name).map(|(_, value)| value)
     }
 
     pub fn get_mut(&mut self, name: &[u8]) -> Option<&mut V> {
-        self.items.find_mut(name, |(held, _)| **held == *name).map(|(_, value)| value)
+        self.items.find_mut(self.hash(name), |(held, _)| **held == *name).map(|(_, value)| value)
     }
 
     /// The name must not be in the map.
     pub fn insert(&mut self, name: &Rc<[u8]>, value: V) {
         *self.lengths.entry(name.len()).or_default() += 1;
-        self.items.insert(&**name, (name.clone(), value));
+        self.items.insert(self.hash(name), (name.clone(), value));
     }
 
     pub fn remove(&mut self, name: &[u8]) -> Option<V> {
-        let (_, value) = self.items.remove(name, |(held, _)| **held == *name)?;
+        let (_, value) = self.items.remove(self.hash(name), |(held, _)| **held == *name)?;
         match self.lengths.get_mut(&name.len()) {
             Some(count) if *count > 1 => *count -= 1,
             _ => drop(self.lengths.remove(&name.len())),
@@ -111,8 +169,11 @@ impl<V> NameMap<V> {
         Some(value)
     }
 
-    /// The values whose name `key` starts with, longest name first.
-    pub fn prefixes_of<'m>(&'m self, key: &[u8]) -> impl Iterator<Item = &'m V> {
-        self.lengths.range(..=key.len()).rev().filter_map(|(length, _)| self.get(&key[..*length]))
+    /// The values whose name `key` starts with, shortest name first.
+    pub fn prefixes_of<'m>(&'m self, key: &'m [u8]) -> impl Iterator<Item = &'m V> {
+        let mut hasher = PrefixHasher::new(&self.hasher, key);
+        self.lengths
+            .range(..=key.len())
+            .filter_map(move |(length, _)| self.find(hasher.up_to(*length), &key[..*length]))
     }
 }

@@ -4,7 +4,7 @@
 //! | lives in | what | survives a restart |
 //! |---|---|---|
 //! | the key | `entry`, as an `envelope` of bytes, stored by `codec` | yes |
-//! | `Cache` | `lease`s, `waiters`, each key's `line`, `pool`s, `purge`s, `filter`s | no |
+//! | `Cache` | `lease`s, `waiters`, each key's `line`, `pool`s, `purge`s, `filter`s, recent `changes`, notes of the `evicted` | no |
 //!
 //! A plain hit is `Cache::hit`. Everything else that concerns one key is a `visit`, which `read`, `write` and
 //! `invalidate` act in. `upheaval` takes the server's events, and `agenda` holds what they leave to do.
@@ -12,25 +12,32 @@
 mod agenda;
 mod bloom;
 pub mod bus;
+mod changes;
 pub mod codec;
 mod entry;
 pub mod envelope;
 mod error;
+mod evicted;
 mod filter;
 mod invalidate;
+mod json;
 mod lease;
 pub mod limits;
 mod line;
 mod maps;
+mod overlap;
 mod policy;
 mod pool;
 mod purge;
 mod read;
 mod report;
+mod shares;
 mod stats;
+pub mod topology;
 mod types;
 mod upheaval;
 mod visit;
+mod waited;
 mod waiters;
 mod write;
 
@@ -40,11 +47,11 @@ pub use agenda::Errand;
 pub use entry::Tags;
 pub use envelope::Envelope;
 pub(crate) use error::refuse;
-pub use error::{Error, Result, check_prefix, quoted};
+pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use invalidate::Invalidation;
 pub use policy::PolicySet;
 pub use pool::Batch;
-pub use purge::Purge;
+pub use purge::{Purge, Stint};
 pub use read::{Answer, ReadOptions, Reader, Status};
 pub use report::Report;
 pub use stats::Counter;
@@ -56,6 +63,11 @@ pub use write::{Authority, Outcome, Write};
 
 /// A token is the time in milliseconds, then this many bits that start at random.
 const TOKEN_LOW_BITS: u32 = 21;
+
+/// Every lower token was issued before then.
+fn first_token_at(instant: Instant) -> Token {
+    Token(instant.0.min((limits::NUMBER >> TOKEN_LOW_BITS) - limits::HOUR) << TOKEN_LOW_BITS)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -76,13 +88,28 @@ impl Default for Settings {
 pub struct Cache {
     pub settings: Settings,
     pub filters: filter::Filters,
+    /// What the server can still take before it evicts.
+    pub free_memory: usize,
+    /// A child shares the server's memory, and each page that is written to is copied.
+    pub is_forked: bool,
     policies: policy::Policies,
-    purges: purge::Purges,
+    /// An entry's note of its policy is out of date if it is from before this.
+    policies_since: Epoch,
+    purges: purge::Log,
+    sweep_rests_until: Instant,
+    changes: changes::Changes,
+    evicted: evicted::Evicted,
+    /// The entry that left its key last. The server says only afterwards that it was evicted.
+    last_unlinked: Option<(OwnedKey, evicted::Guards)>,
+    promoted_at: Option<Instant>,
     lines: line::Lines,
     leases: lease::Leases,
     waiters: waiters::Waiters,
+    waited: waited::Waited,
     agenda: agenda::Agenda,
     totals: Rc<stats::Counters>,
+    /// `None` outside a cluster.
+    slots: Option<topology::Ownership>,
     purges_made: u64,
     purges_dropped: u64,
     random: fastrand::Rng,
@@ -94,24 +121,31 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, now: Instant) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut cache = Self { origin: random.u64(..), random, ..Self::default() };
+        let mut hasher = || maps::Hasher::with_seed(random.u64(..));
+        let mut cache = Self {
+            purges: purge::Log::new(hasher()),
+            changes: changes::Changes::new(hasher(), now),
+            evicted: evicted::Evicted::new(hasher()),
+            origin: random.u64(..),
+            random,
+            ..Self::default()
+        };
         cache.set_policies(&PolicySet::parse(b"{}").expect("an empty object is valid"));
         cache
     }
 
     pub fn set_policies(&mut self, set: &PolicySet) {
         self.policies.replace(set, &self.totals);
-        // Entries note their policy together with the epoch.
-        self.purges.advance();
+        self.policies_since = self.purges.advance();
         self.rouse_all();
     }
 
     /// Rises strictly, and by random steps, so that a primary whose clock is behind does not repeat another's.
     pub fn next_token(&mut self, now: Instant) -> Token {
         let random = self.random.u64(..1 << (TOKEN_LOW_BITS - 1));
-        let by_clock = (now.0.min((limits::NUMBER >> TOKEN_LOW_BITS) - limits::HOUR) << TOKEN_LOW_BITS) + random;
+        let by_clock = first_token_at(now).0 + random;
         self.last_token =
             Token(if by_clock > self.last_token.0 { by_clock } else { self.last_token.0 + 1 + random % 128 });
         self.last_token

@@ -1,20 +1,25 @@
 //! Policies: the defaults for keys under a prefix, read from JSON.
 
 use std::cell::Cell;
+use std::hash::BuildHasher;
 use std::rc::Rc;
 
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
+use serde_json::value::RawValue;
 
 use super::error::{Error, Result, check_prefix, quoted, refuse};
+use super::json::Object;
 use super::limits::{self, HOUR, TEN_YEARS};
-use super::maps::NameMap;
-use super::pool::Pool;
+use super::maps::{Hasher, NameMap};
+use super::pool::{GroupPools, Pool};
 use super::stats::{Counter, Counters, Tally};
-use super::types::Millis;
+use super::types::{Group, Millis};
 
 const FIELDS: &str =
     "ttl-ms, null-ttl-ms, grace-ms, jitter-percent, lease-ms, backoff-ms, max-loads, max-refreshes, bypass";
-const DEFAULT_MAX_REFRESHES: u64 = 64;
+/// Where no policy sets `max-refreshes`.
+const REFRESHES_A_GROUP: u64 = 64;
+const REFRESHES_A_SERVER: u64 = 256;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -27,12 +32,22 @@ pub struct Policy {
     pub backoff: Millis,
     /// Shared with the shorter prefix that set it, if this one did not.
     pub loads: Option<Rc<Pool>>,
-    pub refreshes: Option<Rc<Pool>>,
+    refreshes: Option<Rc<Pool>>,
+    /// No prefix has set `max-refreshes`.
+    limits_each_group: bool,
     pub bypass: bool,
     pub tally: Rc<Tally>,
     /// The pools for loads and refreshes that this prefix would set. They last through a change of policies, so that
     /// running loads still count.
     own_pools: [Rc<Pool>; 2],
+}
+
+impl Policy {
+    /// A key's group ends at its first colon, or at the end of its policy's prefix if that is further on.
+    pub fn group_of(&self, key: &[u8]) -> Group {
+        let through_colon = key.iter().position(|byte| *byte == b':').map_or(0, |colon| colon + 1);
+        Group(Hasher::default().hash_one(&key[..through_colon.max(self.prefix.len())]))
+    }
 }
 
 /// One prefix's checked fields.
@@ -51,14 +66,14 @@ struct Fields {
 }
 
 impl Fields {
-    fn parse(prefix: &str, fields: &Json) -> Result<Self> {
+    fn parse(prefix: &str, fields: &Object<Json>) -> Result<Self> {
         check_prefix(prefix.as_bytes())?;
         let prefix = quoted(prefix.as_bytes());
-        let Json::Object(fields) = fields else {
-            refuse!("policy {prefix} must be an object of fields, as in {{\"user:\":{{\"ttl-ms\":60000}}}}");
-        };
+        if let Some(name) = fields.repeated() {
+            refuse!("{} is given twice in policy {prefix}", quoted(name.as_bytes()));
+        }
         let mut parsed = Self::default();
-        for (name, json) in fields {
+        for (name, json) in &fields.0 {
             let number = |least: u64, most: u64| match json.as_u64() {
                 Some(number) if (least..=most).contains(&number) => Ok(Some(number)),
                 _ => refuse!("{name} of policy {prefix} must be a whole number from {least} to {most}, without quotes"),
@@ -90,6 +105,7 @@ impl Fields {
         policy.lease = self.lease.unwrap_or(policy.lease);
         policy.backoff = self.backoff.unwrap_or(policy.backoff);
         policy.bypass = self.bypass.unwrap_or(policy.bypass);
+        policy.limits_each_group &= self.max_refreshes.is_none();
         let limits = [(self.max_loads, &mut policy.loads), (self.max_refreshes, &mut policy.refreshes)];
         for ((limit, pool), own) in limits.into_iter().zip(&policy.own_pools) {
             if let Some(limit) = limit {
@@ -109,8 +125,8 @@ impl PolicySet {
     pub fn parse(text: &[u8]) -> Result<Self> {
         // A file saved on Windows may start with a byte-order mark.
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let mut prefixes: Map<String, Json> = if text.trim_ascii().is_empty() {
-            Map::new()
+        let prefixes: Object<&RawValue> = if text.trim_ascii().is_empty() {
+            Object(Vec::new())
         } else {
             serde_json::from_slice(text).map_err(|error| {
                 let error = error.to_string();
@@ -120,14 +136,24 @@ impl PolicySet {
                 ))
             })?
         };
-        if prefixes.len() > limits::POLICIES {
+        if prefixes.0.len() > limits::POLICIES {
             refuse!("more policies than the limit of {}", limits::POLICIES);
         }
-        prefixes.entry("").or_insert_with(|| Map::new().into());
-        let parse = |(prefix, fields): (String, Json)| Fields::parse(&prefix, &fields).map(|fields| (prefix, fields));
-        let mut set = prefixes.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
+        if let Some(prefix) = prefixes.repeated() {
+            refuse!("policy {} is given twice: put all its fields in one block", quoted(prefix.as_bytes()));
+        }
+        let parse = |(prefix, fields): (String, &RawValue)| match serde_json::from_str(fields.get()) {
+            Ok(fields) => Fields::parse(&prefix, &fields).map(|fields| (prefix, fields)),
+            Err(_) => {
+                let prefix = quoted(prefix.as_bytes());
+                refuse!("policy {prefix} must be an object of fields, as in {{\"user:\":{{\"ttl-ms\":60000}}}}")
+            }
+        };
+        let mut set = prefixes.0.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
+        if set.iter().all(|(prefix, _)| !prefix.is_empty()) {
+            set.push(Default::default());
+        }
         set.sort_by(|a, b| a.0.cmp(&b.0));
-        set[0].1.max_refreshes.get_or_insert(Some(DEFAULT_MAX_REFRESHES));
         Ok(Self(set))
     }
 }
@@ -144,18 +170,22 @@ pub struct Policies {
     pub all: Vec<Rc<Policy>>,
     pub gates: Vec<Gate>,
     index: NameMap<usize>,
+    group_pools: GroupPools,
+    /// For the keys whose policies leave refreshes to the default.
+    server_pool: Option<Rc<Pool>>,
 }
 
 impl Policies {
     /// A prefix that is in both the old and the new set keeps its counters and its running loads.
     pub fn replace(&mut self, set: &PolicySet, totals: &Rc<Counters>) {
         self.tally_hits();
-        let old = std::mem::take(self);
+        let mut old = std::mem::take(self);
+        (self.group_pools, self.server_pool) = (std::mem::take(&mut old.group_pools), old.server_pool.take());
         for (prefix, fields) in &set.0 {
             let prefix: Rc<[u8]> = prefix.as_bytes().into();
             let (tally, own_pools) = match old.index.get(&prefix).map(|index| &old.all[*index]) {
                 Some(old) => (old.tally.clone(), old.own_pools.clone()),
-                None => (Rc::new(Tally::new(totals)), Default::default()),
+                None => (Rc::new(Tally::new(totals)), [Rc::default(), Pool::for_refreshes(0)]),
             };
             let mut policy = match self.all.get(self.index_of(&prefix)) {
                 Some(shorter) => Policy { prefix, tally, own_pools, ..Policy::clone(shorter) },
@@ -168,7 +198,10 @@ impl Policies {
                     lease: 10_000,
                     backoff: 250,
                     loads: None,
-                    refreshes: None,
+                    refreshes: Some(
+                        self.server_pool.get_or_insert_with(|| Pool::for_refreshes(REFRESHES_A_SERVER)).clone(),
+                    ),
+                    limits_each_group: true,
                     bypass: false,
                     tally,
                     own_pools,
@@ -181,6 +214,11 @@ impl Policies {
         }
     }
 
+    /// The pools that a refresh needs a slot in, beside that of `max-loads`.
+    pub fn refresh_pools(&mut self, policy: &Policy, group: Group) -> [Option<Rc<Pool>>; 2] {
+        [policy.limits_each_group.then(|| self.group_pools.of(group, REFRESHES_A_GROUP)), policy.refreshes.clone()]
+    }
+
     pub fn tally_hits(&self) {
         for (gate, policy) in self.gates.iter().zip(&self.all).filter(|(gate, _)| gate.hits.get() > 0) {
             policy.tally.add(Counter::Hit, gate.hits.take() as i64);
@@ -190,6 +228,6 @@ impl Policies {
     /// The policy of the longest prefix that matches.
     #[inline]
     pub fn index_of(&self, key: &[u8]) -> usize {
-        if self.all.len() == 1 { 0 } else { self.index.prefixes_of(key).next().copied().unwrap_or(0) }
+        if self.all.len() == 1 { 0 } else { self.index.prefixes_of(key).last().copied().unwrap_or(0) }
     }
 }

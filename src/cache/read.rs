@@ -8,7 +8,7 @@ use super::envelope::Envelope;
 use super::error::Result;
 use super::filter::Verdict;
 use super::lease::{Kind, Lease};
-use super::pool::Batch;
+use super::pool::{Batch, Pool};
 use super::stats::Counter;
 use super::types::{ClientId, Instant, Key, Memory, Millis, Token, Version};
 use super::visit::Visit;
@@ -109,6 +109,8 @@ pub struct Reader<'r> {
 enum Need {
     Load,
     Refresh,
+    /// A load in place of an inherited value. All of those are stale at once, so they take their turns as refreshes.
+    Replace,
 }
 
 impl Cache {
@@ -149,6 +151,8 @@ impl Cache {
             return None;
         }
         let age = match self.filters.ask(key, now)? {
+            // The filter hears of its row only when the hold ends.
+            Verdict::Absent { as_of } if self.evicted.may_hold(key, as_of) => None,
             Verdict::Absent { as_of } => Some(now.since(as_of)).filter(|age| options.takes_age(*age)),
             Verdict::MayExist => None,
         };
@@ -214,7 +218,7 @@ impl<'a> Visit<'_, 'a> {
         if let Some((value, status)) = self.acceptable(reader.options) {
             let may_refresh = self.line.live().is_none() && !self.is_backing_off() && self.memory == Memory::Available;
             let token = (may_refresh && reader.options.would_refresh(&value, self.now))
-                .then(|| self.grant(reader, Need::Refresh))
+                .then(|| self.grant(reader, Need::Refresh).ok())
                 .flatten();
             return Ok(Answer { token, ..Answer::of(&value, status, self.now) });
         }
@@ -225,29 +229,46 @@ impl<'a> Visit<'_, 'a> {
             return Ok(Answer::bare(Status::Wait));
         }
         self.check_memory()?;
-        Ok(match self.grant(reader, Need::Load) {
-            token @ Some(_) => Answer { token, version: self.entry.version(), ..Answer::bare(Status::Miss) },
-            None => Answer::bare(Status::Unavailable),
+        let is_inherited =
+            self.entry.value.is_some_and(|value| value.is_inherited && value.freshness_left(self.now) == 0);
+        // RELOAD is how a cache is warmed, by a caller that sets its own pace.
+        let need = if is_inherited && !reader.options.reload { Need::Replace } else { Need::Load };
+        Ok(match self.grant(reader, need) {
+            Ok(token) => Answer { token: Some(token), version: self.entry.version(), ..Answer::bare(Status::Miss) },
+            Err(full) => Answer::bare(self.full_pool.insert(full).refusal()),
         })
     }
 
-    /// `None` if a load limit is reached.
-    fn grant(&mut self, reader: &mut Reader<'_>, need: Need) -> Option<Token> {
-        let length = self.lease_for(reader.options);
-        let remember = self.cache.settings.remember;
-        let (kind, pools) = match (length, need) {
-            (0, _) => (Kind::FenceOnly, [None, None]),
-            (_, need) => {
-                let refreshes = self.policy.refreshes.as_ref().filter(|_| matches!(need, Need::Refresh));
-                (if reader.options.bound { Kind::Bound } else { Kind::Plain }, [self.policy.loads.as_ref(), refreshes])
-            }
+    /// Fails with the pool that has no room.
+    fn grant(&mut self, reader: &mut Reader<'_>, need: Need) -> std::result::Result<Token, Rc<Pool>> {
+        let (length, remember) = (self.lease_for(reader.options), self.cache.settings.remember);
+        let group = self.policy.group_of(self.key.name);
+        let kind = match length {
+            0 => Kind::FenceOnly,
+            _ if reader.options.bound => Kind::Bound,
+            _ => Kind::Plain,
         };
-        if !pools.iter().flatten().all(|pool| reader.batch.is_admitted(pool, reader.ticket)) {
-            return None;
+        let [for_group, refreshes] = match need {
+            Need::Load => [None, None],
+            Need::Refresh => self.cache.policies.refresh_pools(&self.policy, group),
+            Need::Replace => self
+                .cache
+                .policies
+                .refresh_pools(&self.policy, group)
+                .map(|pool| pool.filter(|pool| !pool.is_stalled(self.now))),
+        };
+        let pools = if kind == Kind::FenceOnly {
+            [None, None, None]
+        } else {
+            [self.policy.loads.clone(), for_group, refreshes]
+        };
+        if let Some(full) = pools.iter().flatten().find(|pool| !reader.batch.is_admitted(pool, reader.ticket)) {
+            return Err(full.clone());
         }
-        let slots = pools.map(|pool| pool.map(|pool| reader.batch.take(pool)));
+        let slots = pools.map(|pool| pool.map(|pool| reader.batch.take(&pool, self.now)));
         let lease = Lease {
             key: self.owned_key(),
+            group,
             kind,
             client: reader.client,
             granted_at: self.now,
@@ -260,6 +281,6 @@ impl<'a> Visit<'_, 'a> {
         self.keep_entry_for_lease(length);
         let token = self.cache.next_token(self.now);
         self.cache.leases.add(token, lease, &mut self.line);
-        Some(token)
+        Ok(token)
     }
 }

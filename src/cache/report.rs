@@ -65,7 +65,8 @@ impl Cache {
         }
 
         let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
-        let is_unfenced = !entry.age(now, self.settings.remember) && stored.is_some_and(|stored| stored.is_leased());
+        let is_unfenced =
+            entry.age(now, self.settings.remember).is_none() && stored.is_some_and(|stored| stored.is_leased());
         let live = line.and_then(|line| line.live()).filter(|_| is_unfenced);
         let live = live.and_then(|token| Some((token, self.leases.get(token).filter(|lease| now < lease.deadline)?)));
         let (value, remembered) = (entry.value, entry.remembered);
@@ -106,9 +107,18 @@ impl Cache {
     }
 
     /// Loads that have not ended, the overdue among them, oldest first.
-    pub fn list_leases(&self, prefix: Key<'_>, count: usize, now: Instant) -> Report<'_> {
+    pub fn list_leases(
+        &self,
+        prefix: Key<'_>,
+        count: usize,
+        may_see: impl Fn(&[u8]) -> bool,
+        now: Instant,
+    ) -> Report<'_> {
         let is_wanted = |(_, lease): &(&Token, &Lease)| {
-            lease.kind != Kind::FenceOnly && lease.key.db == prefix.db && lease.key.name.starts_with(prefix.name)
+            lease.kind != Kind::FenceOnly
+                && lease.key.db == prefix.db
+                && lease.key.name.starts_with(prefix.name)
+                && may_see(&lease.key.name)
         };
         let tables = [&self.leases.running, &self.leases.run_out];
         let mut leases: Vec<_> =
@@ -145,8 +155,8 @@ impl Cache {
         Report::Map(policies.into_iter().map(|policy| (&*policy.prefix, counters(policy))).collect())
     }
 
-    pub fn list_filters(&self, db: Db, now: Instant) -> Report<'_> {
-        let filters = self.filters.all.iter().filter(|(_, filter)| filter.db == db);
+    pub fn list_filters(&self, db: Db, may_see: impl Fn(&[u8]) -> bool, now: Instant) -> Report<'_> {
+        let filters = self.filters.all.iter().filter(|(_, filter)| filter.db == db && may_see(&filter.prefix));
         Report::List(filters.map(|(id, filter)| Self::describe_filter(*id, filter, now)).collect())
     }
 
@@ -185,11 +195,17 @@ impl Cache {
             ("lease_bytes", lease_bytes),
             ("purge_bytes", self.purges.bytes()),
             ("filter_bytes", self.filters.bytes()),
-            ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes()),
+            ("evicted_notes", self.evicted.count()),
+            ("evicted_note_bytes", self.evicted.bytes()),
+            ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes() + self.evicted.bytes()),
         ];
         self.policies.tally_hits();
         let mut fields = self.totals.fields();
-        fields.extend([("purges", self.purges_made), ("purges_dropped", self.purges_dropped)]);
+        fields.extend([
+            ("purges", self.purges_made),
+            ("purges_dropped", self.purges_dropped),
+            ("evicted_notes_merged", self.evicted.merges),
+        ]);
         fields.extend(gauges.map(|(name, gauge)| (name, gauge as u64)));
         fields
     }

@@ -51,10 +51,11 @@ pub struct Key<'a> {
     pub name: &'a [u8],
 }
 
+/// In order of name, so that those under a prefix stand together.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct OwnedKey {
-    pub db: Db,
     pub name: Rc<[u8]>,
+    pub db: Db,
 }
 
 impl OwnedKey {
@@ -68,6 +69,10 @@ impl From<Key<'_>> for OwnedKey {
         Self { db: key.db, name: key.name.into() }
     }
 }
+
+/// Keys of one kind, such as all under `user:`, by a hash of that prefix. No group may crowd out the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group(pub u64);
 
 /// Whether an invalidation ends a value's freshness or the value itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,4 +1,4 @@
-//! What happens to entries from outside a visit: purges, journeys, deletions, flushes and changes of role.
+//! What happens to entries from outside a visit: journeys, deletions, flushes and changes of role.
 
 use super::Cache;
 use super::agenda::Errand;
@@ -6,10 +6,12 @@ use super::bloom::{Bloom, Shape};
 use super::codec::Decoded;
 use super::envelope::Envelope;
 use super::error::Result;
+use super::evicted::Guards;
 use super::filter::Stop;
-use super::purge::{Missed, Purge};
+use super::purge::Missed;
 use super::stats::Counter;
-use super::types::{ClientId, Db, Epoch, Instant, Key, OwnedKey, Strength, Token};
+use super::topology::Topology;
+use super::types::{ClientId, Db, Instant, Key, Millis, OwnedKey, Strength, Token};
 
 /// Who vouches for a decoded entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,23 +23,34 @@ pub enum Provenance {
 }
 
 impl Cache {
-    pub fn purge(&mut self, purge: &Purge<'_>, now: Instant) {
-        self.purges_made += 1;
-        self.purges.record(purge, now);
-        for _ in 0..2 * (purge.tags.len() + purge.prefixes.len()) {
-            if self.purges.bytes() <= self.purge_budget() {
-                break;
-            }
-            self.forget_purge(self.purges.oldest_is_spent(self.leases.oldest_epoch(), 0, now));
-        }
-        self.filters.stop_overlapping(&purge.prefixes, now);
-        self.rouse_all();
-    }
-
     /// Doubts every value, whose invalidations this server may have missed.
     pub fn inherit(&mut self, strength: Option<Strength>, now: Instant) {
         self.purges.inherit(None, strength);
+        self.changes.note_all(None, now);
         self.filters.stop(Stop::Failover, now, |_| true);
+    }
+
+    /// The old primary may not know yet. `inherit` is called too.
+    pub fn promoted(&mut self, now: Instant) {
+        self.promoted_at = Some(now);
+    }
+
+    /// The time has jumped ahead with the wall clock, so what came just before seems longer ago than it is.
+    pub fn clock_jumped(&mut self, by: Millis, now: Instant) {
+        self.changes.note_all(None, now);
+        self.promoted_at = self.promoted_at.map(|at| at + by);
+    }
+
+    /// Frees a share of the notes of evicted entries that are over.
+    pub fn expire_notes(&mut self, now: Instant) {
+        self.evicted.expire_some(self.settings.remember, now, |key, ran_out_at| {
+            self.changes.note(key, ran_out_at);
+            self.filters.note(key);
+        });
+    }
+
+    pub fn saw_topology(&mut self, topology: &Topology, now: Instant) {
+        self.slots.get_or_insert_default().update(topology, now);
     }
 
     pub fn rouse_all(&mut self) {
@@ -61,27 +74,52 @@ impl Cache {
         envelope
     }
 
-    pub fn restored(&mut self, key: Key<'_>) {
+    pub fn restored(&mut self, key: Key<'_>, now: Instant) {
+        self.changes.note(key, now);
         self.value_may_arrive(key);
         self.agenda.send_on(key.into(), Errand::Republish);
     }
 
     /// Readies an entry to stand in another key, as RENAME, MOVE and COPY have it do.
-    pub fn uproot(&self, from: Key<'_>, stored: &mut Envelope<&mut [u8]>) {
-        let missed = self.purges.missed(from, stored.seen(), stored.view().tags());
+    pub fn uproot(&mut self, from: Key<'_>, stored: &mut Envelope<&mut [u8]>) {
+        let missed = self.missed(from, stored.view());
         stored.strike(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
         stored.uproot();
     }
 
     /// The entry is leaving its key: deleted, expired, evicted, overwritten, renamed or moved. Says whether the key has
     /// waiters to serve.
-    pub fn unlinked(&mut self, key: Key<'_>, stored: &mut Envelope<&mut [u8]>) -> bool {
+    ///
+    /// A replica and an AOF are told of an eviction by a DEL, so one that `is_replayed` is taken for an eviction.
+    pub fn unlinked(
+        &mut self,
+        key: Key<'_>,
+        stored: &mut Envelope<&mut [u8]>,
+        is_replayed: impl FnOnce() -> bool,
+        now: Instant,
+    ) -> bool {
+        let entry = stored.view().entry().unwrap_or_default();
+        if stored.is_leased() || now < entry.keep_until() {
+            self.changes.note(key, now);
+        }
         if stored.is_held() {
-            // Its holds end with it, and the end of a hold tells the filters.
+            // Its holds have run out or end with it, and the end of a hold is a change.
+            self.changes.note(key, entry.held_until().min(now));
             self.filters.note(key);
+        }
+        self.last_unlinked = Guards::of(&entry, now).map(|guards| (key.into(), guards));
+        if self.last_unlinked.is_some() && is_replayed() {
+            self.was_evicted(key);
         }
         self.uproot(key, stored);
         self.value_may_arrive(key)
+    }
+
+    /// Comes after `unlinked`.
+    pub fn was_evicted(&mut self, key: Key<'_>) {
+        if let Some((_, guards)) = self.last_unlinked.take().filter(|(unlinked, _)| unlinked.borrow() == key) {
+            self.evicted.keep(key, guards, self.settings.maxmemory);
+        }
     }
 
     fn value_may_arrive(&mut self, key: Key<'_>) -> bool {
@@ -93,8 +131,12 @@ impl Cache {
         has_waiters
     }
 
-    /// `None` stands for every database.
-    pub fn flushed(&mut self, db: Option<Db>, now: Instant) {
+    /// `None` stands for every database. A replica may be flushing for a snapshot, which has no notes of the evicted.
+    pub fn flushed(&mut self, db: Option<Db>, is_primary: bool, now: Instant) {
+        if is_primary {
+            self.evicted.flush(db);
+        }
+        self.changes.note_all(db, now);
         self.filters.stop(Stop::Flush, now, |filter| db.is_none_or(|db| db == filter.db));
         self.rouse_all();
     }
@@ -106,6 +148,7 @@ impl Cache {
         }
         for db in dbs {
             self.purges.inherit(Some(db), self.settings.inherited);
+            self.changes.note_all(Some(db), now);
         }
         for (_, line) in self.lines.iter_mut().filter(|(key, _)| dbs.contains(&key.db)) {
             line.fence();
@@ -117,11 +160,11 @@ impl Cache {
 
     /// A replica has no leases, waiters or filters.
     pub fn demoted(&mut self, now: Instant) {
-        let waited_on: Vec<OwnedKey> = self.waiters.keys().cloned().collect();
+        let waited_on: Vec<OwnedKey> = self.waited.keys().cloned().collect();
         for key in waited_on {
             self.dismiss_waiters(&key, &Ok(()), now);
         }
-        while let Some(token) = self.leases.most_expendable() {
+        while let Some((_, token)) = self.leases.next_deadline() {
             self.revoke(token, Counter::Demoted, now);
         }
         self.filters.stop(Stop::Failover, now, |_| true);
@@ -133,34 +176,12 @@ impl Cache {
         }
     }
 
-    /// The epoch that a sweep starting now would cover, if one is needed.
-    pub fn wanted_sweep(&self) -> Option<Epoch> {
-        self.purges.wanted_sweep()
-    }
-
-    /// Whether purges will soon be dropped unswept, at the price of reloading everything older.
-    pub fn is_sweep_urgent(&self) -> bool {
-        self.purges.unswept_bytes() > self.purge_budget() / 2
-    }
-
-    /// Brings one entry up to date, and says whether a visit would free memory.
-    pub fn sweep(&mut self, key: Key<'_>, mut stored: Envelope<&mut [u8]>) -> bool {
-        let was_leased = stored.is_leased();
-        if stored.seen() != self.purges.epoch() {
-            self.catch_up(key, &mut stored);
-        }
-        stored.is_dropped() || (was_leased && !stored.is_leased())
-    }
-
-    pub fn swept(&mut self, through: Epoch) {
-        self.purges.swept(through);
-    }
-
     pub fn begin_filter(&mut self, prefix: Key<'_>, capacity: u64, error_rate: f64, now: Instant) -> Result<Token> {
         let shape = Shape::new(capacity, error_rate);
-        self.filters.check_room(shape, self.settings.maxmemory)?;
+        self.filters.make_room(prefix, shape, self.settings.maxmemory)?;
         let id = self.next_token(now);
-        self.filters.begin(id, prefix, capacity, Bloom::new(shape, self.random.u64(..)), now);
+        let (bloom, trusted_until) = (Bloom::new(shape, self.random.u64(..)), self.overlap_limit(now));
+        self.filters.begin(id, prefix, capacity, bloom, trusted_until, now);
         Ok(id)
     }
 }

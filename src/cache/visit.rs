@@ -11,8 +11,9 @@ use super::entry::Entry;
 use super::envelope::{self, Envelope};
 use super::line::Line;
 use super::policy::Policy;
+use super::pool::Pool;
 use super::stats::Counter;
-use super::types::{Instant, Key, Memory, Millis, OwnedKey};
+use super::types::{Instant, Key, Memory, Millis, OwnedKey, Strength};
 
 /// An entry outlasts its leases by this much, so that we remove it, a slice at a time. The server would expire a
 /// flood of them in pauses of up to 25 ms.
@@ -40,7 +41,10 @@ pub enum Change {
         envelope: Envelope<Box<[u8]>>,
         keep_until: Instant,
     },
-    Remove,
+    Remove {
+        /// Replicas must be told, or they would take the hold for evicted.
+        ends_hold: bool,
+    },
 }
 
 pub struct Visit<'c, 'a> {
@@ -52,6 +56,9 @@ pub struct Visit<'c, 'a> {
     pub(super) entry: Entry<'a>,
     pub(super) line: Box<Line>,
     pub(super) event: Option<Event>,
+    /// The pool that last had no room for a load.
+    pub(super) full_pool: Option<Rc<Pool>>,
+    policy_index: usize,
     owned_key: Option<OwnedKey>,
     stored: Option<Envelope<&'a [u8]>>,
     kept_until: Instant,
@@ -75,8 +82,10 @@ pub struct Draft {
 impl Draft {
     /// Ends the visit, once nothing borrows from the stored bytes.
     pub fn settle(self, cache: &Cache, stored: Option<Envelope<&mut [u8]>>) -> (Change, Option<Event>) {
-        if let Some(stored) = stored.filter(|_| self.overwrites_meta) {
-            stored.0[..cache.scratch.len()].copy_from_slice(&cache.scratch);
+        match stored {
+            Some(stored) if self.overwrites_meta => stored.0[..cache.scratch.len()].copy_from_slice(&cache.scratch),
+            Some(mut stored) if matches!(self.change, Change::Remove { .. }) => stored.empty(),
+            _ => {}
         }
         (self.change, self.event)
     }
@@ -94,37 +103,36 @@ impl Cache {
         let Some(mut stored) = stored else { return (None, self.policies.index_of(key.name)) };
         let policy = match stored.policy() {
             Some(policy) if stored.seen() == self.purges.epoch() => policy,
-            _ => self.catch_up(key, &mut stored),
+            _ => self.catch_up(key, &mut stored, !self.is_forked),
         };
         (Some(Envelope(stored.0)), policy)
-    }
-
-    #[inline(never)]
-    pub(super) fn catch_up(&mut self, key: Key<'_>, stored: &mut Envelope<&mut [u8]>) -> usize {
-        let policy = self.policies.index_of(key.name);
-        let missed = self.purges.missed(key, stored.seen(), stored.view().tags());
-        if missed.purge.is_some() && stored.has_value() && !stored.is_dropped() {
-            self.policies.all[policy].tally.count(Counter::Purged);
-        }
-        stored.strike(missed);
-        stored.stamp(self.purges.epoch(), Some(policy));
-        policy
     }
 
     pub fn visit<'c, 'a>(&'c mut self, site: Site<'a>) -> Visit<'c, 'a> {
         let Site { key, stored, memory, now } = site;
         // A slot whose lease has run out should be free even if the timer is late.
         let may_be_late = self.pass_lease_deadline(now);
-        let (stored, policy) = self.look(key, stored);
+        let (stored, policy_index) = self.look(key, stored);
         let (owned_key, mut line) = self.lines.take(key).map(|(key, line)| (Some(key), line)).unwrap_or_default();
         let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
         let kept_until = entry.keep_until().max(line.needs_entry_until());
 
+        if now < line.backoff_until {
+            let tags = stored.map(Envelope::tags).unwrap_or_default();
+            if self.purges.after(line.backoff_seen, key.name, tags) == Some(Strength::Hard) {
+                line.backoff_until = Instant::NEVER_SET;
+            }
+        }
+        if let Some(guards) = self.evicted.take(key) {
+            guards.restore(&mut entry);
+            line.fence();
+        }
         let hold_ran_out = entry.age(now, self.settings.remember);
-        if hold_ran_out {
+        if let Some(at) = hold_ran_out {
+            self.changes.note(key, at);
             self.filters.note(key);
         }
-        if hold_ran_out || !stored.is_some_and(|stored| stored.is_leased()) {
+        if hold_ran_out.is_some() || !stored.is_some_and(|stored| stored.is_leased()) {
             line.fence();
         } else if stored.is_some_and(|stored| stored.is_softened()) {
             line.soften();
@@ -135,8 +143,22 @@ impl Cache {
         }
 
         let event = stored.is_some_and(|stored| stored.is_dropped()).then_some(Event::Purged);
-        let policy = self.policies.all[policy].clone();
-        Visit { cache: self, key, now, memory, policy, entry, line, event, owned_key, stored, kept_until }
+        let policy = self.policies.all[policy_index].clone();
+        Visit {
+            cache: self,
+            key,
+            now,
+            memory,
+            policy,
+            entry,
+            line,
+            event,
+            full_pool: None,
+            policy_index,
+            owned_key,
+            stored,
+            kept_until,
+        }
     }
 }
 
@@ -160,6 +182,7 @@ impl<'a> Visit<'_, 'a> {
     pub fn adopt(&mut self, arrival: Envelope<&'a [u8]>) {
         self.entry = arrival.entry().unwrap_or_default();
         self.entry.age(self.now, self.cache.settings.remember);
+        self.cache.changes.note(self.key, self.now);
         self.cache.filters.note(self.key);
         self.line.fence();
         self.line.has_news = true;
@@ -181,21 +204,22 @@ impl<'a> Visit<'_, 'a> {
         let keep_until = entry.keep_until().max(line.needs_entry_until());
         if let Some(key) = &self.owned_key {
             line.next_hold_end = entry.holds.iter().map(|hold| hold.until).min();
+            if !line.waiters.is_empty() {
+                cache.waited.insert(key, entry.value.map(|value| value.tags).unwrap_or_default());
+            }
             cache.shelve(key, line, now);
             cache.trim_leases(now);
         }
         if keep_until <= now {
             return Draft {
-                change: if stored.is_some() { Change::Remove } else { Change::None },
+                change: stored.map_or(Change::None, |stored| Change::Remove { ends_hold: stored.is_held() }),
                 event,
                 overwrites_meta: false,
             };
         }
 
-        let policy =
-            stored.and_then(|stored| stored.policy()).unwrap_or_else(|| cache.policies.index_of(self.key.name));
         let mut meta = envelope::encode_meta(&entry, &mut cache.scratch);
-        meta.stamp(cache.purges.epoch(), Some(policy));
+        meta.stamp(cache.purges.epoch(), Some(self.policy_index));
         if is_leased {
             meta.mark_leased();
         }

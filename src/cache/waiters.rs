@@ -42,10 +42,6 @@ impl Waiters {
         self.by_ticket.len() * 2 * size_of::<(Waiter, [Token; 6])>()
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &OwnedKey> {
-        self.by_ticket.values().map(|waiter| &waiter.key)
-    }
-
     pub fn next_deadline(&self) -> Option<(Instant, ClientId)> {
         self.deadlines.first().map(|(deadline, ticket)| (*deadline, self.by_ticket[ticket].client))
     }
@@ -75,7 +71,7 @@ impl Cache {
         let ticket = *self.waiters.by_client.get(&client)?;
         let key = self.waiters.by_ticket[&ticket].key.clone();
         self.with_line(&key, now, |cache, line| {
-            let status = if line.queued.is_some() { Status::Unavailable } else { Status::Wait };
+            let status = line.queued.as_ref().map_or(Status::Wait, |(pool, _)| pool.refusal());
             cache.waiters.remove(ticket, line)?.tally.count(status.counter());
             if line.queued.as_ref().is_some_and(|(_, queued)| *queued == ticket) {
                 cache.rouse(&key, line);
@@ -149,7 +145,7 @@ impl Visit<'_, '_> {
             let covered_through = self.line.running.newest().unwrap_or_default();
             let Some(&ticket) = self.line.waiters.range((Excluded(covered_through), Unbounded)).next() else { break };
             if !self.serve(ticket, &mut copy) {
-                place = self.policy.loads.clone().map(|pool| (pool, ticket));
+                place = self.full_pool.take().map(|pool| (pool, ticket));
                 break;
             }
         }

@@ -2,10 +2,11 @@
 
 use super::entry::{Condition, Tags, Value};
 use super::error::Result;
+use super::first_token_at;
 use super::lease::Lease;
 use super::read::{Answer, Status};
 use super::stats::Counter;
-use super::types::{Floor, Millis, Strength, Token, Version};
+use super::types::{Floor, Instant, Millis, Strength, Token, Version};
 use super::visit::{Event, Visit};
 
 /// What orders a write among others.
@@ -21,6 +22,8 @@ pub struct Write<'a> {
     /// `None` says that the source has no such row.
     pub bytes: Option<&'a [u8]>,
     pub authority: Authority,
+    /// How long before its token the load's view of the source began.
+    pub backdate: Option<Millis>,
     pub version: Option<Version>,
     pub if_version: Option<Version>,
     pub ttl: Option<Millis>,
@@ -55,16 +58,23 @@ impl<'a> Visit<'_, 'a> {
             Authority::Token(token) => self.end_lease(token, Counter::Written).map(|lease| (token, lease)),
             _ => None,
         };
-        let mut value = self.value_of(write, load.as_ref().map(|(_, lease)| lease));
+        let granted_at = load.as_ref().map_or(self.now, |(_, lease)| lease.granted_at);
+        let began = Instant(granted_at.0.saturating_sub(write.backdate.unwrap_or(0)));
+        let mut value = self.value_of(write, began);
         let mut floor = self.entry.floor(self.now);
-        let mut is_fenced = !self.entry.holds.is_empty();
+        let (may_be_held, doubt) = self.cache.evicted.doubts(self.key, began);
+        let may_be_old = write.authority != Authority::Force && !doubt.admits(write.version);
+        let mut is_fenced = !self.entry.holds.is_empty() || may_be_held || may_be_old;
 
         if let Some((token, lease)) = &load {
-            lease.tally.record_load(value.load_took);
-            if !self.line.waiters.is_empty() {
+            lease.tally.record_load(self.now.since(granted_at));
+            if write.backdate.is_some() {
+                is_fenced |= self.cache.may_have_changed(self.key, write.tags, began);
+            } else if !self.line.waiters.is_empty() && !may_be_old {
                 self.hand_over(*token, Answer::of(&value, Status::Hit, self.now));
             }
-            let purge = self.cache.purges.after(lease.seen, self.key.name, write.tags);
+            // A purge of its prefix has reached the load through its entry.
+            let purge = self.cache.purges.of_tags_after(lease.seen, write.tags);
             is_fenced |= *token <= self.line.fenced_through || purge == Some(Strength::Hard);
             if *token <= self.line.softened_through || purge == Some(Strength::Soft) {
                 value.condition = Condition::Stale;
@@ -77,21 +87,20 @@ impl<'a> Visit<'_, 'a> {
 
         let outcome = if is_fenced { Outcome::Fenced } else { self.check_versions(write, floor) };
         if outcome == Outcome::Ok {
-            self.store(write.authority, value)?;
+            self.store(write, value)?;
         }
         self.policy.tally.count(outcome.counter());
         Ok(outcome)
     }
 
-    fn value_of(&mut self, write: &Write<'a>, lease: Option<&Lease>) -> Value<'a> {
+    fn value_of(&mut self, write: &Write<'a>, loaded_at: Instant) -> Value<'a> {
         let policy = &self.policy;
         let (usual_ttl, usual_grace) =
             if write.bytes.is_some() { (policy.ttl, policy.grace) } else { (policy.null_ttl, 0) };
         let longest = write.ttl.unwrap_or(usual_ttl);
         let most_cut = longest * write.jitter_percent.unwrap_or(policy.jitter_percent) / 100;
         let ttl = (longest - self.cache.random.u64(..=most_cut)).max(1);
-        let loaded_at = lease.map_or(self.now, |lease| lease.granted_at);
-        Value {
+        let mut value = Value {
             bytes: write.bytes,
             version: write.version,
             tags: write.tags,
@@ -100,7 +109,17 @@ impl<'a> Visit<'_, 'a> {
             gone_at: self.now + ttl + write.grace.unwrap_or(usual_grace),
             load_took: self.now.since(loaded_at),
             condition: Condition::Intact,
+            is_inherited: false,
+        };
+        let limit = self.cache.overlap_limit(loaded_at).filter(|_| write.authority != Authority::Force);
+        if let Some(limit) = limit {
+            value.is_inherited = limit < loaded_at + ttl;
+            value.ttl = ttl.min(limit.since(loaded_at));
+            if self.cache.settings.inherited == Some(Strength::Hard) {
+                value.gone_at = value.gone_at.min(limit);
+            }
         }
+        value
     }
 
     fn check_versions(&self, write: &Write<'_>, floor: Floor) -> Outcome {
@@ -120,8 +139,12 @@ impl<'a> Visit<'_, 'a> {
         }
     }
 
-    fn store(&mut self, authority: Authority, value: Value<'a>) -> Result<()> {
+    fn store(&mut self, write: &Write<'_>, value: Value<'a>) -> Result<()> {
+        let authority = write.authority;
+        self.cache.changes.note(self.key, self.now);
         match authority {
+            // A load that got its token earlier may still have the later view.
+            Authority::Token(_) if write.backdate.is_some() => self.line.fence_through(first_token_at(value.loaded_at)),
             Authority::Token(token) => self.line.fence_through(token),
             Authority::VersionAlone | Authority::Force => self.line.fence(),
         }
@@ -166,6 +189,7 @@ impl<'a> Visit<'_, 'a> {
     pub fn fail(&mut self, token: Token, backoff: Option<Millis>) -> bool {
         if self.line.live() == Some(token) {
             self.line.backoff_until = self.now + backoff.unwrap_or(self.policy.backoff);
+            self.line.backoff_seen = self.cache.purges.epoch();
         }
         self.end_lease(token, Counter::Failed).is_some()
     }

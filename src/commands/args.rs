@@ -51,12 +51,24 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
         Ok(key)
     }
 
-    /// Takes all that is left, or the next `count`, as keys.
-    pub fn keys(&mut self, count: usize) -> Result<&'a [A]> {
-        let all = self.0;
-        if count > all.len() {
+    /// `numkeys key [key ...]`
+    ///
+    /// The server finds no keys after a number that it cannot read, and so checks no ACL. It reads none with a 0 in front.
+    pub fn counted_keys(&mut self) -> Result<&'a [A]> {
+        let is_padded = self.0.first().is_some_and(|count| count.as_ref().starts_with(b"0"));
+        let count = self.count("numkeys", limits::BATCH_KEYS)?;
+        if is_padded {
+            refuse!("numkeys must be written without leading zeros");
+        }
+        if count > self.0.len() {
             refuse!("numkeys is {count}, but fewer keys follow");
         }
+        self.keys(count)
+    }
+
+    /// Takes the next `count` as keys.
+    pub fn keys(&mut self, count: usize) -> Result<&'a [A]> {
+        let all = self.0;
         (0..count).try_for_each(|_| self.key().map(drop))?;
         Ok(&all[..count])
     }

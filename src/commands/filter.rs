@@ -3,8 +3,8 @@
 use super::args::{A_DECADE, Args};
 use super::handlers::Request;
 use super::parse;
-use crate::cache::{Key, Result, check_prefix, refuse};
-use crate::host::{self, Ctx, with_cache};
+use crate::cache::{Key, Result, Token, check_prefix, refuse};
+use crate::host::{self, Allowed, Ctx, Permission, with_cache};
 
 /// Filters are neither replicated nor moved with slots, so only a lone primary can keep one complete.
 fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<Request<'r, 'a>> {
@@ -16,7 +16,21 @@ fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<Request<'r, 'a>> {
 
 fn prefix<'r>(ctx: Ctx, args: &mut Request<'r, '_>) -> Result<Key<'r>> {
     let name = args.bytes("prefix")?;
-    check_prefix(name).map(|()| Key { db: ctx.db(), name })
+    check_prefix(name)?;
+    Allowed::to(Permission::Write, ctx).check_prefix(name)?;
+    Ok(Key { db: ctx.db(), name })
+}
+
+/// A build's id. The caller needs the same rights as for its BEGIN.
+fn build(ctx: Ctx, args: &mut Request<'_, '_>) -> Result<Token> {
+    let id = args.token("id")?;
+    if let Some(prefix) = with_cache(|cache| cache.filters.all.get(&id).map(|filter| filter.prefix.clone())) {
+        // Without the prefix in it, which is another user's.
+        if !Allowed::to(Permission::Write, ctx).prefix(&prefix) {
+            refuse!(NoPermission: "this user's key patterns do not cover every key under the build's prefix");
+        }
+    }
+    Ok(id)
 }
 
 /// `BEGIN prefix capacity [ERROR rate]`
@@ -31,7 +45,7 @@ pub fn begin(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 /// `ADD id key [key ...]`
 pub fn add(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
     let mut args = admit(ctx, args)?;
-    let id = args.token("id")?;
+    let id = build(ctx, &mut args)?;
     let keys: Vec<&[u8]> = args.keys(args.0.len())?.iter().map(|key| key.bytes()).collect();
     with_cache(|cache| cache.filters.add(ctx.db(), id, &keys, host::now()))?;
     ctx.reply_word(c"OK");
@@ -41,9 +55,16 @@ pub fn add(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 /// `COMMIT id (EX s | PX ms)`
 pub fn commit(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
     let mut args = admit(ctx, args)?;
-    let (id, ttl) = (args.token("id")?, args.last_expiry(A_DECADE)?);
+    let (id, ttl) = (build(ctx, &mut args)?, args.last_expiry(A_DECADE)?);
     with_cache(|cache| cache.filters.commit(ctx.db(), id, ttl, host::now()))?;
     ctx.reply_word(c"OK");
+    Ok(())
+}
+
+/// `ABORT id`
+pub fn abort(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+    let id = build(ctx, &mut admit(ctx, args)?)?;
+    ctx.reply_int(with_cache(|cache| cache.filters.abort(ctx.db(), id)).into());
     Ok(())
 }
 
@@ -56,7 +77,8 @@ pub fn drop(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 
 /// `LIST`
 pub fn list(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
-    with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), host::now())));
+    let allowed = Allowed::to(Permission::Read, ctx);
+    with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), |prefix| allowed.prefix(prefix), host::now())));
     Ok(())
 }
 
@@ -66,6 +88,7 @@ pub fn help(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
         c"BEGIN prefix capacity [ERROR rate]",
         c"ADD id key [key ...]",
         c"COMMIT id (EX seconds | PX ms)",
+        c"ABORT id",
         c"DROP prefix",
         c"LIST",
     ];

@@ -2,8 +2,8 @@
 
 use super::args::{AN_HOUR, Args};
 use super::parse::{self, Reach, Reading};
-use crate::cache::{Batch, Instant, ReadOptions, Reader, Result, Strength, Visit, limits, refuse};
-use crate::host::{self, Access, Arg, Ctx, OpenKey, with_cache};
+use crate::cache::{Batch, Instant, ReadOptions, Reader, Result, Strength, Visit, refuse};
+use crate::host::{self, Access, Allowed, Arg, Ctx, OpenKey, Permission, with_cache};
 
 pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
 
@@ -22,12 +22,7 @@ pub fn get(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 
 /// `CACHEASIDE.MGET numkeys key [key ...] [options]`
 pub fn mget(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
-    let keys = args.count("numkeys", limits::BATCH_KEYS).and_then(|count| args.keys(count));
-    if ctx.is_asking_for_keys() {
-        (0..keys.map_or(0, <[_]>::len)).for_each(|index| ctx.declare_key(2 + index));
-        return Ok(());
-    }
-    let keys = keys?;
+    let keys = args.counted_keys()?;
     let options = read_options(ctx, args, Reading::Batch)?;
     host::check_batch(ctx, keys)?;
     let (mut batch, now) = (Batch::default(), host::now());
@@ -104,6 +99,9 @@ pub fn set_null(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 fn write(ctx: Ctx, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) -> Result<()> {
     let mut tags = Vec::new();
     let write = parse::write(args, value.map(Arg::bytes), &mut tags)?;
+    if write.backdate.is_some() {
+        host::check_slots(ctx);
+    }
     ctx.reply_outcome(OpenKey::open(ctx, key, Access::Write)?.visit(
         host::now(),
         &write,
@@ -113,23 +111,22 @@ fn write(ctx: Ctx, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) 
     Ok(())
 }
 
-/// Visits a key without counting that as a use of its value.
-fn maintain<T>(ctx: Ctx, key: Arg<'_>, work: impl FnOnce(&mut Visit<'_, '_>) -> T) -> Result<T> {
-    OpenKey::open(ctx, key, Access::Maintain)?.visit(host::now(), &(), None, |visit, ()| work(visit))
+fn visit<T>(ctx: Ctx, key: Arg<'_>, access: Access, work: impl FnOnce(&mut Visit<'_, '_>) -> T) -> Result<T> {
+    OpenKey::open(ctx, key, access)?.visit(host::now(), &(), None, |visit, ()| work(visit))
 }
 
 /// `CACHEASIDE.EXTEND key token [LEASE ms]`
 pub fn extend(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let length = args.last_option("LEASE", |args| args.millis("LEASE", 0, AN_HOUR))?;
-    ctx.reply_int(maintain(ctx, key, |visit| visit.extend(token, length))?.into());
+    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.extend(token, length))?.into());
     Ok(())
 }
 
 /// `CACHEASIDE.RELEASE key token`
 pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
-    ctx.reply_int(maintain(ctx, key, |visit| visit.release(token))?.into());
+    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.release(token))?.into());
     Ok(())
 }
 
@@ -137,7 +134,7 @@ pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let backoff = args.last_option("BACKOFF", |args| args.millis("BACKOFF", 0, AN_HOUR))?;
-    ctx.reply_int(maintain(ctx, key, |visit| visit.fail(token, backoff))?.into());
+    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.fail(token, backoff))?.into());
     Ok(())
 }
 
@@ -145,14 +142,15 @@ pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 pub fn invalidate(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let invalidation = parse::invalidation(args)?;
-    ctx.reply_int(maintain(ctx, key, |visit| visit.invalidate(&invalidation))??.into());
+    let access = if invalidation.version.is_some() { Access::Write } else { Access::Maintain };
+    ctx.reply_int(visit(ctx, key, access, |visit| visit.invalidate(&invalidation))??.into());
     Ok(())
 }
 
 /// `CACHEASIDE.HOLD key (EX s | PX ms)`
 pub fn hold(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, length) = (*args.key()?, args.last_expiry(AN_HOUR)?);
-    ctx.reply_number(Some(maintain(ctx, key, |visit| visit.hold(length))??.0));
+    ctx.reply_number(Some(visit(ctx, key, Access::Write, |visit| visit.hold(length))??.0));
     Ok(())
 }
 
@@ -161,6 +159,10 @@ pub fn purge(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
     let (purge, reach) = parse::purge(args)?;
     let flags = ctx.flags();
     flags.check_primary()?;
+    if !purge.prefixes.is_empty() {
+        let allowed = Allowed::to(Permission::Write, ctx);
+        purge.prefixes.iter().try_for_each(|prefix| allowed.check_prefix(prefix))?;
+    }
     if reach == Reach::Everywhere && flags.in_cluster() && !flags.is_own_history() {
         if !flags.may_block() {
             refuse!(
@@ -192,6 +194,7 @@ pub fn inherit(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
         _ => refuse!("syntax error: INHERIT takes STALE or DROP"),
     };
     ctx.flags().check_primary()?;
+    Allowed::to(Permission::Write, ctx).check_prefix(b"")?;
     host::inherit(Some(strength), Some(ctx));
     ctx.reply_word(c"OK");
     Ok(())

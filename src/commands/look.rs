@@ -2,7 +2,7 @@
 
 use super::handlers::Request;
 use crate::cache::{Key, Result, check_prefix, limits};
-use crate::host::{self, Access, Ctx, OpenKey, with_cache};
+use crate::host::{self, Access, Allowed, Ctx, OpenKey, Permission, with_cache};
 
 const LISTED_BY_DEFAULT: usize = 100;
 
@@ -29,7 +29,8 @@ pub fn leases(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let name = if args.0.len() % 2 == 1 { prefix(&mut args)? } else { &[] };
     let count =
         args.last_option("COUNT", |args| args.count("COUNT", limits::LISTED_LEASES))?.unwrap_or(LISTED_BY_DEFAULT);
-    with_cache(|cache| ctx.reply_report(&cache.list_leases(Key { db: ctx.db(), name }, count, host::now())));
+    let (prefix, allowed) = (Key { db: ctx.db(), name }, Allowed::to(Permission::Read, ctx));
+    with_cache(|cache| ctx.reply_report(&cache.list_leases(prefix, count, |key| allowed.key(key), host::now())));
     Ok(())
 }
 

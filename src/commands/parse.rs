@@ -34,7 +34,7 @@ pub fn read_options(mut args: Args<'_, impl AsRef<[u8]>>, reading: Reading) -> R
     Ok(options)
 }
 
-/// `[TOKEN t] [VERSION v] [IFVERSION v] [FORCE] [EX s | PX ms] [GRACE ms] [JITTER percent] [TAG tag]...`
+/// `[TOKEN t [BACKDATE ms]] [VERSION v] [IFVERSION v] [FORCE] [EX s | PX ms] [GRACE ms] [JITTER percent] [TAG tag]...`
 ///
 /// The tags are packed into `tags`.
 pub fn write<'a>(
@@ -47,11 +47,12 @@ pub fn write<'a>(
     }
     let (mut token, mut version, mut if_version, mut ttl, mut grace, mut jitter_percent) =
         (None, None, None, None, None, None);
-    let (mut is_forced, mut tag_count) = (false, 0);
+    let (mut is_forced, mut tag_count, mut backdate) = (false, 0, None);
     while let Some(word) = args.word() {
         match word.name() {
             b"TOKEN" => once(&mut token, "TOKEN", args.token("TOKEN"))?,
             b"VERSION" => once(&mut version, "VERSION", args.version("VERSION"))?,
+            b"BACKDATE" => once(&mut backdate, "BACKDATE", args.number("BACKDATE", 0, limits::NUMBER))?,
             b"IFVERSION" => once(&mut if_version, "IFVERSION", args.version("IFVERSION"))?,
             b"FORCE" => is_forced = true,
             b"EX" | b"PX" => once(&mut ttl, "EX or PX", args.expiry(&word, A_DECADE))?,
@@ -64,19 +65,20 @@ pub fn write<'a>(
                 Tags::check(tag)?;
                 Tags::pack(tags, tag);
             }
-            _ => return word.unknown("TOKEN, VERSION, IFVERSION, FORCE, EX, PX, GRACE, JITTER and TAG"),
+            _ => return word.unknown("TOKEN, BACKDATE, VERSION, IFVERSION, FORCE, EX, PX, GRACE, JITTER and TAG"),
         }
     }
     let authority = match (token, is_forced) {
         (Some(_), true) => refuse!("syntax error: FORCE cannot go with TOKEN"),
         (Some(token), false) => Authority::Token(token),
+        (None, _) if backdate.is_some() => refuse!("syntax error: BACKDATE needs TOKEN"),
         (None, true) => Authority::Force,
         (None, false) if version.is_some() => Authority::VersionAlone,
         (None, false) => {
             refuse!("a write needs TOKEN (from CACHEASIDE.GET), VERSION or FORCE, or it could store an old value")
         }
     };
-    Ok(Write { bytes, authority, version, if_version, ttl, grace, jitter_percent, tags: Tags(tags) })
+    Ok(Write { bytes, authority, backdate, version, if_version, ttl, grace, jitter_percent, tags: Tags(tags) })
 }
 
 fn check_count(name: &str, count: usize) -> Result<()> {

@@ -70,6 +70,7 @@ const READ_OPTIONS: &[Param] = &[
 ];
 const WRITE_OPTIONS: &[Param] = &[
     number(c"TOKEN", c"token"),
+    number(c"BACKDATE", c"ms"),
     VERSION,
     number(c"IFVERSION", c"version"),
     flag(c"FORCE", c"force"),
@@ -244,6 +245,17 @@ pub const COMMANDS: &[Command] = &[
         arity: -3,
         keys: Keys::None,
         params: &[&[BUILD, EXPIRY]],
+    },
+    Command {
+        name: c"cacheaside.filter|abort",
+        handler: handler!(filter::abort),
+        summary: c"Discards a build.",
+        complexity: c"O(1)",
+        flags: c"write",
+        acl: c"write dangerous",
+        arity: 3,
+        keys: Keys::None,
+        params: &[&[BUILD]],
     },
     Command {
         name: c"cacheaside.filter|drop",

@@ -53,6 +53,11 @@ pub fn start(ctx: Ctx) {
     TIMER_CONTEXT.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext(ctx.0)) }, Relaxed);
 }
 
+/// A context of our own, whose database may be changed at any time.
+pub fn own_context() -> Ctx {
+    Ctx(TIMER_CONTEXT.load(Relaxed))
+}
+
 /// Says that the running command may have woken clients or set deadlines. A hit does neither, and skips the check.
 pub fn follow_up_soon(now: Instant) {
     FOLLOW_UP.store(now.0, Relaxed);
@@ -74,9 +79,9 @@ pub fn follow_up(now: Instant) {
 
 /// Makes sure that a timer comes by the time that there is work.
 pub fn schedule(now: Instant) {
-    let (deadline, has_errands, wants_sweep) =
-        with_cache(|cache| (cache.next_deadline(), cache.has_errands(), cache.wanted_sweep().is_some()));
-    let writing = if has_errands { Some(now) } else { wants_sweep.then(|| sweep::next_slice(now)).flatten() };
+    let (deadline, writing) = with_cache(|cache| {
+        (cache.next_deadline(), if cache.has_errands() { Some(now) } else { cache.next_sweep(now) })
+    });
     let writing = writing.map(|at| if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at });
     arm([deadline, writing, cluster::next_deadline()].into_iter().flatten().min(), now);
 }
@@ -86,9 +91,7 @@ fn arm(at: Option<Instant>, now: Instant) {
     if ARMED_FOR.with(|armed| armed.is_none_or(|armed| at < armed).then(|| *armed = Some(at))).is_some() {
         let label = ptr::without_provenance_mut(at.0 as usize);
         // SAFETY: we hold the global lock, and the data is a number, not a pointer.
-        unsafe {
-            api!(RedisModule_CreateTimer(TIMER_CONTEXT.load(Relaxed), at.since(now) as i64, Some(on_timer), label))
-        };
+        unsafe { api!(RedisModule_CreateTimer(own_context().0, at.since(now) as i64, Some(on_timer), label)) };
     }
 }
 
@@ -136,6 +139,10 @@ pub fn run_errand(ctx: Ctx, key: &OwnedKey, errand: Errand) {
     }
     let name = OwnedArg::new(&key.name);
     let visited = OpenKey::open(ctx, name.arg(), Access::Maintain).and_then(|open| {
+        // Such a visit would have nothing to tidy, and might bring an evicted hold back into a slot that has moved.
+        if !open.has_entry() && !with_cache(|cache| cache.has_waiters_on(key.borrow())) {
+            return Ok(());
+        }
         let republish = (errand == Errand::Republish).then(|| open.expiry());
         open.visit(clock::now(), &(), None, |visit, ()| republish.into_iter().for_each(|limit| visit.republish(limit)))
     });

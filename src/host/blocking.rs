@@ -14,7 +14,7 @@ use redis_module::raw;
 use super::context::Ctx;
 use super::state::{Global, guard, with_cache};
 use super::{background, clock};
-use crate::cache::{Answer, ClientId, Counter, Error, Result, Status, Token};
+use crate::cache::{Answer, ClientId, Code, Counter, Error, Result, Status, Token};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -138,9 +138,10 @@ fn give_up(client: ClientId, reason: Reason) -> Parcel {
         Reason::Read => Parcel::Read(Ok(
             with_cache(|cache| cache.stop_waiting(client, clock::now())).unwrap_or(Answer::bare(Status::Wait))
         )),
-        Reason::Purge(_) => {
-            Parcel::Purge(Err(Error::Refused("stopped waiting before every primary had confirmed the purge".into())))
-        }
+        Reason::Purge(_) => Parcel::Purge(Err(Error::Coded(
+            Code::Unconfirmed,
+            "stopped waiting before every primary had confirmed the purge".into(),
+        ))),
     }
 }
 

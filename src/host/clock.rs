@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use redis_module::raw;
 
-use crate::cache::Instant;
+use crate::cache::{Instant, Millis};
 
 #[cfg(target_os = "linux")]
 const STEADY: libc::clockid_t = libc::CLOCK_BOOTTIME;
@@ -50,13 +50,15 @@ pub fn recent() -> Instant {
     Instant(RECENT[1].load(Relaxed) as u64)
 }
 
-/// Called on loading and on every tick of the server.
-pub fn follow_wall_clock() {
+/// Called on loading and on every tick of the server. Says how far the time has jumped ahead by that.
+pub fn follow_wall_clock() -> Millis {
     RECENT[0].store(0, Relaxed);
     let (before, wall, after) = (micros(STEADY), micros(libc::CLOCK_REALTIME), micros(STEADY));
-    let offset = OFFSET_MICROS.fetch_max(wall - after, Relaxed).max(wall - after);
+    let earlier = OFFSET_MICROS.fetch_max(wall - after, Relaxed);
+    let offset = earlier.max(wall - after);
     let ahead = (offset - (wall - before)) / 1000;
     AHEAD_MS.store(if ahead > NOISE_MS { ahead } else { 0 }, Relaxed);
+    offset.abs_diff(earlier) / 1000
 }
 
 /// For the server, which expires keys by the wall clock.

@@ -9,11 +9,12 @@ use redis_module::raw;
 use super::blocking::{self, Parcel, Reason};
 use super::context::Ctx;
 use super::state::{Global, guard, with_cache};
+use super::topology::{self, ID_BYTES};
 use super::{background, clock, replication};
-use crate::cache::bus::{self, Message, Node, Peer};
-use crate::cache::{ClientId, Error, Instant, Millis, Purge, Result, Token};
+use crate::cache::bus::{Message, Node};
+use crate::cache::topology::Peer;
+use crate::cache::{ClientId, Code, Error, Instant, Millis, Purge, Result, Token};
 
-const ID_BYTES: usize = raw::REDISMODULE_NODE_ID_LEN as usize;
 const MESSAGE_TYPE: u8 = 0xca;
 const PATIENCE: Millis = 2000;
 const RETRY_AFTER: Millis = 100;
@@ -89,22 +90,16 @@ fn send(ctx: Ctx, node: &str, message: &[u8]) {
     };
 }
 
-/// The module API does not say which nodes have slots.
-fn other_primaries(ctx: Ctx) -> Result<Vec<Peer>> {
-    let nodes = ctx
-        .call(c"CLUSTER", b"NODES")
-        .ok_or_else(|| Error::Refused("cannot find the other primaries: CLUSTER NODES is refused".into()))?;
-    Ok(bus::other_primaries(&String::from_utf8_lossy(&nodes)))
-}
-
 /// Purges here, and blocks the client until the other primaries have too.
 pub fn purge_everywhere(ctx: Ctx, purge: Purge<'_>) -> Result<()> {
-    let peers = other_primaries(ctx)?;
+    let peers = topology::other_primaries(ctx)?;
     replication::purge_here(ctx, &purge);
     let now = clock::now();
     let id = with_cache(|cache| cache.next_token(now));
     blocking::block(ctx, Reason::Purge(id));
     let message = Message::Purge(id, purge).encode();
+    // One may be back since the last reading.
+    peers.iter().filter(|peer| peer.is_replaced).for_each(|peer| send(ctx, &peer.id, &message));
     ask(
         ctx,
         id,
@@ -122,13 +117,16 @@ pub fn purge_everywhere(ctx: Ctx, purge: Purge<'_>) -> Result<()> {
 
 /// Answers the client if there is nothing more to wait for, and otherwise asks the rest again.
 fn ask(ctx: Ctx, id: Token, mut pending: Pending, now: Instant) {
-    pending.awaited.retain(|peer| !pending.confirmed.contains(&peer.id));
+    pending.awaited.retain(|peer| !peer.is_replaced && !pending.confirmed.contains(&peer.id));
     let outcome = if pending.awaited.is_empty() {
         Ok(())
     } else if pending.give_up_at <= now {
         let names: Vec<String> =
             pending.awaited.iter().map(|peer| format!("{} ({})", peer.address.escape_debug(), peer.id)).collect();
-        Err(Error::Refused(format!("purge was not confirmed within 2 s by {}; send it again", names.join(", "))))
+        Err(Error::Coded(
+            Code::Unconfirmed,
+            format!("purge was not confirmed within 2 s by {}; send it again", names.join(", ")),
+        ))
     } else {
         pending.awaited.iter().for_each(|peer| send(ctx, &peer.id, &pending.message));
         return PURGES.with(|purges| {
@@ -150,7 +148,7 @@ pub fn pursue(ctx: Ctx) {
     while next_deadline().is_some_and(|at| at <= now) {
         let due = PURGES.with(|purges| purges.retries.pop_front().and_then(|(_, id)| purges.pending.remove_entry(&id)));
         if let Some((id, mut pending)) = due {
-            if let Ok(peers) = peers.get_or_insert_with(|| other_primaries(ctx)) {
+            if let Ok(peers) = peers.get_or_insert_with(|| topology::other_primaries(ctx)) {
                 pending.awaited.clone_from(peers);
             }
             ask(ctx, id, pending, now);

@@ -73,12 +73,6 @@ pub fn register(ctx: Ctx) -> Result<()> {
     Ok(())
 }
 
-/// The module's own tables are capped by it.
-pub fn read_maxmemory(ctx: Ctx) {
-    let bytes = ctx.info(c"memory", c"maxmemory").filter(|bytes| *bytes > 0);
-    with_cache(|cache| cache.settings.maxmemory = bytes.map(|bytes| bytes as usize));
-}
-
 /// # Safety
 /// The name must be a C string.
 unsafe fn is_remember(name: *const c_char) -> bool {

@@ -6,8 +6,7 @@ use std::{ptr, slice};
 
 use redis_module::raw;
 
-use super::datatype;
-use crate::cache::{Answer, ClientId, Db, Error, Memory, Outcome, Report, Status};
+use crate::cache::{Answer, ClientId, Db, Error, Outcome, Report, Status};
 
 /// A string of the server's, valid for `'a`.
 #[derive(Clone, Copy)]
@@ -42,6 +41,12 @@ impl OwnedArg {
     pub fn new(bytes: &[u8]) -> Self {
         // SAFETY: the server copies the bytes, and takes a null context for a string that the module frees.
         Self(unsafe { api!(RedisModule_CreateString(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len())) })
+    }
+
+    /// # Safety
+    /// The string must be ours to free, or null.
+    pub(super) unsafe fn from_server(string: *mut raw::RedisModuleString) -> Option<Self> {
+        (!string.is_null()).then(|| Self(string))
     }
 
     pub fn arg(&self) -> Arg<'_> {
@@ -100,6 +105,11 @@ impl Flags {
         self.has(raw::REDISMODULE_CTX_FLAGS_ACTIVE_CHILD)
     }
 
+    /// The command comes from an AOF or from another server, which has checked it.
+    pub fn is_replayed(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_REPLICATED)
+    }
+
     /// The command comes from this server's AOF or its primary. Slot migration is flagged as replication too, but
     /// arrives at a primary.
     pub fn is_own_history(self) -> bool {
@@ -107,14 +117,12 @@ impl Flags {
             || (self.has(raw::REDISMODULE_CTX_FLAGS_REPLICATED) && !self.is_primary())
     }
 
-    /// A server that evicts is often a little over its limit, and well over it while it catches up. It has failed to
-    /// evict only if it is clearly over with none of our entries left, all of which it may evict.
-    pub fn memory(self) -> Memory {
-        // SAFETY: it only reads the server's state.
-        let cannot_evict = || datatype::entries() == 0 && unsafe { api!(RedisModule_GetUsedMemoryRatio()) } > 1.01;
-        let is_full =
-            self.has(raw::REDISMODULE_CTX_FLAGS_OOM) && (!self.has(raw::REDISMODULE_CTX_FLAGS_EVICT) || cannot_evict());
-        if is_full { Memory::Full } else { Memory::Available }
+    pub(super) fn is_over_maxmemory(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_OOM)
+    }
+
+    pub(super) fn evicts(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
 
     /// A writable replica would take commands that its primary never sees.
@@ -157,30 +165,14 @@ impl Ctx {
         ClientId(ask!(self, RedisModule_GetClientId()))
     }
 
-    /// The server asks where a command's keys are, rather than running it.
-    pub fn is_asking_for_keys(self) -> bool {
-        ask!(self, RedisModule_IsKeysPositionRequest()) != 0
-    }
-
-    pub fn declare_key(self, position: usize) {
-        ask!(self, RedisModule_KeyAtPos(position as i32));
-    }
-
     /// The server would abort if anything were replicated now.
     pub(super) fn writes_are_paused(self) -> bool {
         // SAFETY: it only reads the server's state.
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }
 
-    pub(super) fn info(self, section: &CStr, field: &CStr) -> Option<u64> {
-        let mut failed = 0;
-        // SAFETY: the data is ours until it is freed.
-        unsafe {
-            let info = api!(RedisModule_GetServerInfo(self.0, section.as_ptr()));
-            let number = api!(RedisModule_ServerInfoGetFieldUnsigned(info, field.as_ptr(), &raw mut failed));
-            api!(RedisModule_FreeServerInfo(self.0, info));
-            (failed == 0).then_some(number)
-        }
+    pub(super) fn info(self, section: &CStr) -> Info {
+        Info(ask!(self, RedisModule_GetServerInfo(section.as_ptr())), self)
     }
 
     /// Runs a command with one argument. `None` if the server refuses it, as it does for a key that is served elsewhere.
@@ -269,6 +261,25 @@ impl Ctx {
                 }
             }
         }
+    }
+}
+
+/// One section of the server's INFO.
+pub(super) struct Info(*mut raw::RedisModuleServerInfoData, Ctx);
+
+impl Info {
+    pub fn text(&self, field: &CStr) -> Option<&str> {
+        // SAFETY: the data is ours until it is freed, and so is the C string that it gives, unless that is null.
+        unsafe {
+            let text = api!(RedisModule_ServerInfoGetFieldC(self.0, field.as_ptr()));
+            (!text.is_null()).then(|| CStr::from_ptr(text))?.to_str().ok()
+        }
+    }
+}
+
+impl Drop for Info {
+    fn drop(&mut self) {
+        ask!(self.1, RedisModule_FreeServerInfo(self.0));
     }
 }
 

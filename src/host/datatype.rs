@@ -116,15 +116,21 @@ unsafe fn key_of<'a>(db: c_int, name: *const raw::RedisModuleString) -> Key<'a> 
     Key { db: Db(db), name: unsafe { Arg::new(name) }.bytes() }
 }
 
+/// The server cannot be told that saving failed, and would end with a file that does not load. So an entry that cannot
+/// be saved goes as an empty one.
+///
 /// # Safety
 /// As for `envelope`.
 unsafe fn with_saved(key: Key<'_>, value: *mut c_void, send: impl FnOnce(Saved<'_>)) {
-    guard(|| {
+    let saved = guard(|| {
+        #[cfg(debug_assertions)]
+        assert!(key.name != b"cacheaside:test:unsaveable", "only a debug build has this fault");
         // SAFETY: by the caller.
-        let stored = unsafe { envelope(value) };
-        let keep_until = stored.view().entry().unwrap_or_default().keep_until();
-        send(with_cache(|cache| cache.save(key, stored.view(), keep_until, clock::now())));
+        let stored = Envelope(&*unsafe { envelope(value) }.0);
+        let keep_until = stored.entry().unwrap_or_default().keep_until();
+        with_cache(|cache| cache.save(key, stored, keep_until, clock::now()))
     });
+    guard(|| send(saved.unwrap_or_else(|| Saved::empty(clock::now()))));
 }
 
 unsafe extern "C" fn rdb_save(io: *mut raw::RedisModuleIO, value: *mut c_void) {
@@ -222,7 +228,7 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mu
             return Ok(with_cache(|cache| cache.receive(key, decoded, Provenance::OwnHistory)));
         }
         let envelope = with_cache(|cache| {
-            cache.restored(key);
+            cache.restored(key, clock::now());
             cache.receive(key, decoded, Provenance::Journey)
         });
         background::schedule(clock::now());
@@ -242,8 +248,10 @@ unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const 
                 envelope(value),
             )
         };
-        if with_cache(|cache| cache.unlinked(key, &mut stored)) {
-            background::schedule(clock::now());
+        let is_replayed = || Some(Ctx::NONE.flags()).is_some_and(|flags| flags.is_loading() || !flags.is_primary());
+        let now = clock::now();
+        if with_cache(|cache| cache.unlinked(key, &mut stored, is_replayed, now)) {
+            background::schedule(now);
         }
     });
 }

@@ -1,13 +1,13 @@
 //! The server's events, passed on to the cache. None may touch a key or replicate.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
-use super::context::Ctx;
+use super::context::{Arg, Ctx};
 use super::state::{Global, guard, with_cache};
-use super::{background, clock, cluster, config, replication};
-use crate::cache::{ClientId, Db, Instant, Millis, Result, refuse};
+use super::{background, clock, cluster, memory, replication, topology};
+use crate::cache::{ClientId, Db, Instant, Key, Millis, Result, refuse};
 
 /// How often filters are expired, replicas are looked for and, in a cluster, waiters are checked against their slot's owner.
 const ROUND: Millis = 500;
@@ -39,7 +39,21 @@ pub fn subscribe(ctx: Ctx) -> Result<()> {
             refuse!("the server lacks event {id}");
         }
     }
+    // SAFETY: it only notes the callback.
+    unsafe { api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, raw::REDISMODULE_NOTIFY_EVICTED, Some(on_eviction))) };
     Ok(())
+}
+
+unsafe extern "C" fn on_eviction(
+    ctx: *mut raw::RedisModuleCtx,
+    _: c_int,
+    _: *const c_char,
+    name: *mut raw::RedisModuleString,
+) -> c_int {
+    // SAFETY: the name is alive during the call.
+    let key = Key { db: Ctx(ctx).db(), name: unsafe { Arg::new(name) }.bytes() };
+    guard(|| with_cache(|cache| cache.was_evicted(key)));
+    0
 }
 
 /// # Safety
@@ -72,7 +86,7 @@ unsafe extern "C" fn on_event(
             (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
                 // SAFETY: this event's data is the flush's.
                 let flush = unsafe { read::<raw::RedisModuleFlushInfoV1>(data) };
-                with_cache(|cache| cache.flushed(db(flush.dbnum), now));
+                with_cache(|cache| cache.flushed(db(flush.dbnum), ctx.flags().is_primary(), now));
             }
             (raw::REDISMODULE_EVENT_SWAPDB, _) => {
                 // SAFETY: this event's data is the swap's.
@@ -82,16 +96,22 @@ unsafe extern "C" fn on_event(
             (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) if ctx.flags().is_primary() => {
                 take_over()
             }
+            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_AOF_START) => memory::read_settings(ctx),
+            (raw::REDISMODULE_EVENT_FORK_CHILD, _) => {
+                with_cache(|cache| cache.is_forked = stage == raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN);
+                return;
+            }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, stage)
                 if stage == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER =>
             {
+                with_cache(|cache| cache.promoted(now));
                 take_over()
             }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, _) => {
                 replication::cancel_inheritance();
                 with_cache(|cache| cache.demoted(now));
             }
-            (raw::REDISMODULE_EVENT_CONFIG, _) => config::read_maxmemory(ctx),
+            (raw::REDISMODULE_EVENT_CONFIG, _) => memory::read_settings(ctx),
             _ => return,
         }
         background::follow_up(now);
@@ -103,16 +123,23 @@ fn take_over() {
 }
 
 fn tick(ctx: Ctx) {
-    clock::follow_wall_clock();
-    let now = clock::now();
+    let (jump, now) = (clock::follow_wall_clock(), clock::now());
+    with_cache(|cache| {
+        if jump > 0 {
+            cache.clock_jumped(jump, now);
+        }
+        cache.expire_notes(now);
+    });
     let round = NEXT_ROUND.with(|next| (*next <= now).then(|| std::mem::replace(next, now + ROUND)));
     if round == Some(Instant::NEVER_SET) {
-        config::read_maxmemory(ctx);
+        memory::read_settings(ctx);
     }
+    memory::read_free(ctx.flags());
     if round.is_some() {
         replication::check_for_replicas(ctx);
         with_cache(|cache| cache.filters.expire(now));
         if let Some(node) = cluster::own_node() {
+            topology::read(ctx);
             with_cache(|cache| {
                 cache.set_node(node);
                 cache.rouse_all();

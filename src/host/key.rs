@@ -8,8 +8,8 @@ use redis_module::raw;
 
 use super::context::{Arg, Ctx, Flags};
 use super::state::with_cache;
-use super::{background, clock, cluster, datatype, register, replication};
-use crate::cache::codec::{self, Body};
+use super::{background, clock, cluster, datatype, memory, register, replication};
+use crate::cache::codec::{self, Body, Saved};
 use crate::cache::{Change, Envelope, Error, Event, Instant, Key, Provenance, Result, Site, Visit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,6 +129,10 @@ impl<'a> OpenKey<'a> {
         (self.key, (!self.stored.is_null()).then(|| unsafe { datatype::envelope(self.stored) }))
     }
 
+    pub(super) fn has_entry(&self) -> bool {
+        !self.stored.is_null()
+    }
+
     pub(super) fn expiry(&self) -> Option<Instant> {
         // SAFETY: the key is open, and has a value.
         let millis = (!self.stored.is_null()).then(|| unsafe { api!(RedisModule_GetAbsExpire(self.handle)) });
@@ -147,9 +151,10 @@ impl<'a> OpenKey<'a> {
     ) -> Result<T> {
         let flags = self.ctx.flags();
         flags.check_primary()?;
+        let memory = memory::state(self.ctx, flags);
         let (result, (change, event)) = with_cache(|cache| {
             let (key, stored) = self.contents();
-            let mut visit = cache.visit(Site { key, stored, memory: flags.memory(), now });
+            let mut visit = cache.visit(Site { key, stored, memory, now });
             let result = work(&mut visit, input);
             (result, visit.finish().settle(cache, self.contents().1))
         });
@@ -168,7 +173,7 @@ impl<'a> OpenKey<'a> {
             match codec::decode(header, value.map_or(Body::Kept(kept), |value| Body::Sent(value.bytes())), now) {
                 // The server only logs an error in its AOF or from its primary, so the value before this change would stay.
                 Err(error) if flags.is_own_history() && has_entry => {
-                    self.commit(Change::Remove, None, None, flags, now);
+                    self.commit(Change::Remove { ends_hold: false }, None, None, flags, now);
                     return Err(error);
                 }
                 decoded => decoded?,
@@ -203,7 +208,11 @@ impl<'a> OpenKey<'a> {
                 Some(keep_until)
             }
             Change::Updated { keep_until } => Some(keep_until),
-            Change::Remove | Change::None => None,
+            Change::Remove { ends_hold: true } if is_followed => {
+                replication::entry(ctx, name, &Saved::empty(now).header, None, None);
+                None
+            }
+            Change::Remove { .. } | Change::None => None,
         };
         let handle = self.handle;
         if let (Some(keep_until), (key, Some(stored))) = (keep_until, self.contents()) {

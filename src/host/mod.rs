@@ -12,6 +12,7 @@ macro_rules! api {
     };
 }
 
+mod acl;
 mod alloc;
 mod background;
 mod blocking;
@@ -23,12 +24,15 @@ mod datatype;
 mod events;
 mod info;
 mod key;
+mod memory;
 mod register;
 mod replication;
 mod routing;
 mod state;
 mod sweep;
+mod topology;
 
+pub use acl::{Allowed, Permission};
 pub use blocking::wait_for_answer;
 pub use clock::{now, recent};
 pub use cluster::purge_everywhere;
@@ -38,3 +42,4 @@ pub use register::{Call, Command, Keys, Kind, Param, Rights, load, run};
 pub use replication::{inherit, purge_here};
 pub use routing::check_batch;
 pub use state::with_cache;
+pub use topology::read_unless_recent as check_slots;

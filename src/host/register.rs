@@ -7,8 +7,8 @@ use redis_module::raw;
 
 use super::context::{Arg, Ctx};
 use super::state::{guard, warn};
-use super::{background, clock, cluster, config, datatype, events, info, routing};
-use crate::cache::{Error, Result, refuse};
+use super::{background, clock, cluster, config, datatype, events, info};
+use crate::cache::{Code, Error, Result, refuse};
 
 /// Lets Valkey 9 migrate slots while the module is loaded. Other servers ignore it.
 const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
@@ -82,7 +82,7 @@ pub fn run(ctx: Ctx, call: Call, count: c_int, handler: impl FnOnce(Ctx, &[Arg<'
         background::follow_up_if_needed();
     });
     if finished.is_none() {
-        ctx.reply_error(&Error::Refused("internal error in cacheaside; see the server's log".into()));
+        ctx.reply_error(&Error::Coded(Code::Internal, "internal error in cacheaside; see the server's log".into()));
     }
     0
 }
@@ -158,9 +158,7 @@ fn register(ctx: Ctx, command: &Command) -> Result<()> {
         args: describe(&command.params.concat(), &mut lists),
     };
     let first = c_int::from(matches!(command.keys, Keys::First(_)));
-    let asks_for_keys = matches!(command.keys, Keys::Counted(_)) && routing::may_ask_for_keys();
-    let flags = CString::new([command.flags.to_bytes(), if asks_for_keys { b" getkeys-api" } else { b"" }].concat())
-        .unwrap_or_default();
+    let flags = command.flags;
     let name = command.name.to_string_lossy();
     let parts: Vec<_> = name.split('|').map(|part| CString::new(part).unwrap_or_default()).collect();
 
@@ -214,7 +212,7 @@ fn key_specs(keys: Keys) -> [raw::RedisModuleCommandKeySpec; 3] {
             specs[0].find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
             specs[0].fk.keynum.firstkey = 1;
             specs[0].fk.keynum.keystep = 1;
-            // The first key again, only to route by: Valkey, and clients such as go-redis, look for a fixed position.
+            // The first key again, only to route by: servers, and clients such as go-redis, look for a fixed position.
             one_key(&mut specs[1], 2, rights);
             specs[1].flags |= u64::from(raw::REDISMODULE_CMD_KEY_NOT_KEY);
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::context::{Arg, Ctx, Flags, OwnedArg};
 use super::state::{Global, with_cache};
-use super::{background, clock, datatype};
+use super::{background, clock, datatype, memory, sweep};
 use crate::cache::{Purge, Strength};
 
 pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
@@ -34,7 +34,7 @@ pub fn check_for_replicas(ctx: Ctx) {
         && flags.is_primary()
         && !(flags.in_cluster() || flags.has_child() || flags.is_loading())
     {
-        MAY_HAVE_REPLICA.store(ctx.info(c"replication", c"repl_backlog_active") != Some(0), Relaxed);
+        MAY_HAVE_REPLICA.store(ctx.info(c"replication").text(c"repl_backlog_active") != Some("0"), Relaxed);
     }
 }
 
@@ -89,7 +89,8 @@ pub fn removal(ctx: Ctx, key: Arg<'_>) {
 /// Purges this node and its replicas.
 pub fn purge_here(ctx: Ctx, purge: &Purge<'_>) {
     let now = clock::now();
-    with_cache(|cache| cache.purge(purge, now));
+    memory::read_free(ctx.flags());
+    sweep::pay(with_cache(|cache| cache.purge(purge, now)));
     background::follow_up_soon(now);
 
     let tags = purge.tags.iter().flat_map(|tag| [b"TAG".as_slice(), tag]);

@@ -1,43 +1,33 @@
 //! Whether this node of a cluster serves some keys, in the cases where the server has not checked.
-
-use std::ptr;
-use std::sync::LazyLock;
+//!
+//! A server would ask the module where a batch's keys are (`getkeys-api`) from its I/O threads, without its lock, and
+//! crash by that. So a batch is routed by its first key, and `check_batch` does the rest.
 
 use redis_module::raw;
 
 use super::context::{self, Arg, Ctx};
+use crate::cache::topology::slot_of;
 use crate::cache::{Error, Result};
-
-static IS_VALKEY: LazyLock<bool> = LazyLock::new(|| {
-    let mut function = ptr::null_mut::<()>();
-    // SAFETY: it writes one pointer, if the server has a function of that name.
-    unsafe { api!(RedisModule_GetApi(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast())) == 0 }
-});
-
-/// Valkey asks a module for a command's keys from its I/O threads, without its lock, and crashes by that. So there a
-/// batch is routed by its first key, and `check_batch` does the rest.
-pub fn may_ask_for_keys() -> bool {
-    !*IS_VALKEY
-}
 
 /// Refuses a batch that the server would refuse in a command of its own.
 pub fn check_batch(ctx: Ctx, keys: &[Arg<'_>]) -> Result<()> {
-    if may_ask_for_keys() || keys.len() == 1 || !ctx.flags().in_cluster() {
+    if keys.len() == 1 || !ctx.flags().in_cluster() {
         return Ok(());
     }
-    // SAFETY: every Valkey has this function, and the key is alive.
-    let slot = |key: &Arg<'_>| unsafe { raw::RedisModule_ClusterKeySlot.map(|slot_of| slot_of(key.0)) };
     // Not left to the call below: after one call across slots, Valkey 9.1 refuses every later one.
-    let first = slot(&keys[0]);
-    if keys[1..].iter().any(|key| slot(key) != first) {
+    let first = slot_of(keys[0].bytes());
+    if keys[1..].iter().any(|key| slot_of(key.bytes()) != first) {
         return Err(Error::CrossSlot);
     }
-    // SAFETY: the arguments match the format, where "D" asks for a dry run. The reply is ours to free, or null.
-    let is_refused = unsafe {
-        let reply = api!(RedisModule_Call(ctx.0, c"EXISTS".as_ptr(), c"Dv".as_ptr(), keys.as_ptr(), keys.len()));
-        !reply.is_null() && context::take_reply(reply).is_none()
+    // SAFETY: the arguments match the format, where "D" asks for a dry run. That came with 7.2, as did the function
+    // that is tested for. The reply is ours to free, or null.
+    let is_served = unsafe {
+        let has_dry_runs = { raw::RedisModule_GetModuleOptionsAll }.is_some();
+        let format = if has_dry_runs { c"EDv" } else { c"Ev" };
+        let reply = api!(RedisModule_Call(ctx.0, c"EXISTS".as_ptr(), format.as_ptr(), keys.as_ptr(), keys.len()));
+        reply.is_null() || context::take_reply(reply).is_some()
     };
-    if is_refused { Err(Error::TryAgain) } else { Ok(()) }
+    if is_served { Ok(()) } else { Err(Error::TryAgain) }
 }
 
 /// For a timer, which no routing comes before.

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::clock;
 use crate::cache::Cache;
 
 /// A value that is touched only under the server's global lock.
@@ -34,7 +35,7 @@ impl<T> Global<T> {
     }
 }
 
-pub static CACHE: Global<Cache> = Global(LazyCell::new(|| RefCell::new(Cache::new(random_seed()))));
+pub static CACHE: Global<Cache> = Global(LazyCell::new(|| RefCell::new(Cache::new(random_seed(), clock::now()))));
 pub static PANICS: AtomicU64 = AtomicU64::new(0);
 
 fn random_seed() -> u64 {

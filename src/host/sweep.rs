@@ -1,8 +1,9 @@
 //! Scans every database after a purge, so that its entries' memory is freed and the purge can be forgotten.
+//!
+//! The cache sets the pace. A timer does most of the work, and purges pay for the rest.
 
 use std::ffi::c_void;
 use std::ptr;
-use std::time::Duration;
 
 use redis_module::raw;
 
@@ -10,65 +11,89 @@ use super::background::{self, Slice};
 use super::context::{Arg, Ctx};
 use super::state::{Global, guard, with_cache};
 use super::{clock, datatype};
-use crate::cache::{Db, Epoch, Errand, Instant, Key, Millis, OwnedKey};
+use crate::cache::{Db, Epoch, Errand, Key, OwnedKey, Stint};
 
-/// A pass is followed by a rest this many times as long as its work, so that constant purging costs 5% of a core.
-const REST_FACTOR: u32 = 19;
+/// Keys and buckets between two looks at the clock.
 const EFFORT_A_STEP: usize = 32;
-const SHORTEST_REST: Millis = 10;
-const LONGEST_REST: Millis = 30_000;
-
-/// One scan of one database.
-///
-/// The scan goes in hash order. Deleting every key in that order would crowd the rest into a few long chains as the
-/// server shrinks its table, and a single lookup would take milliseconds. So a lap spares a quarter of the keys that it
-/// meets, and is followed by another if it had to.
-#[derive(Default)]
-struct Lap {
-    met: usize,
-    freed: usize,
-    has_spared: bool,
-}
-
-impl Lap {
-    /// So that a small database takes one lap.
-    const ALLOWANCE: usize = 64;
-
-    fn may_free(&mut self) -> bool {
-        let is_allowed = self.freed < Self::ALLOWANCE + self.met * 3 / 4;
-        self.freed += usize::from(is_allowed);
-        self.has_spared |= !is_allowed;
-        is_allowed
-    }
-}
+/// So that a small database takes one pass.
+const FREED_AT_ONCE: usize = 64;
 
 struct Pass {
-    /// A replica only marks its entries; its primary sends the deletions.
-    frees: bool,
     through: Epoch,
     db: Db,
     cursor: *mut raw::RedisModuleScanCursor,
+    /// Only a timer may open any key, and on a replica the primary sends the deletions.
+    may_free: bool,
+    is_primary: bool,
     to_free: Vec<OwnedKey>,
-    lap: Lap,
-    /// Keys and buckets since the clock was last read.
+    has_leftovers: bool,
+    /// In this database.
+    met: usize,
+    freed: usize,
     effort: usize,
-    worked: Duration,
 }
 
+static PASS: Global<Option<Pass>> = Global::new();
+
 impl Pass {
-    fn scan(&mut self, ctx: Ctx) {
-        self.effort = 0;
-        while self.effort < EFFORT_A_STEP {
+    /// Goes on with the pass that is under way, or starts one.
+    fn resume(is_timer: bool) -> Option<Self> {
+        let through = with_cache(|cache| cache.wanted_sweep())?;
+        let mut pass = PASS.with(Option::take).unwrap_or_else(|| Self {
+            through,
+            db: Db(0),
+            // SAFETY: it only allocates.
+            cursor: unsafe { api!(RedisModule_ScanCursorCreate()) },
+            may_free: false,
+            is_primary: false,
+            to_free: Vec::new(),
+            has_leftovers: false,
+            met: 0,
+            freed: 0,
+            effort: 0,
+        });
+        pass.is_primary = Ctx::NONE.flags().is_primary();
+        pass.may_free = is_timer && pass.is_primary;
+        pass.effort = 0;
+        Some(pass)
+    }
+
+    /// Scans about that many keys, and says whether any are left.
+    fn scan(&mut self, effort: usize) -> bool {
+        let (ctx, goal) = (background::own_context(), self.effort + effort);
+        while self.effort < goal {
+            if datatype::entries() == 0 || !ctx.select(self.db) {
+                return false;
+            }
             self.effort += 1;
             let cursor = self.cursor;
             // SAFETY: the cursor is ours, and `on_key` is done with the pass when the call returns. It changes no key.
             unsafe {
                 if api!(RedisModule_Scan(ctx.0, cursor, Some(on_key), ptr::from_mut(self).cast())) == 0 {
                     api!(RedisModule_ScanCursorRestart(cursor));
-                    self.db.0 += i32::from(!std::mem::take(&mut self.lap).has_spared);
-                    return;
+                    (self.db.0, self.met, self.freed) = (self.db.0 + 1, 0, 0);
                 }
             }
+        }
+        true
+    }
+
+    /// The scan goes in hash order. Deleting every key in that order would crowd the rest into a few long chains as the
+    /// server shrinks its table, and a single lookup would take milliseconds. So a quarter are left for the next pass.
+    fn found_waste(&mut self, key: Key<'_>) {
+        if self.may_free && self.freed < FREED_AT_ONCE + self.met * 3 / 4 {
+            self.freed += 1;
+            self.to_free.push(key.into());
+        } else {
+            self.has_leftovers |= self.is_primary;
+        }
+    }
+
+    fn pause(self, has_more: bool) {
+        if has_more {
+            PASS.with(|paused| *paused = Some(self));
+        } else {
+            with_cache(|cache| cache.swept(self.through, self.has_leftovers || !self.to_free.is_empty()));
         }
     }
 }
@@ -80,55 +105,30 @@ impl Drop for Pass {
     }
 }
 
-static PASS: Global<Option<Pass>> = Global::new();
-static REST_UNTIL: Global<Instant> = Global::new();
-
-/// A sweep writes to every entry, which would make a forked child's pages be copied. So it waits for one if it can.
-pub fn next_slice(now: Instant) -> Option<Instant> {
-    if with_cache(|cache| cache.is_sweep_urgent()) {
-        return Some(now);
+/// Brings about that many entries up to date. It opens no key, so it may run in any command.
+pub fn pay(keys: usize) {
+    if let Some(mut pass) = (keys > 0).then(|| Pass::resume(false)).flatten() {
+        let has_more = pass.scan(keys);
+        pass.pause(has_more);
     }
-    (!Ctx::NONE.flags().has_child()).then(|| REST_UNTIL.with(|until| *until))
 }
 
 pub fn advance(ctx: Ctx, slice: &Slice) {
     let now = clock::now();
-    let Some(through) =
-        with_cache(|cache| cache.wanted_sweep()).filter(|_| next_slice(now).is_some_and(|at| at <= now))
-    else {
-        return;
-    };
-    let mut pass = PASS.with(Option::take).unwrap_or_else(|| {
-        // SAFETY: it only allocates.
-        let cursor = unsafe { api!(RedisModule_ScanCursorCreate()) };
-        Pass {
-            through,
-            db: Db(0),
-            cursor,
-            to_free: Vec::new(),
-            lap: Lap::default(),
-            frees: false,
-            effort: 0,
-            worked: Duration::ZERO,
-        }
-    });
-    pass.frees = ctx.flags().is_primary();
-    loop {
-        if !slice.has_time() {
-            pass.worked += slice.spent();
-            return PASS.with(|resumed| *resumed = Some(pass));
-        }
+    let is_due = with_cache(|cache| cache.next_sweep(now)).is_some_and(|at| at <= now);
+    let Some(mut pass) = is_due.then(|| Pass::resume(true)).flatten() else { return };
+    let (mut has_more, mut freed) = (true, 0);
+    while (has_more || !pass.to_free.is_empty()) && slice.has_time() {
         if let Some(key) = pass.to_free.pop() {
             background::run_errand(ctx, &key, Errand::Visit);
-        } else if datatype::entries() > 0 && ctx.select(pass.db) {
-            pass.scan(ctx);
+            freed += 1;
         } else {
-            break;
+            has_more = pass.scan(EFFORT_A_STEP);
         }
     }
-    with_cache(|cache| cache.swept(pass.through));
-    let rest = ((pass.worked + slice.spent()) * REST_FACTOR).as_millis() as Millis;
-    REST_UNTIL.with(|until| *until = now + rest.clamp(SHORTEST_REST, LONGEST_REST));
+    let stint = Stint { micros: slice.spent().as_micros() as u64, met: pass.effort, freed };
+    with_cache(|cache| cache.rest_sweep(stint, now));
+    pass.pause(has_more);
 }
 
 unsafe extern "C" fn on_key(
@@ -142,12 +142,11 @@ unsafe extern "C" fn on_key(
         let (pass, name, value) =
             unsafe { (&mut *pass.cast::<Pass>(), Arg::new(name).bytes(), datatype::value_in(handle)) };
         pass.effort += 1;
-        pass.lap.met += 1;
+        pass.met += 1;
         let key = Key { db: pass.db, name };
         // SAFETY: the value is of our type, and its key is open.
-        let is_waste = !value.is_null() && with_cache(|cache| cache.sweep(key, unsafe { datatype::envelope(value) }));
-        if is_waste && pass.frees && pass.lap.may_free() {
-            pass.to_free.push(key.into());
+        if !value.is_null() && with_cache(|cache| cache.sweep(key, unsafe { datatype::envelope(value) })) {
+            pass.found_waste(key);
         }
     });
 }

@@ -41,6 +41,8 @@ pub struct Load {
     pub is_bound: bool,
     /// The version that its `miss` named.
     pub floor: Option<Version>,
+    /// When its view of the source began and the version that it shows, if that was before the token.
+    pub view: Option<(Instant, u64)>,
     /// Something has happened that entitles the rules to fence it.
     pub may_be_fenced: bool,
 }
@@ -61,6 +63,10 @@ pub struct Ledger {
     pub holds: Vec<(Token, Instant)>,
     /// A version that the key must know of, and until when.
     pub known: Option<(Version, Instant)>,
+    /// The same, counting only those that an invalidation announced.
+    pub announced: Option<(Version, Instant)>,
+    /// An evicted hold may last until then, even if it is ended.
+    pub may_be_held_until: Instant,
     /// When it last lost or was not told of a version, which makes an earlier tokenless write unsafe.
     pub blind_at: Instant,
 }
@@ -76,6 +82,7 @@ impl Ledger {
         }
         if let Some(version) = invalidated.version {
             self.learn(version, invalidated.at + REMEMBER, invalidated.at);
+            self.announced = Some((version, invalidated.at + REMEMBER));
         } else {
             self.blind_at = invalidated.at;
             let kept = invalidated.at + REMEMBER;
@@ -94,7 +101,15 @@ impl Ledger {
     pub fn lost_entry(&mut self, now: Instant) {
         self.may_fence();
         self.holds.clear();
-        self.known = None;
+        (self.known, self.announced) = (None, None);
+        self.blind_at = now;
+    }
+
+    /// The entry is gone, but not its holds or an announced version.
+    pub fn evicted(&mut self, now: Instant) {
+        self.may_fence();
+        self.may_be_held_until = self.holds.iter().map(|(_, until)| *until).fold(self.may_be_held_until, Instant::max);
+        self.known = self.announced;
         self.blind_at = now;
     }
 
@@ -122,7 +137,8 @@ impl Ledger {
     }
 
     /// Promise 3.
-    pub fn granted(&mut self, load: Load) -> Verdict {
+    pub fn granted(&mut self, mut load: Load) -> Verdict {
+        load.may_be_fenced |= load.began < self.may_be_held_until || load.view.is_some();
         let live = self.loads.iter().find(|other| !other.may_be_fenced && load.began < other.runs_until);
         require(live.is_none() || load.runs_until == load.began, "one load", || format!("{load:?} beside {live:?}"))?;
         self.loads.push(load);

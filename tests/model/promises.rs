@@ -16,12 +16,20 @@ fn run(world: &mut World) -> Verdict {
 
 #[test]
 fn the_promises_hold_in_random_histories() {
-    let mut reached = [0; 6];
+    let mut reached = [0; 7];
     for seed in 0..seeds() {
         let mut world = World::new(seed, None);
         assert_eq!(run(&mut world), Ok(()), "seed {seed}");
         let seen = world.seen;
-        let counts = [seen.fenced, seen.outdated, seen.late_fills, seen.handed_over, seen.taken_over, seen.filtered];
+        let counts = [
+            seen.fenced,
+            seen.outdated,
+            seen.late_fills,
+            seen.handed_over,
+            seen.taken_over,
+            seen.filtered,
+            seen.backdated,
+        ];
         reached.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
     assert!(reached.iter().all(|count| *count > 100), "the histories miss a case: {reached:?}");
@@ -34,6 +42,8 @@ fn breaking_a_rule_breaks_its_promise() {
         (Sabotage::IgnoreWriteBackTags, "no stale fill"),
         (Sabotage::TrustInheritance, "no stale fill"),
         (Sabotage::HideInsertsFromFilter, "no stale fill"),
+        (Sabotage::IgnoreBackdates, "no stale fill"),
+        (Sabotage::ForgetEvictedVersions, "versions never go back"),
         (Sabotage::IgnoreTtl, "bounded age"),
         (Sabotage::ShortenLeases, "one load"),
         (Sabotage::NeverWakeWaiters, "progress"),

@@ -11,20 +11,24 @@ fn server(seed: u64, now: Instant) -> Server {
     Server::start(seed, Settings { inherited: None, ..Settings::default() }, "{}", now)
 }
 
-fn put(server: &mut Server, name: &str, tag: &[u8]) {
-    let mut tags = Vec::new();
-    Tags::pack(&mut tags, tag);
-    let write = Write {
+fn write(authority: Authority, tags: &[u8]) -> Write<'_> {
+    Write {
         bytes: Some(b"value"),
-        authority: Authority::Force,
+        authority,
+        backdate: None,
         version: Some(Version(7)),
         if_version: None,
         ttl: Some(limits::HOUR),
         grace: None,
         jitter_percent: Some(0),
-        tags: Tags(&tags),
-    };
-    assert_eq!(server.set(name, &write), Outcome::Ok);
+        tags: Tags(tags),
+    }
+}
+
+fn put(server: &mut Server, name: &str, tag: &[u8]) {
+    let mut tags = Vec::new();
+    Tags::pack(&mut tags, tag);
+    assert_eq!(server.set(name, &write(Authority::Force, &tags)), Outcome::Ok);
 }
 
 fn status(server: &mut Server, name: &str) -> Status {
@@ -33,7 +37,7 @@ fn status(server: &mut Server, name: &str) -> Status {
 
 #[test]
 fn tokens_rise_even_when_the_clock_does_not() {
-    let mut cache = Cache::new(1);
+    let mut cache = Cache::new(1, START);
     let times = (0..100_000).map(|step| Instant(START.0 - step / 1000)).chain([Instant(u64::MAX); 1000]);
     let tokens: Vec<Token> = times.map(|now| cache.next_token(now)).collect();
     assert!(tokens.is_sorted_by(|a, b| a < b));
@@ -43,7 +47,7 @@ fn tokens_rise_even_when_the_clock_does_not() {
 #[test]
 fn two_primaries_at_the_same_time_issue_different_tokens() {
     let tokens = |seed| {
-        let mut cache = Cache::new(seed);
+        let mut cache = Cache::new(seed, START);
         (0..1000).map(move |step| cache.next_token(START + step))
     };
     assert!(tokens(1).zip(tokens(2)).all(|(a, b)| a != b));
@@ -94,7 +98,7 @@ fn an_entry_that_the_sweep_missed_does_not_come_back() {
 
 #[test]
 fn a_build_idle_for_an_hour_is_dropped() {
-    let mut cache = Cache::new(1);
+    let mut cache = Cache::new(1, START);
     let id = cache.begin_filter(key("a:"), 1000, 0.01, START).unwrap();
     let touched = START + (limits::HOUR - 1);
     cache.filters.expire(touched);
@@ -124,16 +128,224 @@ fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
     }
 }
 
+/// Purges 1,000 new tags, and says how many keys of the sweep that costs.
+fn purge_unrelated(server: &mut Server, round: u64) -> usize {
+    let names: Vec<_> = (0..1000).map(|tag| (round * 1000 + tag).to_le_bytes()).collect();
+    server.cache.purge(&Purge { tags: names.iter().map(|name| &name[..]).collect(), ..Purge::default() }, server.now)
+}
+
+fn full_server() -> Server {
+    Server::start(1, Settings { maxmemory: Some(8 << 20), ..Settings::default() }, "{}", START)
+}
+
 #[test]
-fn purges_that_are_swept_do_not_hurry_the_sweep() {
-    let mut server = Server::start(1, Settings { maxmemory: Some(8 << 20), ..Settings::default() }, "{}", START);
-    for tag in 0..4000u32 {
-        server.cache.purge(&Purge { tags: vec![&tag.to_le_bytes()], ..Purge::default() }, START);
-    }
-    assert!(server.cache.is_sweep_urgent());
+fn purges_pay_for_the_sweep_only_while_it_is_behind() {
+    let mut server = full_server();
+    let shares: Vec<_> = (0..20).map(|round| purge_unrelated(&mut server, round)).collect();
+    assert!(shares[0] == 0 && shares[19] >= 8000 && shares.is_sorted(), "{shares:?}");
     server.sweep(|| false);
+    assert_eq!(purge_unrelated(&mut server, 20), 0);
+}
+
+#[test]
+fn purges_that_no_sweep_follows_stay_bounded_and_cost_only_entries_with_tags() {
+    let mut server = full_server();
+    put(&mut server, "purged", b"t");
+    put(&mut server, "unrelated", b"u");
+    assert_eq!(server.set("untagged", &write(Authority::Force, &[])), Outcome::Ok);
     server.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, START);
-    assert!(!server.cache.is_sweep_urgent());
+    (0..200).for_each(|round| _ = purge_unrelated(&mut server, round));
+    assert!(server.total("purge_bytes") <= 1 << 20);
+    assert_eq!(server.total("purges_dropped"), 0);
+    let statuses = ["purged", "unrelated", "untagged"].map(|name| status(&mut server, name));
+    assert_eq!(statuses, [Status::Miss, Status::Miss, Status::Hit]);
+    assert_eq!(server.total("purges_dropped"), 2);
+}
+
+#[test]
+fn a_prefix_of_any_length_purges_exactly_the_keys_under_it() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..200 {
+        let mut server = server(1, START);
+        let mut name = |most| -> String {
+            (0..random.usize(1..most)).map(|_| if random.u8(..30) == 0 { 'b' } else { 'a' }).collect()
+        };
+        let (keys, prefixes): (Vec<_>, Vec<_>) =
+            ((0..20).map(|_| name(140)).collect(), (0..6).map(|_| name(100)).collect());
+        for (index, prefix) in prefixes.iter().enumerate() {
+            if index == 2 {
+                keys.iter().for_each(|key| put(&mut server, key, b"t"));
+            }
+            server.cache.purge(&Purge { prefixes: vec![prefix.as_bytes()], ..Purge::default() }, START);
+        }
+        for key in &keys {
+            let is_purged = prefixes[2..].iter().any(|prefix| key.starts_with(prefix));
+            assert_eq!(status(&mut server, key) == Status::Miss, is_purged, "{key} under {prefixes:?}");
+        }
+    }
+}
+
+fn lease_0(server: &mut Server, name: &str) -> Authority {
+    let reply = server.get(name, &ReadOptions { lease: Some(0), ..ReadOptions::default() }, ClientId(1)).unwrap();
+    Authority::Token(reply.token.unwrap())
+}
+
+fn load_backdated(server: &mut Server, name: &str, tags: &[u8], backdate: Millis) -> Outcome {
+    let authority = lease_0(server, name);
+    server.set(name, &Write { backdate: Some(backdate), ..write(authority, tags) })
+}
+
+#[test]
+fn a_jump_of_the_clock_does_not_hide_a_change_from_a_backdated_load() {
+    let mut server = server(1, START);
+    server.now = START + 1000;
+    server.invalidate("k", Invalidation::default());
+    server.now = server.now + limits::HOUR;
+    server.cache.clock_jumped(limits::HOUR, server.now);
+    server.now = server.now + 10;
+    assert_eq!(load_backdated(&mut server, "k", &[], 20), Outcome::Fenced);
+    assert_eq!(load_backdated(&mut server, "k", &[], 5), Outcome::Ok);
+}
+
+#[test]
+fn a_change_is_never_lost_among_others_and_seldom_taken_for_another() {
+    let mut server = server(1, START);
+    server.now = START + 1000;
+    let mut fenced_after = |changed: std::ops::Range<u32>, loaded: std::ops::Range<u32>| {
+        changed.for_each(|row| server.invalidate(&row.to_string(), Invalidation::default()));
+        loaded.filter(|row| load_backdated(&mut server, &row.to_string(), &[], 10) == Outcome::Fenced).count()
+    };
+    assert!(fenced_after(0..10_000, 900_000..901_000) <= 1);
+    assert_eq!(fenced_after(10_000..200_000, 0..1000), 1000);
+}
+
+#[test]
+fn a_forgotten_purge_still_fences_a_view_from_before_it() {
+    let (mut server, mut tags) = (server(1, START), Vec::new());
+    Tags::pack(&mut tags, b"t");
+    server.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, START + 1000);
+    server.sweep(|| false);
+    server.now = START + 121_000;
+    server.run_timer();
+    assert_eq!(server.total("purges_remembered"), 0);
+    assert_eq!(load_backdated(&mut server, "k", &tags, 120_000), Outcome::Fenced);
+    assert_eq!(load_backdated(&mut server, "k", &tags, 119_999), Outcome::Ok);
+}
+
+#[test]
+fn an_evicted_hold_that_runs_out_fences_a_view_from_before_its_end() {
+    for later in [10, 120_000] {
+        let mut server = server(1, START);
+        server.visit("k", &(), |visit, ()| visit.hold(1000).unwrap());
+        server.evict("k");
+        server.now = START + 1000 + later;
+        (0..64).for_each(|_| drop(server.run_timer()));
+        assert_eq!(load_backdated(&mut server, "k", &[], later + 5), Outcome::Fenced);
+        assert_eq!(load_backdated(&mut server, "k", &[], later - 5), Outcome::Ok);
+    }
+}
+
+#[test]
+fn past_their_cap_evicted_holds_and_versions_still_keep_old_rows_out() {
+    let mut server = Server::start(1, Settings { maxmemory: Some(1 << 20), ..Settings::default() }, "{}", START);
+    let names: Vec<_> = (0..12_000).map(|row| row.to_string()).collect();
+    for (row, name) in names.iter().enumerate() {
+        match row % 2 {
+            0 => _ = server.visit(name, &(), |visit, ()| visit.hold(1000).unwrap()),
+            _ => server.invalidate(name, Invalidation { version: Some(Version(8)), ..Invalidation::default() }),
+        }
+        server.evict(name);
+    }
+    assert!(server.total("evicted_notes_merged") > 6000 && server.total("evicted_note_bytes") < 700_000);
+    for name in &names[11_800..] {
+        let authority = lease_0(&mut server, name);
+        assert_eq!(server.set(name, &write(authority, &[])), Outcome::Fenced, "{name}");
+    }
+    let slow = lease_0(&mut server, "11998");
+    server.now = START + 2000;
+    assert_eq!(server.set("11998", &Write { version: Some(Version(8)), ..write(slow, &[]) }), Outcome::Fenced);
+    let authority = lease_0(&mut server, "11999");
+    assert_eq!(server.set("11999", &Write { version: Some(Version(8)), ..write(authority, &[]) }), Outcome::Ok);
+
+    server.now = START + 200_000;
+    (0..64).for_each(|_| drop(server.run_timer()));
+    assert_eq!(server.total("evicted_note_bytes"), 0);
+    let authority = lease_0(&mut server, "11997");
+    assert_eq!(server.set("11997", &write(authority, &[])), Outcome::Ok);
+}
+
+#[test]
+fn what_is_loaded_just_after_a_promotion_goes_stale_within_30_s_spread_out() {
+    let mut server = server(1, START);
+    server.cache.promoted(START);
+    let load = |server: &mut Server, name: &str| {
+        let authority = lease_0(server, name);
+        assert_eq!(server.set(name, &write(authority, &[])), Outcome::Ok);
+    };
+    let names: Vec<_> = (0..1000).map(|row| row.to_string()).collect();
+    server.now = START + 19_999;
+    names.iter().for_each(|name| load(&mut server, name));
+    put(&mut server, "forced", b"t");
+    server.now = START + 20_000;
+    load(&mut server, "later");
+
+    for (after, least, most) in [(22_000, 700, 900), (26_000, 270, 470), (30_000, 0, 0)] {
+        server.now = START + after;
+        let fresh = names.iter().filter(|name| status(&mut server, name) == Status::Hit).count();
+        assert!((least..=most).contains(&fresh), "{fresh} after {after} ms");
+    }
+    assert_eq!(
+        ["0", "forced", "later"].map(|name| status(&mut server, name)),
+        [Status::Stale, Status::Hit, Status::Hit]
+    );
+}
+
+#[test]
+fn readers_of_inherited_values_wait_no_longer_than_5_s_for_refreshes_that_do_not_end() {
+    let mut server = Server::start(1, Settings::default(), r#"{"": {"max-refreshes": 1}}"#, START);
+    let names = ["outer", "inner", "next"];
+    names.iter().for_each(|name| put(&mut server, name, b"t"));
+    server.cache.inherit(Some(Strength::Soft), START);
+    let options = ReadOptions { no_stale: true, block: Some(60_000), ..ReadOptions::default() };
+    let replies: Vec<_> = (1..).zip(names).map(|(id, name)| server.get(name, &options, ClientId(id))).collect();
+    assert_eq!(replies.iter().flatten().count(), 1);
+    server.now = START + 4999;
+    assert!(server.run_timer().is_empty());
+    server.now = START + 5000;
+    assert_eq!(server.run_timer().iter().map(|(_, reply)| reply.status).collect::<Vec<_>>(), [Status::Miss; 2]);
+}
+
+#[test]
+fn a_jump_of_the_clock_does_not_shorten_the_overlap() {
+    let mut server = server(1, START);
+    server.cache.promoted(START);
+    server.now = START + limits::HOUR;
+    server.cache.clock_jumped(limits::HOUR, server.now);
+    let authority = lease_0(&mut server, "k");
+    server.set("k", &write(authority, &[]));
+    server.now = server.now + 30_000;
+    assert_eq!(status(&mut server, "k"), Status::Stale);
+}
+
+#[test]
+fn a_slot_counts_as_owned_from_the_first_look_that_saw_it() {
+    let mut server = server(1, START);
+    assert_eq!([b"{a}1".as_slice(), b"a", b"123456789"].map(topology::slot_of), [15495, 15495, 0x31c3]);
+    let mut look_and_load = |epoch: u32, slots: &str| {
+        server.now = server.now + 1000;
+        let nodes = format!("id 127.0.0.1:1@2 myself,master - 0 0 {epoch} connected {slots}\n");
+        server.cache.saw_topology(&topology::Topology::parse(&nodes), server.now);
+        server.now = server.now + 100;
+        let name = format!("{{a}}{}", server.now.0);
+        [200, 50]
+            .map(|backdate| load_backdated(&mut server, &format!("{name}/{backdate}"), &[], backdate) == Outcome::Ok)
+    };
+    assert_eq!(look_and_load(1, "0-100"), [false, false]);
+    assert_eq!(look_and_load(1, "0-100 15495"), [false, true]);
+    assert_eq!(look_and_load(1, "15000-16000 [5-<-other]"), [true, true]);
+    assert_eq!(look_and_load(1, "15000-16000 [15495->-other]"), [false, false]);
+    assert_eq!(look_and_load(1, "15000-16000"), [false, true]);
+    assert_eq!(look_and_load(3, "15000-16000"), [false, true]);
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub struct Server {
 
 impl Server {
     pub fn start(seed: u64, settings: Settings, policies: &str, now: Instant) -> Self {
-        let mut cache = Cache::new(seed);
+        let mut cache = Cache::new(seed, now);
         cache.settings = settings;
         cache.set_policies(&PolicySet::parse(policies.as_bytes()).unwrap());
         Self { cache, now, keys: BTreeMap::new() }
@@ -81,7 +81,7 @@ impl Server {
             Change::None => {}
             Change::Updated { keep_until } => self.keys.get_mut(name).unwrap().1 = keep_until,
             Change::Replace { envelope, keep_until } => drop(self.keys.insert(name.into(), (envelope.0, keep_until))),
-            Change::Remove => self.delete(name),
+            Change::Remove { .. } => self.delete(name),
         }
         result
     }
@@ -105,15 +105,22 @@ impl Server {
         self.visit(name, &(), |visit, ()| visit.invalidate(&invalidation).unwrap());
     }
 
-    /// DEL, eviction or expiry.
+    /// DEL or expiry.
     pub fn delete(&mut self, name: &str) {
         if let Some((mut bytes, _)) = self.keys.remove(name) {
-            self.cache.unlinked(key(name), &mut Envelope(&mut bytes));
+            self.cache.unlinked(key(name), &mut Envelope(&mut bytes), || false, self.now);
+        }
+    }
+
+    pub fn evict(&mut self, name: &str) {
+        if self.exists(name) {
+            self.delete(name);
+            self.cache.was_evicted(key(name));
         }
     }
 
     pub fn flush(&mut self) {
-        self.cache.flushed(None, self.now);
+        self.cache.flushed(None, true, self.now);
         self.keys.clear();
     }
 
@@ -129,7 +136,7 @@ impl Server {
         let envelope = self.cache.receive(key(name), decoded, provenance);
         self.delete(name);
         self.keys.insert(name.into(), (envelope.0, until));
-        self.cache.restored(key(name));
+        self.cache.restored(key(name), self.now);
     }
 
     /// A whole pass, except over the keys that `misses` hides from it.
@@ -140,12 +147,13 @@ impl Server {
                 self.visit(&name, &(), |_, ()| ());
             }
         }
-        self.cache.swept(through);
+        self.cache.swept(through, false);
     }
 
     /// Does what the timer would, and returns the clients that have been answered.
     pub fn run_timer(&mut self) -> Vec<(ClientId, Reply)> {
         loop {
+            self.cache.expire_notes(self.now);
             while self.cache.step(self.now) {}
             let Some((key, _)) = self.cache.next_errand() else { break };
             self.visit(str::from_utf8(&key.name).unwrap(), &(), |_, ()| ());

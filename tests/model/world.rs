@@ -10,6 +10,9 @@ const KEYS: [&str; 4] = ["a:1", "a:2", "a:3", "b:1"];
 const TAGS: [&[u8]; 2] = [b"even", b"odd"];
 /// Over the keys under `a:`.
 const MAX_LOADS: usize = 2;
+const MAX_REFRESHES: usize = 2;
+const LONGEST_GRACE: Millis = 300;
+const LONGEST_WAIT: Millis = 400;
 const POLICIES: &str = r#"{"": {"jitter-percent": 0, "backoff-ms": 10, "max-refreshes": 2}, "a:": {"max-loads": 2}}"#;
 
 /// A rule, switched off between the clients and the server, to show that the judge would notice.
@@ -23,6 +26,8 @@ pub enum Sabotage {
     IgnoreWriteBackTags,
     NeverWakeWaiters,
     HideInsertsFromFilter,
+    IgnoreBackdates,
+    ForgetEvictedVersions,
 }
 
 pub struct World {
@@ -33,11 +38,15 @@ pub struct World {
     ledgers: [Ledger; KEYS.len()],
     /// Each row's version. It does not exist when that is a multiple of three.
     source: [u64; KEYS.len()],
+    /// The source as an open transaction sees it.
+    view: (Instant, [u64; KEYS.len()]),
     /// Whether loaders and invalidations say which version they mean.
     is_versioned: bool,
     disk: (Instant, Vec<Option<Dump>>),
     /// Rows that writers have read, and will write through without a token.
     delayed: Vec<(usize, u64, Instant)>,
+    /// Until then a reader may wait its turn to replace an inherited value.
+    inherited_until: Instant,
     clients: u64,
     pub seen: Seen,
 }
@@ -51,6 +60,7 @@ pub struct Seen {
     pub handed_over: u64,
     pub taken_over: u64,
     pub filtered: u64,
+    pub backdated: u64,
 }
 
 impl World {
@@ -78,8 +88,10 @@ impl World {
             settings,
             ledgers: Default::default(),
             source: [1, 2, 3, 4],
+            view: (now, [1, 2, 3, 4]),
             disk: (now, vec![None; KEYS.len()]),
             delayed: Vec::new(),
+            inherited_until: now,
             clients: 0,
             seen: Seen::default(),
         }
@@ -102,6 +114,10 @@ impl World {
         self.pass_time(1 + pause)?;
         self.pass_time(1)?;
         let row = self.random.usize(..KEYS.len());
+        if self.chance(6) {
+            self.view = (self.server.now, self.source);
+            return Ok(());
+        }
         match self.random.u32(..100) {
             0..40 => self.read(row)?,
             40..68 => self.end_load(row)?,
@@ -161,8 +177,10 @@ impl World {
         }
         let limited: usize = self.ledgers[..3].iter().map(|ledger| ledger.running(now)).sum();
         require(limited <= MAX_LOADS || self.is_cramped(), "load limit", || format!("{limited} loads at once"))?;
+        let running: usize = self.ledgers.iter().map(|ledger| ledger.running(now)).sum();
+        let refreshes_may_be_full = now < self.inherited_until && running >= MAX_REFRESHES;
         for (row, ledger) in self.ledgers.iter().enumerate() {
-            let has_cause = ledger.running(now) > 0 || (row < 3 && limited >= MAX_LOADS);
+            let has_cause = ledger.running(now) > 0 || (row < 3 && limited >= MAX_LOADS) || refreshes_may_be_full;
             require(ledger.waiting.is_empty() || has_cause, "progress", || {
                 format!("{:?} wait for nothing", ledger.waiting)
             })?;
@@ -172,6 +190,7 @@ impl World {
 
     fn answered(&mut self, row: usize, reply: &Reply, asked: Waiting, is_from_filter: bool) -> Verdict {
         let (now, may_be_fenced) = (self.server.now, self.is_cramped());
+        let view = (asked.lease == 0 && self.random.bool()).then_some((self.view.0, self.view.1[row]));
         let ledger = &mut self.ledgers[row];
         ledger.check_value(reply, asked.arrived, now, is_from_filter)?;
         let Some(token) = reply.token else { return Ok(()) };
@@ -183,17 +202,18 @@ impl World {
             runs_until: now + asked.lease,
             is_bound: asked.is_bound,
             floor,
+            view,
             may_be_fenced,
         })
     }
 
     fn read(&mut self, row: usize) -> Verdict {
         self.clients += 1;
-        let lease = if self.chance(8) { 0 } else { self.random.u64(5..80) };
+        let lease = if self.chance(5) { 0 } else { self.random.u64(5..80) };
         let asked =
             Waiting { client: ClientId(self.clients), arrived: self.server.now, lease, is_bound: self.chance(3) };
         let options = ReadOptions {
-            block: self.random.bool().then(|| self.random.u64(1..400)),
+            block: self.random.bool().then(|| self.random.u64(1..LONGEST_WAIT)),
             lease: Some(if self.is(Sabotage::ShortenLeases) { lease.div_ceil(2) } else { lease }),
             max_age: self.chance(10).then(|| self.random.u64(..TTL)),
             min_version: (self.is_versioned && self.chance(10)).then_some(Version(self.source[row])),
@@ -217,7 +237,14 @@ impl World {
         self.answered(row, &reply, asked, is_from_filter)
     }
 
-    fn store(&mut self, row: usize, authority: Authority, version: u64, began: Instant) -> Outcome {
+    fn store(
+        &mut self,
+        row: usize,
+        authority: Authority,
+        version: u64,
+        began: Instant,
+        backdate: Option<Millis>,
+    ) -> Outcome {
         let (bytes, mut tags) = (began.0.to_le_bytes(), Vec::new());
         if !self.is(Sabotage::IgnoreWriteBackTags) {
             Tags::pack(&mut tags, TAGS[row % 2]);
@@ -225,10 +252,11 @@ impl World {
         let write = Write {
             bytes: (!version.is_multiple_of(3) || authority == Authority::VersionAlone).then_some(&bytes),
             authority,
+            backdate: backdate.filter(|_| !self.is(Sabotage::IgnoreBackdates)),
             version: self.is_versioned.then_some(Version(version)),
             if_version: None,
             ttl: Some(if self.is(Sabotage::IgnoreTtl) { 2 * TTL } else { TTL }),
-            grace: Some(self.random.u64(..300)),
+            grace: Some(self.random.u64(..LONGEST_GRACE)),
             jitter_percent: None,
             tags: Tags(&tags),
         };
@@ -247,9 +275,10 @@ impl World {
             return Ok(());
         }
         let lag = if self.is_versioned && self.chance(4) { self.random.u64(1..3) } else { 0 };
-        let version = self.source[row].saturating_sub(lag);
+        let (began, version) = load.view.unwrap_or((load.began, self.source[row].saturating_sub(lag)));
         let authority = if self.is(Sabotage::IgnoreTokens) { Authority::Force } else { Authority::Token(load.token) };
-        let outcome = self.store(row, authority, version, load.began);
+        let outcome = self.store(row, authority, version, began, load.view.map(|_| load.began.since(began)));
+        self.seen.backdated += u64::from(outcome == Outcome::Ok && load.view.is_some());
         self.seen.fenced += u64::from(outcome == Outcome::Fenced);
         self.seen.outdated += u64::from(outcome == Outcome::Outdated);
         self.seen.late_fills += u64::from(outcome == Outcome::Ok && now > load.runs_until);
@@ -261,7 +290,7 @@ impl World {
         require(outcome != Outcome::Fenced || !must_not_be_fenced, "progress", || {
             format!("{load:?} was fenced for nothing")
         })?;
-        require(outcome != Outcome::Outdated || lag > 0, "progress", || {
+        require(outcome != Outcome::Outdated || lag > 0 || load.view.is_some(), "progress", || {
             format!("{load:?} read the primary, and was outdated")
         })?;
         require(outcome != Outcome::Ok || version >= load.floor, "versions never go back", || {
@@ -269,7 +298,7 @@ impl World {
         })?;
         ledger.wrote(Some(&load), version, outcome, now)?;
 
-        if is_known && lag == 0 && load.client != ClientId(0) && authority != Authority::Force {
+        if is_known && lag == 0 && load.view.is_none() && load.client != ClientId(0) && authority != Authority::Force {
             let came_before = |waiting: &Waiting| waiting.arrived < load.began;
             let owed = ledger.waiting.iter().copied().filter(came_before).count() as u64;
             self.seen.handed_over += if outcome == Outcome::Fenced { owed } else { 0 };
@@ -301,6 +330,10 @@ impl World {
                 );
             }
             2 => {
+                if !self.server.exists(KEYS[row]) {
+                    // No backdated load is promised to notice.
+                    self.view = (at + 1, self.source);
+                }
                 self.server.delete(KEYS[row]);
                 self.ledgers[row].invalidated(Invalidated {
                     at,
@@ -373,7 +406,7 @@ impl World {
         if read_at <= self.ledgers[row].blind_at || now.since(read_at) >= TTL {
             return Ok(());
         }
-        let outcome = self.store(row, Authority::VersionAlone, version, read_at);
+        let outcome = self.store(row, Authority::VersionAlone, version, read_at, None);
         self.ledgers[row].wrote(None, Some(Version(version)), outcome, now)
     }
 
@@ -406,9 +439,13 @@ impl World {
             1 => self.crash(),
             2 => self.restore(row),
             3..7 => self.disk = (now, KEYS.iter().map(|name| self.server.dump(name)).collect()),
-            7..11 => {
-                self.server.delete(KEYS[row]);
-                self.ledgers[row].lost_entry(now);
+            7..12 => {
+                if self.is(Sabotage::ForgetEvictedVersions) && self.ledgers[row].holds.is_empty() {
+                    self.server.delete(KEYS[row]);
+                } else {
+                    self.server.evict(KEYS[row]);
+                }
+                self.ledgers[row].evicted(now);
             }
             _ => {
                 let is_cramped = self.is_cramped();
@@ -417,10 +454,11 @@ impl World {
         }
     }
 
-    /// The judge learns of the holds that come back with an entry.
+    /// The judge learns of the holds and the inherited value that come back with an entry.
     fn take_holds_from_disk(&mut self, row: usize) {
         let Some(dump) = &self.disk.1[row] else { return };
         let decoded = codec::decode(&dump.header, codec::Body::Sent(&dump.value), self.server.now).unwrap();
+        self.inherited_until = self.server.now + TTL + LONGEST_GRACE + LONGEST_WAIT;
         let holds = decoded.envelope.view().entry().unwrap().holds;
         self.ledgers[row].holds =
             holds.iter().map(|hold| (hold.token, hold.until)).filter(|(_, until)| *until > self.server.now).collect();

@@ -1,6 +1,6 @@
 //! Who may run what, on which keys.
 
-use testkit::{Conn, Reply, Server};
+use testkit::{Conn, Reply, Server, cmd};
 
 use crate::cache::*;
 
@@ -19,8 +19,8 @@ const WRITES: [&str; 9] = [
 ];
 
 const KEYLESS_WRITES: [&str; 6] = [
-    "INHERIT STALE",
-    "PURGE TAG t",
+    "PURGE TAG t PREFIX app:",
+    "FILTER ABORT 1",
     "FILTER BEGIN app: 10",
     "FILTER ADD 1 app:k",
     "FILTER COMMIT 1 EX 1",
@@ -66,7 +66,7 @@ fn categories_apply_from_7_2() {
     assert_allowed(&server, "~* +@read +@write -@dangerous", [true, true, false, false]);
 
     let mut app = login(&server, "~* +@all -@dangerous");
-    assert!(is_denied(&app.call("APPLY", "k header")));
+    assert!(is_denied(&app.call("APPLY", "k header")) && is_denied(&app.call("INHERIT", "STALE")));
 
     let names: Vec<String> = c.run("COMMAND LIST FILTERBY MODULE cacheaside").to();
     let does_nothing = ["cacheaside.filter", "cacheaside.filter|help"];
@@ -94,8 +94,13 @@ fn the_documented_rules_work_on_every_version() {
 #[test]
 fn key_patterns_apply_to_every_key() {
     let server = Server::start();
-    assert_allowed(&server, "~other:* +@all", [false, false, true, true]);
-    assert_allowed(&server, "%R~app:* +@all", [true, false, true, true]);
+    for (rules, may_read) in [("~other:* +@all", false), ("%R~app:* +@all", true)] {
+        let mut c = login(&server, rules);
+        let mut is_allowed = |line: &str| !is_denied(&c.run(format!("CACHEASIDE.{line}")));
+        assert_eq!(READS.map(&mut is_allowed), [may_read; 2], "{rules}");
+        assert_eq!(WRITES.map(&mut is_allowed), [false; 9], "{rules}");
+    }
+    assert_allowed(&server, "~app:* +@all", [true; 4]);
     let mut c = login(&server, "~app:* +@all");
     assert!(is_denied(&c.call("MGET", "2 app:k secret")));
     c.mget("1 app:m NOSTALE")[0].miss();
@@ -130,4 +135,96 @@ fn a_user_with_only_the_modules_commands_needs_no_others() {
     r.peek("app:kept").hit("v");
     r.assert_uncached("app:dropped");
     r.assert_uncached("app:purged");
+}
+
+#[test]
+fn no_spelling_of_a_count_hides_a_key_from_the_patterns() {
+    let (server, mut admin) = start();
+    admin.store("secret v");
+    let mut c = login(&server, "~app:* +@all");
+    for count in ["1", "01", "001", "+1", " 1", "1 ", "1.0", "0x1", "1\0", "0", "-1", "2", "", "18446744073709551617"] {
+        let script = "return redis.pcall('CACHEASIDE.MGET', ARGV[1], 'secret')";
+        for reply in [c.run(cmd!("CACHEASIDE.MGET", count, "secret")), c.run(cmd!("EVAL", script, 0, count))] {
+            assert!(reply.is_error(), "{count:?}: {reply:?}");
+        }
+    }
+}
+
+#[test]
+fn a_prefix_is_allowed_only_if_every_key_under_it_is() {
+    let server = Server::start();
+    for (patterns, prefix, is_allowed) in [
+        ("~app:*", "app:", true),
+        ("~app:*", "app:user:", true),
+        ("~app:*", "app", false),
+        ("~app:*", "other:", false),
+        ("~app:", "app:", false),
+        ("~app: ~app:[^s]*", "app:", false),
+        ("~app:?", "app:1", false),
+        ("~app:\\*", "app:*x", false),
+        ("~*:cache:*", "tenant:cache:", true),
+        ("~*:cache", "tenant:cache", false),
+        ("~other:* %W~app:*", "app:", true),
+        ("%R~app:* ~other:*", "app:", false),
+        ("%W~*", "any", true),
+        ("~other:* (~app:* +@all)", "app:", true),
+        ("resetkeys", "app:", false),
+    ] {
+        let mut c = login(&server, &format!("+@all {patterns}"));
+        for line in ["PURGE PREFIX #", "FILTER BEGIN # 10", "FILTER DROP #"].map(|line| line.replace('#', prefix)) {
+            let line = format!("CACHEASIDE.{line}");
+            let in_script = cmd!("EVAL", "return redis.pcall(unpack(ARGV))", 0, line.split(' ').collect::<Vec<_>>());
+            for reply in [c.run(&line), c.run(in_script), c.atomically(&[&line]).remove(0)] {
+                assert_eq!((is_denied(&reply), reply.is_error()), (!is_allowed, !is_allowed), "{patterns}: {line}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_user_neither_changes_nor_sees_what_is_another_s() {
+    let (server, mut admin) = start();
+    admin.store("other:1 v");
+    admin.lease("other:2");
+    admin.lease("app:2");
+    let id = admin.call("FILTER", "BEGIN other: 10").text();
+    admin.call("FILTER", "BEGIN app: 10").text();
+
+    let mut c = login(&server, "~app:* +@all");
+    for line in [
+        "PURGE PREFIX app: PREFIX other:",
+        "INHERIT DROP",
+        "FILTER ADD # other:3",
+        "FILTER COMMIT # EX 60",
+        "FILTER ABORT #",
+    ] {
+        let reply = c.run(format!("CACHEASIDE.{}", line.replace('#', &id)));
+        assert!(is_denied(&reply), "{line}: {reply:?}");
+    }
+    admin.get("other:1").hit("v");
+    let filters = admin.call("FILTER", "LIST").items();
+    assert_eq!(filters.iter().map(|filter| filter.map()["state"].text()).collect::<Vec<_>>(), ["building"; 2]);
+
+    let seen: Vec<_> = c.call("FILTER", "LIST").items().iter().map(|filter| filter.map()["prefix"].text()).collect();
+    assert_eq!(seen, ["app:"]);
+    let seen: Vec<_> = c.call("LEASES", "COUNT 1").items().iter().map(|lease| lease.items()[0].text()).collect();
+    assert_eq!(seen, ["app:2"]);
+    assert!(c.call("LEASES", "other:").items().is_empty());
+    assert!(login(&server, "%W~* +@all").call("LEASES", "").items().is_empty());
+}
+
+#[test]
+fn replicas_and_the_aof_take_a_prefix_purge_whatever_their_users_may_do() {
+    let locked = "user default on nopass ~app:* &* +@all";
+    let (mut primary, _) = start_with(format!("appendonly yes\n{locked}"));
+    let (replica, _) = start_with(locked);
+    replica.replicate(&primary);
+    let mut c = login(&primary, "~* +@all");
+    c.store("other:1 v");
+    c.call("PURGE", "PREFIX other:").ok();
+    replica.wait_for_sync(&primary);
+    primary.restart();
+    for server in [&primary, &replica] {
+        login(server, "~* +@all").assert_uncached("other:1");
+    }
 }

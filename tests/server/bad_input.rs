@@ -213,7 +213,8 @@ fn a_key_has_at_most_1024_holds() {
     let (_server, mut c) = start();
     let holds: Vec<_> = (0..1024).map(|_| c.hold("k")).collect();
     let before = state(&mut c);
-    assert_names(&c.call("HOLD", "k EX 60"), "1024");
+    let refusal = c.call("HOLD", "k EX 60").error();
+    assert!(refusal.starts_with("MAXHOLDS") && refusal.contains("1024"), "{refusal}");
     assert_eq!(state(&mut c), before);
     c.invalidate(format!("k HOLD {}", holds[0]));
     c.hold("k");

@@ -8,6 +8,9 @@ use crate::cache::*;
 
 pub const MIB: i64 = 1 << 20;
 
+pub const EVICTION_POLICIES: [&str; 7] =
+    ["allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"];
+
 /// With this, a value that is stale or missing after a journey was made so by a purge.
 pub const TRUST: &str = "cacheaside.inherited trust";
 
@@ -93,6 +96,11 @@ pub trait Bulk: Cache {
     fn metric(&mut self, name: &str) -> i64 {
         let info = self.conn().info("cacheaside");
         info.int(&format!("cacheaside_{name}"))
+    }
+
+    #[track_caller]
+    fn wait_until_swept(&mut self) {
+        eventually("the sweep ends", || self.metric("sweep_pending") == 0);
     }
 
     /// That takes a whole sweep, and `remember-ms`.

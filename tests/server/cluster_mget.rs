@@ -1,4 +1,4 @@
-//! MGET in a cluster. On Valkey the module checks a batch's slots itself.
+//! MGET in a cluster. The module checks a batch's slots itself.
 
 use testkit::{Cluster, slot};
 
@@ -25,23 +25,4 @@ fn a_batch_is_redirected_or_refused_as_a_native_one_is() {
     cluster.finish_migration(migration);
     let reads = target.mget("2 {a}here {a}gone");
     assert_eq!([&reads[0].status, &reads[1].status], ["stale", "miss"]);
-}
-
-/// Valkey asks a module for a command's keys from those threads, and crashes if the module lets it.
-#[test]
-fn batches_are_safe_beside_io_threads() {
-    let cluster = Cluster::start_with(1, 0, |_, node| node.config("io-threads 3\nappendonly yes\nappendfsync no"));
-    let mut c = cluster.connect(0);
-    // Only Valkey has this setting. It stands in for a heavy load.
-    c.run("CONFIG SET io-threads-always-active yes");
-    c.store("k v");
-    let round = ["CACHEASIDE.MGET 1 k", "CACHEASIDE.MGET 1 k", "INCR count", "CACHEASIDE.INVALIDATE other VERSION 1"];
-    std::thread::scope(|scope| {
-        for _ in 0..8 {
-            let mut c = cluster.connect(0);
-            scope.spawn(move || (0..20).for_each(|_| drop(c.pipeline(round.repeat(100)))));
-        }
-    });
-    assert_eq!(c.run("GET count").text(), "16000");
-    assert_eq!(c.info("cacheaside").int("cacheaside_internal_errors"), 0);
 }

@@ -83,6 +83,7 @@ fn with_a_primary_down_the_error_names_it_and_the_rest_are_purged() {
     cluster.nodes[2].kill();
 
     let error = cluster.connect(0).call("PURGE", "TAG t").error();
+    assert!(error.starts_with("UNCONFIRMED"), "{error}");
     let named =
         |node: usize| error.contains(cluster.id(node)) || error.contains(&format!(":{}", cluster.nodes[node].port()));
     assert_eq!((0..6).filter(|&node| named(node)).collect::<Vec<_>>(), [2], "{error}");

@@ -25,7 +25,7 @@ const COMMANDS: [(&str, &str, &str); 15] = [
     ("STATS p", "", ""),
 ];
 
-const WRITE_OPTIONS: &str = "TOKEN VERSION IFVERSION FORCE EX PX GRACE JITTER TAG";
+const WRITE_OPTIONS: &str = "TOKEN VERSION BACKDATE IFVERSION FORCE EX PX GRACE JITTER TAG";
 
 fn name(call: &str) -> String {
     format!("cacheaside.{}", call.split(' ').next().unwrap()).to_lowercase()
@@ -71,7 +71,7 @@ fn hints_show_exactly_the_options_that_a_command_takes() {
     }
     let subcommands = docs(&mut c, "cacheaside.filter").map()["subcommands"].map();
     let subcommands: BTreeSet<_> = subcommands.keys().map(|name| name.to_lowercase()).collect();
-    for subcommand in ["begin", "add", "commit", "drop", "list"] {
+    for subcommand in ["begin", "add", "commit", "abort", "drop", "list"] {
         assert!(subcommands.contains(&format!("cacheaside.filter|{subcommand}")));
     }
 }

@@ -418,6 +418,7 @@ fn a_nul_byte_in_any_argument_is_data_or_a_plain_error() {
         "FILTER BEGIN p 10 ERROR 0.1",
         "FILTER ADD 1 p",
         "FILTER COMMIT 1 EX 1",
+        "FILTER ABORT 1",
         "FILTER LIST",
         "FILTER DROP p",
         "INSPECT k JSON",
@@ -433,7 +434,8 @@ fn a_nul_byte_in_any_argument_is_data_or_a_plain_error() {
             args[at].extend(b"\0\xff\r\n%s%n");
             let name = format!("CACHEASIDE.{}", words[0]);
             let reply = c.run(cmd!(name, args[1..]));
-            assert!(!reply.is_error() || reply.error().starts_with("ERR "), "{line}: {reply:?}");
+            let is_plain = |error: String| error.starts_with("ERR ") || error.starts_with("NOBUILD");
+            assert!(!reply.is_error() || is_plain(reply.error()), "{line}: {reply:?}");
             assert_eq!(c.run("PING").status(), "PONG");
         }
     }

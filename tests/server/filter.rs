@@ -396,3 +396,25 @@ fn the_longest_prefix_answers_and_a_stopped_one_does_not_fall_back() {
     assert!(!c.hides("user:eu:1") && !c.hides("user:eu:404"));
     assert!(c.hides("user:404"));
 }
+
+#[test]
+fn abort_frees_a_build_and_nothing_else() {
+    let (_server, mut c) = start();
+    let [committed, build] = [(); 2].map(|()| c.call("FILTER", "BEGIN user: 100000").text());
+    c.call("FILTER", format!("COMMIT {committed} EX 600")).ok();
+    let both = c.metric("filter_bytes");
+    assert_eq!([&build, &build, &committed].map(|id| c.call("FILTER", format!("ABORT {id}")).int()), [1, 0, 0]);
+    assert_eq!(c.metric("filter_bytes"), both / 2);
+    assert!(c.call("FILTER", format!("ADD {build} user:1")).error().starts_with("NOBUILD"));
+    c.peek("user:1").is("hit");
+}
+
+#[test]
+fn abandoned_builds_make_way_for_the_next_of_their_prefix() {
+    let (_server, mut c) = start_with("maxmemory 64mb");
+    let builds = [(); 5].map(|()| c.call("FILTER", "BEGIN user: 8000000").text());
+    for refused in ["BEGIN other: 8000000", "BEGIN user: 80000000"] {
+        assert!(c.call("FILTER", refused).error().starts_with("FILTERFULL"), "{refused}");
+    }
+    assert_eq!(builds.map(|id| c.call("FILTER", format!("ABORT {id}")).int()), [0, 0, 1, 1, 1]);
+}

@@ -2,6 +2,7 @@
 
 use testkit::eventually;
 
+use crate::bulk::*;
 use crate::cache::*;
 
 #[test]
@@ -95,7 +96,7 @@ fn an_overdue_lease_is_forgotten_after_remember_ms() {
 }
 
 #[test]
-fn fail_starts_a_back_off_that_invalidations_do_not_end() {
+fn fail_starts_a_back_off_that_a_soft_invalidation_does_not_end() {
     in_both_protocols(|c| {
         let token = c.lease("k");
         assert_eq!(c.fail("k", token + 1, LONG), 0);
@@ -103,13 +104,30 @@ fn fail_starts_a_back_off_that_invalidations_do_not_end() {
         assert_eq!(c.fail("k", token, LONG), 0);
         assert_eq!(c.fill(token, "k v"), "FENCED");
         assert_eq!(c.get("k"), bare("unavailable"));
-        for invalidation in ["k", "k SOFT", "k VERSION 3"] {
-            c.invalidate(invalidation);
-            assert_eq!(c.get("k"), bare("unavailable"), "{invalidation}");
+        for harmless in ["INVALIDATE k SOFT", "PURGE PREFIX k SOFT", "PURGE PREFIX other TAG other", "INVALIDATE other"]
+        {
+            assert!(!c.run(format!("CACHEASIDE.{harmless}")).is_error());
+            assert_eq!(c.get("k"), bare("unavailable"), "{harmless}");
         }
         c.assert_uncached("k");
         c.lease("another");
     });
+}
+
+#[test]
+fn a_hard_invalidation_ends_a_back_off() {
+    let (_server, mut c) = start();
+    for invalidation in ["INVALIDATE k", "INVALIDATE k VERSION 3", "HOLD k PX 1", "PURGE PREFIX k", "PURGE TAG t"] {
+        c.run("DEL k").int();
+        c.store_stale("k v TAG t");
+        let token = c.lease("k NOSTALE");
+        c.fail("k", token, LONG);
+        assert_eq!(c.get("k NOSTALE"), bare("unavailable"));
+        assert!(!c.run(format!("CACHEASIDE.{invalidation}")).is_error());
+        pass(2);
+        let token = c.lease("k");
+        c.release("k", token);
+    }
 }
 
 #[test]
@@ -173,6 +191,21 @@ fn past_max_leases_those_that_ran_out_go_first() {
     c.lease("newest");
     assert_eq!(c.fill(overdue, "overdue v"), "FENCED");
     assert_eq!(c.fill(oldest, "oldest v"), "OK");
+}
+
+#[test]
+fn a_flood_of_tokens_pushes_out_its_own_prefix_s() {
+    for flood in [format!("LEASE {LONG}"), "LEASE 0".into()] {
+        let (_server, mut c) = start_with("cacheaside.max-leases 1000");
+        let early = [c.lease("user:1"), c.get("user:2 LEASE 0").miss(), c.overdue_lease("user:3")];
+        c.repeat(3000, &format!("GET scan:# {flood}"));
+        let late = [c.get("user:4 LEASE 0").miss(), c.get("scan:a LEASE 0").miss(), c.lease("scan:b")];
+        c.repeat(300, &format!("GET scan:more# {flood}"));
+        let keys = ["user:1", "user:2", "user:3", "user:4", "scan:a", "scan:b"];
+        for (key, token) in keys.into_iter().zip([early, late].concat()) {
+            assert_eq!(c.fill(token, format!("{key} v")), "OK", "{key} beside {flood}");
+        }
+    }
 }
 
 #[test]

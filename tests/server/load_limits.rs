@@ -1,7 +1,8 @@
 //! `max-loads` with its queue, and `max-refreshes`.
 
-use testkit::{Conn, cmd};
+use testkit::{Conn, cmd, eventually};
 
+use crate::bulk::*;
 use crate::cache::*;
 
 const ONE_LOAD: &str = r#"{"": {"max-loads": 1}}"#;
@@ -186,9 +187,12 @@ fn a_write_back_that_meets_another_type_frees_its_slot() {
 fn a_lease_that_max_leases_forgets_frees_its_slot() {
     let (_server, mut c) = start_with_policies(r#"{"db:": {"max-loads": 1}}"#);
     c.configure("max-leases", 2).ok();
-    for key in ["db:1", "a", "b", "db:2"] {
-        c.lease(key);
-    }
+    c.lease("db:1");
+    c.get("db:a LEASE 0").miss();
+    c.configure("max-leases", 1).ok();
+    eventually("one is forgotten", || c.metric("tokens") == 1);
+    c.lease("elsewhere");
+    c.lease("db:2");
     assert_eq!(c.get("db:3"), bare("unavailable"));
 }
 
@@ -224,18 +228,21 @@ fn raising_or_removing_the_limit_serves_the_queue() {
 }
 
 #[test]
-fn by_default_a_server_runs_64_refreshes_at_once() {
-    let (_server, mut c) = start_with_policies(r#"{"1": {"ttl-ms": 5000}}"#);
-    for n in 0..100 {
-        c.store(format!("{n} v EX 600"));
-        c.invalidate(format!("{n} SOFT"));
-    }
-    let tokens: Vec<_> = (0..100).map(|n| c.get(format!("{n} LEASE {LONG}")).stale("v").token).collect();
-    assert_eq!(tokens.iter().flatten().count(), 64);
-    c.lease("cold");
-    c.fill(tokens[0].unwrap(), "0 new");
-    c.get("99").granted();
-    c.get("98").tokenless();
+fn by_default_a_prefix_runs_64_refreshes_at_once_and_a_server_256() {
+    let (_server, mut c) = start_with_policies(r#"{"app:b:": {}, "c": {}}"#);
+    let mut reload = |prefix: &str| -> Vec<u64> {
+        c.repeat(100, &format!("SET {prefix}# v FORCE"));
+        c.flood(100, &format!("GET {prefix}# RELOAD LEASE {LONG}"))
+            .iter()
+            .filter_map(|reply| reply.read().token)
+            .collect()
+    };
+    let tokens = ["app:a:", "app:z:", "app:b:", "c", "", "e:"].map(&mut reload);
+    assert_eq!(tokens.each_ref().map(Vec::len), [64, 0, 64, 64, 64, 0]);
+    c.lease("app:cold");
+    c.fill(tokens[0][0], "app:a:0 new");
+    c.get("app:z:99 RELOAD").granted();
+    c.get("app:z:98 RELOAD").tokenless();
 }
 
 #[test]

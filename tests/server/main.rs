@@ -1,6 +1,7 @@
 //! Black-box tests on real servers, a file a topic. Each test starts and stops its own.
 
 mod acl;
+mod backdating;
 mod bad_input;
 mod bulk;
 mod cache;
@@ -10,11 +11,13 @@ mod command_docs;
 mod config;
 mod crashes;
 mod documented;
+mod eviction;
 mod filter;
 mod golden;
 mod holds;
 mod interruptions;
 mod invalidation;
+mod io_threads;
 mod keyspace;
 mod kit;
 mod leases;
@@ -26,7 +29,9 @@ mod monitoring;
 mod notifications;
 mod persistence;
 mod policies;
+mod promotion;
 mod purge;
+mod purge_floods;
 mod purge_journeys;
 mod reads;
 mod replicas;

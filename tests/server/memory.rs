@@ -98,7 +98,7 @@ fn a_write_or_hold_refused_for_memory_has_fenced_first() {
         let token = c.get("k RELOAD").granted();
         run_out_of_memory(&mut c);
         let reply = c.run(format!("CACHEASIDE.{line}"));
-        assert!(!reply.is_error() || is_oom(&reply), "{line}: {reply:?}");
+        assert!(is_oom(&reply), "{line}: {reply:?}");
         assert_ne!(c.peek("k").value.as_deref(), Some(&b"old"[..]), "{line}");
         recover(&mut c);
         assert_eq!(c.fill(token, "k old VERSION 1"), "FENCED", "{line}");
@@ -199,15 +199,7 @@ fn flood_with_cold_keys(policy: &str) {
 #[test]
 fn a_flood_of_writes_is_evicted_under_every_policy_and_never_refused() {
     let line = format!("SET k# {} FORCE TAG t TAG t#", "x".repeat(2000));
-    for kind in [
-        "allkeys-lru",
-        "allkeys-lfu",
-        "allkeys-random",
-        "volatile-lru",
-        "volatile-lfu",
-        "volatile-random",
-        "volatile-ttl",
-    ] {
+    for kind in EVICTION_POLICIES {
         let (_server, mut c, limit) = start_limited(kind, MIB);
         for reply in c.flood(1000, &line) {
             assert!(!reply.is_error(), "{kind}: {reply:?}");
@@ -298,4 +290,17 @@ fn a_server_that_can_evict_other_keys_is_not_out_of_memory() {
         let replies = c.atomically(&[&format!("SET more:{n} {filler}"), "CACHEASIDE.SET k v FORCE", "DEL k"]);
         assert_eq!(replies[1].status(), "OK");
     }
+}
+
+#[test]
+fn entries_that_persist_do_not_let_writes_past_maxmemory() {
+    let (_server, mut c, limit) = start_limited("volatile-lru", 2 * MIB);
+    let script = "redis.call('CACHEASIDE.SET', KEYS[1], ARGV[1], 'FORCE') return redis.call('PERSIST', KEYS[1])";
+    let value = "x".repeat(10_000);
+    let refused = (0..1000).filter(|n| c.run(cmd!("EVAL", script, 1, n, value)).is_error()).count();
+    assert!(refused > 700 && c.used_memory() < limit + MIB, "{refused}");
+
+    // A policy that can evict them has no reason to refuse.
+    c.run("CONFIG SET maxmemory-policy allkeys-lru").ok();
+    assert!((0..300).all(|n| !c.run(cmd!("EVAL", script, 1, 1000 + n, value)).is_error()));
 }

@@ -2,6 +2,7 @@
 
 use testkit::{Conn, Server, cmd, eventually};
 
+use crate::bulk::*;
 use crate::cache::*;
 
 #[derive(Clone, Copy, Debug)]
@@ -161,5 +162,30 @@ fn reloading_in_place_fences_running_loads() {
         c.run(reload).ok();
         assert_eq!(c.fill(token, "k old"), "FENCED", "{reload}");
         c.get("k").stale("v").granted();
+    }
+}
+
+#[test]
+fn an_entry_that_cannot_be_saved_spoils_no_file() {
+    // Only the debug build, which is beside this test, has a key that makes it panic.
+    let module =
+        std::env::current_exe().unwrap().with_file_name(format!("libcacheaside{}", std::env::consts::DLL_SUFFIX));
+    if !cfg!(debug_assertions) {
+        return;
+    }
+    for (config, save) in [("", "SAVE"), ("", "BGSAVE"), ("appendonly yes\naof-use-rdb-preamble no", "BGREWRITEAOF")] {
+        let config = format!("loadmodule {module:?}\n{config}");
+        let mut server = Server::builder().without_module().config(config).start();
+        let mut c = server.connect();
+        c.store("cacheaside:test:unsaveable v");
+        c.store("k v");
+        c.at_once(&[save]);
+        c.wait_for_fork();
+        server.kill();
+        assert!(server.log().contains("internal error"));
+        // The panic is expected, and must not fail the test as a crash.
+        std::fs::write(server.dir().join("server.log"), "").unwrap();
+        server.restart();
+        assert_eq!(server.connect().statuses("cacheaside:test:unsaveable k"), "miss stale", "{save}");
     }
 }

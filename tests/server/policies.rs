@@ -146,3 +146,15 @@ fn the_right_one_of_a_thousand_policies_applies() {
         c.assert_lifetime(&format!("SET p{n}:k v FORCE"), n * 100_000..=n * 100_000);
     }
 }
+
+#[test]
+fn a_prefix_or_a_field_that_is_named_twice_is_refused() {
+    let (_server, mut c) = start();
+    for (json, name) in [
+        (r#"{"user:": {"ttl-ms": 5}, "other:": {}, "user:": {"max-loads": 1}}"#, "'user:' is given twice"),
+        (r#"{"a": {}, "\u0061": {}}"#, "'a' is given twice"),
+        (r#"{"user:": {"ttl-ms": 5, "ttl-ms": 6}}"#, "'ttl-ms' is given twice in policy 'user:'"),
+    ] {
+        assert_names(&c.configure("policies", json), name);
+    }
+}

@@ -276,6 +276,18 @@ fn a_prefix_purge_hands_the_lease_to_the_oldest_waiter() {
 }
 
 #[test]
+fn a_purge_of_the_stale_value_s_tag_hands_the_lease_on_too() {
+    let (server, mut c) = start();
+    c.store_stale("k old TAG t");
+    c.lease("k NOSTALE");
+    let mut waiter = Waiter::on(&server, "k NOSTALE");
+    c.purge("TAG other PREFIX other");
+    waiter.assert_still_waiting();
+    c.purge("TAG t");
+    waiter.answer().miss();
+}
+
+#[test]
 fn a_purged_load_answers_the_waiters_that_arrived_before_its_grant() {
     let (server, mut c) = start();
     for purge in PURGES {

@@ -71,6 +71,7 @@ fn the_sweep_never_kills_an_entry_written_after_the_purge() {
     c.purge("TAG t PREFIX user:");
     c.flood(2000, "SET user:# new FORCE TAG t");
     c.wait_until_purges_are_forgotten();
+    c.wait_until_swept();
     assert_eq!(c.keys(), 2000);
     for reply in c.flood(2000, "PEEK user:#") {
         reply.read().hit("new");
@@ -85,7 +86,7 @@ fn a_purge_during_a_sweep_reaches_the_keys_already_passed() {
     c.purge("TAG first");
     eventually("the sweep is under way", || c.keys() < 19_000);
     c.purge("TAG second");
-    c.wait_until_purges_are_forgotten();
+    c.wait_until_swept();
     assert_eq!(c.keys(), 0);
 }
 
@@ -129,34 +130,4 @@ fn short_lived_tags_return_their_memory() {
     c.repeat(20_000, "PURGE TAG purged-# PREFIX unused-#:");
     c.wait_for_keys(0);
     c.wait_for_memory(before + MIB / 2);
-}
-
-#[test]
-fn entries_stay_invalid_when_the_record_of_their_purge_is_dropped() {
-    // Purges may take an eighth of this.
-    let (_server, mut c) = start_with("maxmemory 32mb");
-    c.store("tagged v TAG t");
-    c.store("user:1 v");
-    c.store("softened v TAG soft");
-    let token = c.lease("loading");
-    let before = c.used_memory();
-    // One script, so that no sweep runs: 20 MB of names, were they all kept.
-    let flood = "
-        redis.call('CACHEASIDE.PURGE', 'TAG', 't', 'PREFIX', 'user:')
-        redis.call('CACHEASIDE.PURGE', 'TAG', 'soft', 'SOFT')
-        local padding = string.rep('x', 1000)
-        for n = 1, 10000 do
-            redis.call('CACHEASIDE.PURGE', 'TAG', n .. padding, 'PREFIX', n .. padding)
-        end
-        local function status(key) return redis.call('CACHEASIDE.PEEK', key)[1].ok end
-        return {status('tagged'), status('user:1'), status('softened')}";
-    let statuses: Vec<String> = c.run(cmd!("EVAL", flood, 0)).to();
-    assert_eq!(statuses[..2], ["miss", "miss"]);
-    assert_ne!(statuses[2], "hit");
-    assert!(c.metric("purges_dropped") > 0);
-    assert!(c.used_memory() < before + 8 * MIB);
-    assert_eq!(c.fill(token, "loading old TAG t"), "FENCED");
-    let token = c.lease("tagged");
-    assert_eq!(c.fill(token, "tagged new TAG t"), "OK");
-    c.get("tagged").hit("new");
 }

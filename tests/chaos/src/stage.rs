@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use testkit::eventually;
 
-use crate::faults::{Deployment, EVICTION_POLICIES, Injector, Kind, Topology};
+use crate::faults::{Deployment, EVICTION_POLICIES, Injector, Kind, Topology, can_fake_clock};
 use crate::history::{Content, Edge, History, Outcome, Status};
 use crate::workload::{self, Habits, World};
 
@@ -60,6 +60,10 @@ impl Stage {
     /// Panics if a server crashes or a fault does not take.
     pub fn run(&self, libfaketime: Option<&Path>) -> Record {
         let mut rng = Rng::with_seed(self.seed);
+        if libfaketime.is_some_and(|library| !can_fake_clock(&self.server, library)) {
+            println!("  This server does not run with libfaketime, so its clock will not jump");
+            return self.run(None);
+        }
         let deployment = Deployment::start(self.topology, &self.server, libfaketime);
         let mut plan = self.plan(&deployment, &mut rng);
         plan.retain(|kind| libfaketime.is_some() || !matches!(kind, Kind::ClockForward | Kind::ClockBack));
@@ -106,7 +110,7 @@ impl Stage {
     fn plan(&self, deployment: &Deployment, rng: &mut Rng) -> Vec<Kind> {
         use Kind::*;
         let mut own = match self.topology {
-            Topology::Threaded => return vec![MalformedCommands, Trespass],
+            Topology::Threaded => return vec![MalformedCommands, Trespass, PersistEntries],
             Topology::Handover => return vec![SentinelHandover],
             Topology::Standalone => {
                 vec![RestartFromRdb, RestartFromAof, RestartFromAofWithPreamble]
@@ -121,7 +125,7 @@ impl Stage {
         let mut early = vec![KillLoaders, KillWriters, KillConnections, Flush, PauseWrites];
         early.extend(&own);
         match self.topology {
-            Topology::Standalone => early.extend([PurgeBurstAndReplay, PersistEntries, HoardLeases]),
+            Topology::Standalone => early.extend([PurgeBurstAndReplay, HoardLeases]),
             Topology::Replica => early.extend([PurgeBurstWhileLagging, EvictAndFailOver]),
             _ => {}
         }

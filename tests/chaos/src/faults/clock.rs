@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,6 +11,27 @@ use testkit::{Builder, Server, eventually};
 
 /// At the default `hz`.
 const TICK: Duration = Duration::from_millis(100);
+
+fn preload(libfaketime: &Path) -> String {
+    // libfaketime deadlocks with Debian's shared jemalloc, so libc's malloc goes first.
+    format!("{} libc.so.6", libfaketime.display())
+}
+
+/// A server that brings its own libc crashes with this system's libfaketime.
+pub fn can_fake_clock(server: &Path, libfaketime: &Path) -> bool {
+    let mut command = Command::new(server);
+    command.arg("--version").env("LD_PRELOAD", preload(libfaketime)).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn().expect("running the server");
+    let status = child.wait().expect("the server's exit");
+    remove_shared_memory(child.id());
+    status.success()
+}
+
+fn remove_shared_memory(pid: u32) {
+    for name in ["faketime_shm", "sem.faketime_sem"] {
+        fs::remove_file(format!("/dev/shm/{name}_{pid}")).ok();
+    }
+}
 
 pub struct Clock(TempDir);
 
@@ -21,10 +43,8 @@ impl Clock {
     }
 
     pub fn drive(&self, builder: Builder, libfaketime: &Path) -> Builder {
-        // libfaketime deadlocks with Debian's shared jemalloc, so libc's malloc goes first.
-        let preload = format!("{} libc.so.6", libfaketime.display());
         builder
-            .env("LD_PRELOAD", preload)
+            .env("LD_PRELOAD", preload(libfaketime))
             .env("FAKETIME_TIMESTAMP_FILE", self.file())
             .env("FAKETIME_CACHE_DURATION", "0")
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
@@ -47,11 +67,9 @@ impl Clock {
         }
     }
 
-    /// libfaketime removes these only on a clean exit, and a running server no longer needs them.
+    /// libfaketime removes its shared memory only on a clean exit, and a running server no longer needs it.
     pub fn tidy(server: &Server) {
-        for name in ["faketime_shm", "sem.faketime_sem"] {
-            fs::remove_file(format!("/dev/shm/{name}_{}", server.pid())).ok();
-        }
+        remove_shared_memory(server.pid());
     }
 
     fn file(&self) -> PathBuf {

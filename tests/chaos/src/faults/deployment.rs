@@ -1,5 +1,6 @@
 //! The servers of one stage.
 
+use std::fs;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -17,11 +18,12 @@ pub const SENTINEL_PATIENCE_MS: u32 = 60_000;
 /// Sentinel's own pace would make a failover take ten seconds or more.
 const HASTE: &str = "SENTINEL DEBUG info-period 200 tilt-trigger 60000";
 
-const CONFIG: &str = r#"
+const CONFIG: &str = "
 appendfsync no
 repl-backlog-size 32mb
-cacheaside.policies '{"plain:3:": {"max-loads": 8}, "ballast:": {}, "bystander:": {}, "": {"backoff-ms": 20}}'
-"#;
+";
+const POLICIES: &str =
+    r#"cacheaside.policies '{"plain:3:": {"max-loads": 8}, "ballast:": {}, "bystander:": {}, "": {"backoff-ms": 20}}'"#;
 
 const THREADED: &str = "
 io-threads 3
@@ -84,7 +86,7 @@ impl Deployment {
         let clocks: Vec<_> = (0..count).map(|_| Clock::new()).collect();
         let adjust = |node: usize, builder: Builder| {
             let remember = format!("cacheaside.remember-ms {}", REMEMBER / MS);
-            let builder = builder.binary(binary).config(CONFIG).config(remember);
+            let builder = builder.binary(binary).config(CONFIG).config(POLICIES).config(remember);
             let builder = builder.config(if topology == Topology::Threaded { THREADED } else { "" });
             match libfaketime {
                 Some(library) => clocks[node].drive(builder, library),
@@ -175,6 +177,11 @@ impl Deployment {
     }
 
     pub fn restart(&mut self, node: usize) {
+        // Valkey 8.1.1's CONFIG REWRITE leaves the quotes in a module's setting unescaped.
+        let path = self.nodes()[node].config_path();
+        let config = fs::read_to_string(&path).expect("reading the config");
+        let lines = config.lines().map(|line| if line.starts_with("cacheaside.policies") { POLICIES } else { line });
+        fs::write(path, lines.collect::<Vec<_>>().join("\n") + "\n").expect("writing the config");
         self.node_mut(node).restart();
         Clock::tidy(&self.nodes()[node]);
     }

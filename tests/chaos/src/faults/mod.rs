@@ -18,6 +18,7 @@ use testkit::{Conn, eventually};
 
 use crate::history::{Call, Edge, FOREVER, Fault, History, Span, Time, Trouble, now};
 use crate::workload::World;
+pub use clock::can_fake_clock;
 pub use deployment::{Deployment, Topology};
 
 pub const EVICTION_POLICIES: [&str; 8] = [

@@ -97,6 +97,8 @@ pub struct Cache {
     policies_since: Epoch,
     purges: purge::Log,
     sweep_rests_until: Instant,
+    /// What is left over of its rest, below a millisecond.
+    sweep_owes_micros: u64,
     changes: changes::Changes,
     evicted: evicted::Evicted,
     /// The entry that left its key last. The server says only afterwards that it was evicted.

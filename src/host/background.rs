@@ -35,7 +35,7 @@ pub static LONGEST_TURN_MICROS: AtomicU64 = AtomicU64::new(0);
 pub struct Slice(std::time::Instant);
 
 impl Slice {
-    fn start() -> Self {
+    pub fn start() -> Self {
         Self(std::time::Instant::now())
     }
 

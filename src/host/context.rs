@@ -171,8 +171,15 @@ impl Ctx {
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }
 
-    pub(super) fn info(self, section: &CStr) -> Info {
-        Info(ask!(self, RedisModule_GetServerInfo(section.as_ptr())), self)
+    pub(super) fn info(self, section: &CStr, field: &CStr) -> Option<u64> {
+        let mut failed = 0;
+        // SAFETY: the data is ours until it is freed.
+        unsafe {
+            let info = api!(RedisModule_GetServerInfo(self.0, section.as_ptr()));
+            let number = api!(RedisModule_ServerInfoGetFieldUnsigned(info, field.as_ptr(), &raw mut failed));
+            api!(RedisModule_FreeServerInfo(self.0, info));
+            (failed == 0).then_some(number)
+        }
     }
 
     /// Runs a command with one argument. `None` if the server refuses it, as it does for a key that is served elsewhere.
@@ -264,23 +271,10 @@ impl Ctx {
     }
 }
 
-/// One section of the server's INFO.
-pub(super) struct Info(*mut raw::RedisModuleServerInfoData, Ctx);
-
-impl Info {
-    pub fn text(&self, field: &CStr) -> Option<&str> {
-        // SAFETY: the data is ours until it is freed, and so is the C string that it gives, unless that is null.
-        unsafe {
-            let text = api!(RedisModule_ServerInfoGetFieldC(self.0, field.as_ptr()));
-            (!text.is_null()).then(|| CStr::from_ptr(text))?.to_str().ok()
-        }
-    }
-}
-
-impl Drop for Info {
-    fn drop(&mut self) {
-        ask!(self.1, RedisModule_FreeServerInfo(self.0));
-    }
+/// Whether `RedisModule_Call` takes "D". That came with Redis 7.2, as did this function.
+pub(super) fn has_dry_runs() -> bool {
+    // SAFETY: the pointer is only copied.
+    unsafe { raw::RedisModule_GetModuleOptionsAll }.is_some()
 }
 
 /// Frees a call's reply, and gives its text unless it is an error.

@@ -1,21 +1,15 @@
 //! The server's memory: its limit, what is left of it, and whether it can make room.
 
-use std::ffi::CString;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::io;
 
-use super::context::{Ctx, Flags};
+use super::context::{self, Ctx, Flags};
+use super::datatype;
 use super::state::with_cache;
-use super::{background, datatype};
-use crate::cache::{Db, Memory};
-
-static EVICTS_ONLY_WITH_TTL: AtomicBool = AtomicBool::new(false);
+use crate::cache::Memory;
 
 pub fn read_settings(ctx: Ctx) {
-    let info = ctx.info(c"memory");
-    let maxmemory = info.text(c"maxmemory").and_then(|bytes| bytes.parse().ok()).filter(|bytes| *bytes > 0);
-    with_cache(|cache| cache.settings.maxmemory = maxmemory);
-    EVICTS_ONLY_WITH_TTL
-        .store(info.text(c"maxmemory_policy").is_some_and(|name| name.starts_with("volatile")), Relaxed);
+    let maxmemory = ctx.info(c"memory", c"maxmemory").filter(|bytes| *bytes > 0);
+    with_cache(|cache| cache.settings.maxmemory = maxmemory.map(|bytes| bytes as usize));
 }
 
 fn used_share() -> f32 {
@@ -29,23 +23,25 @@ pub fn read_free(flags: Flags) {
     with_cache(|cache| cache.free_memory = (cache.settings.maxmemory.unwrap_or(0) as f32 * share) as usize);
 }
 
-/// A server that evicts is often a little over its limit, and well over it while it catches up. It has failed to evict
-/// only if it is clearly over, with nothing of ours left that it may evict.
+/// A server that evicts is often a little over its limit, and well over it while it catches up. It is full only if it is
+/// clearly over, and has no entry left or has failed to evict one, as it does for those made PERSIST.
 #[inline]
 pub fn state(ctx: Ctx, flags: Flags) -> Memory {
-    let is_full = flags.is_over_maxmemory() && (!flags.evicts() || (used_share() > 1.01 && !may_evict_more(ctx)));
-    if is_full { Memory::Full } else { Memory::Available }
+    let cannot_evict = || used_share() > 1.01 && (datatype::entries() == 0 || refuses_to_allocate(ctx));
+    if flags.is_over_maxmemory() && (!flags.evicts() || cannot_evict()) { Memory::Full } else { Memory::Available }
 }
 
-fn may_evict_more(ctx: Ctx) -> bool {
-    // PERSIST can put an entry out of a volatile policy's reach.
-    datatype::entries() > 0 && (!EVICTS_ONLY_WITH_TTL.load(Relaxed) || has_key_with_ttl(ctx))
-}
-
-fn has_key_with_ttl(ctx: Ctx) -> bool {
-    let info = ctx.info(c"keyspace");
-    (0..).take_while(|db| background::own_context().select(Db(*db))).any(|db| {
-        let counts = info.text(&CString::new(format!("db{db}")).unwrap_or_default());
-        counts.is_some_and(|counts| counts.split(',').all(|count| count != "expires=0"))
-    })
+/// The server gives its own verdict only on a `deny-oom` command. This one has no key, and no effect even if it runs.
+fn refuses_to_allocate(ctx: Ctx) -> bool {
+    let format = if context::has_dry_runs() { c"MDccc" } else { c"Mccc" };
+    let [command, begin, capacity] = [c"CACHEASIDE.FILTER", c"BEGIN", c"0"].map(|word| word.as_ptr());
+    // SAFETY: the arguments match the format, where "M" asks for that verdict. The reply is ours to free, or null.
+    unsafe {
+        let reply = api!(RedisModule_Call(ctx.0, command, format.as_ptr(), begin, capacity, capacity));
+        let is_refused = io::Error::last_os_error().raw_os_error() == Some(libc::ENOSPC);
+        if !reply.is_null() {
+            context::take_reply(reply);
+        }
+        is_refused
+    }
 }

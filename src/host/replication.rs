@@ -34,7 +34,7 @@ pub fn check_for_replicas(ctx: Ctx) {
         && flags.is_primary()
         && !(flags.in_cluster() || flags.has_child() || flags.is_loading())
     {
-        MAY_HAVE_REPLICA.store(ctx.info(c"replication").text(c"repl_backlog_active") != Some("0"), Relaxed);
+        MAY_HAVE_REPLICA.store(ctx.info(c"replication", c"repl_backlog_active") != Some(0), Relaxed);
     }
 }
 

@@ -3,8 +3,6 @@
 //! A server would ask the module where a batch's keys are (`getkeys-api`) from its I/O threads, without its lock, and
 //! crash by that. So a batch is routed by its first key, and `check_batch` does the rest.
 
-use redis_module::raw;
-
 use super::context::{self, Arg, Ctx};
 use crate::cache::topology::slot_of;
 use crate::cache::{Error, Result};
@@ -19,11 +17,9 @@ pub fn check_batch(ctx: Ctx, keys: &[Arg<'_>]) -> Result<()> {
     if keys[1..].iter().any(|key| slot_of(key.bytes()) != first) {
         return Err(Error::CrossSlot);
     }
-    // SAFETY: the arguments match the format, where "D" asks for a dry run. That came with 7.2, as did the function
-    // that is tested for. The reply is ours to free, or null.
+    let format = if context::has_dry_runs() { c"EDv" } else { c"Ev" };
+    // SAFETY: the arguments match the format. The reply is ours to free, or null.
     let is_served = unsafe {
-        let has_dry_runs = { raw::RedisModule_GetModuleOptionsAll }.is_some();
-        let format = if has_dry_runs { c"EDv" } else { c"Ev" };
         let reply = api!(RedisModule_Call(ctx.0, c"EXISTS".as_ptr(), format.as_ptr(), keys.as_ptr(), keys.len()));
         reply.is_null() || context::take_reply(reply).is_some()
     };

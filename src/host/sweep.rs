@@ -89,7 +89,9 @@ impl Pass {
         }
     }
 
-    fn pause(self, has_more: bool) {
+    fn pause(self, has_more: bool, slice: &Slice, freed: usize) {
+        let stint = Stint { micros: slice.spent().as_micros() as u64, met: self.effort, freed };
+        with_cache(|cache| cache.rest_sweep(stint, clock::now()));
         if has_more {
             PASS.with(|paused| *paused = Some(self));
         } else {
@@ -108,8 +110,9 @@ impl Drop for Pass {
 /// Brings about that many entries up to date. It opens no key, so it may run in any command.
 pub fn pay(keys: usize) {
     if let Some(mut pass) = (keys > 0).then(|| Pass::resume(false)).flatten() {
+        let slice = Slice::start();
         let has_more = pass.scan(keys);
-        pass.pause(has_more);
+        pass.pause(has_more, &slice, 0);
     }
 }
 
@@ -126,9 +129,7 @@ pub fn advance(ctx: Ctx, slice: &Slice) {
             has_more = pass.scan(EFFORT_A_STEP);
         }
     }
-    let stint = Stint { micros: slice.spent().as_micros() as u64, met: pass.effort, freed };
-    with_cache(|cache| cache.rest_sweep(stint, now));
-    pass.pause(has_more);
+    pass.pause(has_more, slice, freed);
 }
 
 unsafe extern "C" fn on_key(

@@ -1,6 +1,6 @@
 //! A promoted server: what it loads while the old primary may still take writes, and the readers of what it inherited.
 
-use testkit::{Conn, Server};
+use testkit::{Conn, Server, eventually};
 
 use crate::bulk::*;
 use crate::cache::*;
@@ -104,4 +104,26 @@ fn a_value_stays_inherited_until_it_is_replaced() {
     assert_eq!(c.get("k NOSTALE"), bare("wait"));
     c.store_stale("k v");
     c.lease("k NOSTALE");
+}
+
+/// The steps in docs/operations.md.
+#[test]
+fn the_handover_lets_the_old_primary_confirm_nothing_that_the_new_one_misses() {
+    let (old, mut c) = start();
+    let new = old.start_replica();
+    let watch = format!("sentinel monitor cache 127.0.0.1 {} 1", old.port());
+    let sentinel = Server::builder().without_module().config(watch).args(["--sentinel"]).start();
+    let is_primary = |server: &Server| server.info("replication").text("role") == "master";
+    c.store("k old");
+    c.invalidate("k");
+
+    c.run("CONFIG SET min-replicas-to-write 1000").ok();
+    new.wait_for_sync(&old);
+    eventually("Sentinel knows a replica", || !sentinel.connect().run("SENTINEL FAILOVER cache").is_error());
+    eventually("the replica is promoted", || is_primary(&new));
+    assert!(is_primary(&old));
+    for line in ["GET k", "INVALIDATE k", "HOLD k PX 1", "PURGE TAG t"] {
+        assert_names(&c.run(format!("CACHEASIDE.{line}")), "NOREPLICAS");
+    }
+    new.connect().assert_uncached("k");
 }

@@ -62,8 +62,8 @@ fn in_a_full_cache_they_evict_under_one_percent() {
     c.flood(70_000, &format!("SET k# {} FORCE TAG t#", "x".repeat(900)));
     assert!(c.info("stats").int("evicted_keys") > 0);
     let before = c.keys();
-    for round in 0..300 {
-        let tags: Vec<_> = (0..1000).map(|n| ("TAG", format!("other{round}:{n}"))).collect();
+    for round in 0..3000 {
+        let tags: Vec<_> = (0..100).map(|n| ("TAG", format!("other{round}:{n}"))).collect();
         c.run(cmd!("CACHEASIDE.PURGE", tags)).ok();
     }
     assert!(c.keys() * 100 >= before * 99, "{} of {before}", c.keys());

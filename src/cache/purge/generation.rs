@@ -11,9 +11,11 @@ use crate::cache::types::{Epoch, Instant, Strength};
 
 const EPOCH_BITS: u32 = 19;
 const EPOCH_MASK: u64 = (1 << EPOCH_BITS) - 1;
-/// A prefix also leaves a record of its stems: its first 16 bytes, its first 32, and so on. A search ends at the first
+/// A prefix also leaves a record of its stems: its first 4 bytes, its first 8, and so on. A search ends at the first
 /// stem that is missing, so prefixes that a key has little in common with cost it nothing.
-const SHORTEST_STEM: usize = 16;
+const SHORTEST_STEM: usize = 4;
+/// For the stems of one prefix.
+const SPARE_RECORDS: usize = 10;
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -62,9 +64,9 @@ impl Generation {
 
     /// Whether a purge of this many names fits, without a table that doubles to past `most_bytes`.
     pub fn has_room(&self, epoch: Epoch, names: usize, most_bytes: usize) -> bool {
-        let must_grow =
-            self.records.len() + names > self.records.capacity() || self.timeline.len() == self.timeline.capacity();
-        epoch.0 - self.first.0 <= EPOCH_MASK && self.bytes() * if must_grow { 2 } else { 1 } <= most_bytes
+        let must_grow = self.records.len() + names + SPARE_RECORDS > self.records.capacity();
+        let growth = if must_grow { self.records.allocation_size() } else { 0 };
+        epoch.0 - self.first.0 <= EPOCH_MASK && self.bytes() + growth <= most_bytes
     }
 
     pub fn first_at(&self) -> Instant {
@@ -109,7 +111,7 @@ impl Generation {
         self.records.len() > count
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, hash: u64, kind: Kind) -> Epoch {
         let id = id_of(hash, kind);
         let record = self.records.find(spread(id), |record| record >> EPOCH_BITS == id);
@@ -138,7 +140,7 @@ impl Generation {
     }
 
     /// Raises `found` to the name's latest purges, as far as those came after `seen`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, scope: Scope, hash: u64, seen: Epoch, found: &mut Marks<Epoch>) {
         let latest = &self.latest[scope as usize];
         if latest.hard > seen {

@@ -108,9 +108,10 @@ impl Log {
         self.bytes
     }
 
-    /// How much of that is still waiting for a sweep.
-    pub fn unswept_bytes(&self) -> usize {
-        self.since(self.swept_through).map(Generation::bytes).sum()
+    /// How much of that is still waiting for a sweep: in the generation that is open, and in those before it.
+    pub fn unswept_bytes(&self) -> (usize, usize) {
+        let mut bytes = self.since(self.swept_through).map(Generation::bytes);
+        (bytes.next().unwrap_or(0), bytes.sum())
     }
 
     /// The generations with a purge after `seen`, newest first.

@@ -1,25 +1,27 @@
 //! How much memory the purge log may take, and how fast the sweep must go to keep it there.
 //!
-//! The sweep idles along until half the budget awaits it. From then on each purge pays for a share of it, which grows
+//! The sweep idles along until most of the budget awaits it. From then on each purge pays for a share of it, which grows
 //! with the backlog. So purges cannot outrun it, even where no timer runs, as while an AOF is replayed.
 
-use crate::cache::types::{Epoch, Instant};
+use crate::cache::types::{Epoch, Instant, Millis};
 use crate::cache::{Cache, limits};
 
 /// In a full cache the log takes the place of entries, so it keeps well under 1% of `maxmemory`.
 const SHARE_WHEN_FULL: usize = 160;
 const SHARE_WITH_ROOM: usize = 16;
-const LEAST_BUDGET: usize = 256 << 10;
+const LEAST_BUDGET: usize = 128 << 10;
 /// Growing a larger table would be a pause.
 const GENERATION_BYTES: usize = 1300 << 10;
-const GENERATIONS_A_BUDGET: usize = 6;
+const GENERATIONS_A_BUDGET: usize = 4;
 
-const LEAST_KEYS_A_NAME: usize = 8;
+const LEAST_KEYS_A_NAME: usize = 16;
 const MOST_KEYS_A_NAME: usize = 256;
 const MOST_KEYS_A_PURGE: usize = 16_384;
 
 /// An idling sweep rests this many times as long as it works.
 const REST_FACTOR: u64 = 32;
+/// However much purges have made it work.
+const LONGEST_REST: Millis = 30_000;
 /// After a long rest it may work this long without one, which is enough for a small server.
 const BURST_MICROS: u64 = 50_000;
 /// Each entry that it frees earns it this many keys of scanning without a rest.
@@ -65,8 +67,10 @@ impl Cache {
     /// How many keys a purge of this many names must sweep before it is answered.
     pub(super) fn sweep_share(&self, names: usize) -> usize {
         let budget = self.purge_budget();
-        let Some(excess) = self.purges.unswept_bytes().checked_sub(budget / 2) else { return 0 };
-        let keys = (LEAST_KEYS_A_NAME + MOST_KEYS_A_NAME * excess / budget).min(MOST_KEYS_A_NAME);
+        // So a pass starts just as a generation ends, and all before it can then go.
+        let (open, closed) = self.purges.unswept_bytes();
+        let Some(excess) = closed.checked_sub(budget * 5 / 8) else { return 0 };
+        let keys = (LEAST_KEYS_A_NAME + MOST_KEYS_A_NAME * (excess + open) / budget).min(MOST_KEYS_A_NAME);
         (names * keys).min(MOST_KEYS_A_PURGE)
     }
 
@@ -79,15 +83,21 @@ impl Cache {
     /// it waits for one if it can.
     pub fn next_sweep(&self, now: Instant) -> Option<Instant> {
         self.wanted_sweep()?;
-        if self.sweep_share(1) > 0 { Some(now) } else { (!self.is_forked).then_some(self.sweep_rests_until) }
+        let (open, closed) = self.purges.unswept_bytes();
+        if open + closed > self.purge_budget() {
+            Some(now)
+        } else {
+            (!self.is_forked).then_some(self.sweep_rests_until)
+        }
     }
 
     /// Has the sweep rest for what it did in vain.
     pub fn rest_sweep(&mut self, Stint { micros, met, freed }: Stint, now: Instant) {
         let in_vain = micros * met.saturating_sub(freed * KEYS_A_FREED_ENTRY) as u64 / met.max(1) as u64;
         let rested_since = Instant(now.0.saturating_sub(BURST_MICROS * REST_FACTOR / 1000));
-        // What an urgent sweep did is not made up for later.
-        let from = self.sweep_rests_until.clamp(rested_since, now);
-        self.sweep_rests_until = from + (in_vain * REST_FACTOR).div_ceil(1000);
+        self.sweep_owes_micros += in_vain * REST_FACTOR;
+        let until = self.sweep_rests_until.max(rested_since) + self.sweep_owes_micros / 1000;
+        self.sweep_owes_micros %= 1000;
+        self.sweep_rests_until = until.min(now + LONGEST_REST);
     }
 }

@@ -28,7 +28,7 @@ use server::Program;
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn usage() -> String {
-    let sections = SECTIONS.each_ref().map(|section| format!("  {:9} {}\n", section.name, section.about));
+    let sections = SECTIONS.each_ref().map(|section| format!("  {:10} {}\n", section.name, section.about));
     format!(
         "usage: benches/run [--write] [section...]\n\n\
          A full run, or --write, puts the figures in docs/benchmarks.md.\n\

@@ -95,6 +95,21 @@ impl Server {
         Ok(Self::Redis(Box::new(primary.start_replica())))
     }
 
+    /// Panics for memcached.
+    pub fn process(&self) -> &testkit::Server {
+        let Self::Redis(server) = self else { panic!("memcached is not a Redis server") };
+        server
+    }
+
+    /// Keeps the settings that it has been given since its start.
+    pub fn restart(&mut self) -> Result<()> {
+        self.driver()?.one("CONFIG REWRITE", "OK")?;
+        if let Self::Redis(server) = self {
+            server.restart();
+        }
+        machine::pin(self.pid(), Side::Server)
+    }
+
     /// Turns the AOF on, synced every second, and waits for its first and only rewrite.
     pub fn start_aof(&self) -> Result<()> {
         let mut driver = self.driver()?;
@@ -140,6 +155,13 @@ impl Server {
         let command = if field.starts_with("cacheaside_") { "INFO cacheaside" } else { "INFO" };
         let info: InfoDict = wire::call(&mut self.connect()?, command)?;
         info.get(field).with_context(|| format!("INFO has no {field}"))
+    }
+
+    /// The time that the server has counted in a command.
+    pub fn micros_in(&self, command: &str) -> Result<f64> {
+        let stats = self.process().info("commandstats");
+        let micros = stats.text(&format!("cmdstat_{command}")).split(',').find_map(|field| field.strip_prefix("usec="));
+        Ok(micros.context("INFO has no usec")?.parse()?)
     }
 
     /// Allocated bytes, less the buffers of connections.

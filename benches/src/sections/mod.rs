@@ -1,9 +1,11 @@
 //! The parts of the benchmark. Each runs alone, and fills the place of its name on the page.
 
+mod bystanders;
 mod clients;
 mod commands;
 mod cost;
 mod filter;
+mod floods;
 pub mod hazards;
 mod memory;
 mod pauses;
@@ -31,7 +33,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 17] = [
+pub static SECTIONS: [Section; 19] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -42,6 +44,8 @@ pub static SECTIONS: [Section; 17] = [
     section("waiters", "how soon and how cheaply waiters wake", waiters::run),
     section("policies", "a hit with 1,000 policies", policies::run),
     section("purge", "invalidating 1,000,000 entries", purge::run),
+    section("floods", "a million purges that match nothing, and hits beside them", floods::run),
+    section("bystanders", "a purge beside waiters, scattered slots and many prefix lengths", bystanders::run),
     section("tags", "what tags cost in CPU and memory", tags::run),
     section("filter", "the existence filter's size, errors and cost", filter::run),
     section("commands", "every command and option", commands::run),

@@ -43,7 +43,13 @@ groups:
         expr: increase(redis_script_values{key="cacheaside_purges_dropped"}[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Purges on {{ $labels.instance }} outran their memory, so unrelated entries are loaded again."
+          summary: "Purges on {{ $labels.instance }} outran the sweep, and unrelated entries were lost."
+
+      - alert: CacheasideEvictedNotesFull
+        expr: increase(redis_script_values{key="cacheaside_evicted_notes_merged"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} evicts more holds and versions than it can note, so unrelated writes are fenced."
 
       - alert: CacheasideFilterStopped
         expr: redis_script_values{key="cacheaside_filters_stopped"} > 0

@@ -10,6 +10,7 @@ tests:
       - {series: 'redis_script_values{instance="sick", key="cacheaside_leases_ran_out"}', values: 0+10x20}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_leases_evicted"}', values: 0+5x20}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_purges_dropped"}', values: 0x15 1x4}
+      - {series: 'redis_script_values{instance="sick", key="cacheaside_evicted_notes_merged"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_filters_stopped"}', values: 1x20}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_internal_errors"}', values: 0x15 1x4}
 
@@ -20,10 +21,11 @@ tests:
       - {series: 'redis_script_values{instance="well", key="cacheaside_leases_ran_out"}', values: 0+1x20}
       - {series: 'redis_script_values{instance="well", key="cacheaside_leases_evicted"}', values: 7x20}
       - {series: 'redis_script_values{instance="well", key="cacheaside_purges_dropped"}', values: 7x20}
+      - {series: 'redis_script_values{instance="well", key="cacheaside_evicted_notes_merged"}', values: 7x20}
       - {series: 'redis_script_values{instance="well", key="cacheaside_filters_stopped"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="well", key="cacheaside_internal_errors"}', values: 0x20}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 8}
+          - {labels: '{instance="sick"}', value: 9}

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use testkit::{Conn, cmd, eventually};
+use testkit::{Conn, Protocol, cmd, eventually};
 
 use super::Injector;
 use super::deployment::{Pair, SENTINEL_PATIENCE_MS, SERVICE};
@@ -86,7 +86,8 @@ impl Injector<'_> {
         let wanted = [&format!("role:{role}"), "master_failover_state:no-failover"];
         eventually("the node changes its role", || {
             // Sentinel closes every connection to a node whose role it changes.
-            let info = self.connect(node).try_run("INFO replication");
+            let conn = Conn::open(self.deployment.port(node), Protocol::Resp2);
+            let info = conn.and_then(|mut conn| conn.try_run("INFO replication"));
             info.is_ok_and(|info| wanted.iter().all(|line| info.text().contains(line)))
         });
     }

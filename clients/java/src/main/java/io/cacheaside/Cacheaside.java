@@ -25,9 +25,9 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   private final AtomicBoolean closed = new AtomicBoolean();
   private final Threads threads;
   private final Link link;
-  private final Backlog backlog;
-  private final Transactions transactions;
-  private final Lookups lookups;
+  private final Invalidator invalidator;
+  private final TransactionTracker transactions;
+  private final LeaselessReads leaselessReads;
   private final Reads reads;
   private final Writes writes;
   private volatile boolean running = true;
@@ -35,13 +35,13 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   private Cacheaside(Builder config) {
     threads = new Threads(config.refreshExecutor);
     link = new Link(Driver.of(config.factory, config, threads.io), config, threads.io, counters);
-    backlog = new Backlog(link, threads, counters);
-    transactions = new Transactions(link, backlog);
+    invalidator = new Invalidator(link, threads, counters);
+    transactions = new TransactionTracker(link, invalidator);
     Loads loads = new Loads(link, transactions, threads, counters);
     Fallback fallback = new Fallback(loads, config.maxFallbackLoads, counters);
-    lookups = new Lookups(link, loads, fallback, backlog, transactions, counters);
-    reads = new Reads(link, loads, fallback, lookups, transactions, counters);
-    writes = new Writes(link, backlog, transactions, config.hold);
+    leaselessReads = new LeaselessReads(link, loads, fallback, invalidator, transactions, counters);
+    reads = new Reads(link, loads, fallback, leaselessReads, transactions, counters);
+    writes = new Writes(link, invalidator, transactions, config.hold);
   }
 
   /** A client with the default settings, for a started Lettuce or Jedis factory. */
@@ -55,7 +55,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Values that this serializer reads and writes. It never sees null. */
   public <V> Region<V> region(RedisSerializer<V> serializer) {
-    return new Region<>(reads, lookups, writes, new Options<>(serializer));
+    return new Region<>(reads, leaselessReads, writes, new Options<>(serializer));
   }
 
   /**
@@ -105,8 +105,8 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Invalidates now, and caches nothing for this long: the "delayed double delete". */
   public void hold(String key, Duration time) {
-    backlog.announce(
-        List.of(new Change(key, Writes.hold(key, Options.positive("time", time)))), true);
+    invalidator.announce(
+        List.of(new Invalidation(key, Writes.hold(key, Options.positive("time", time)))), true);
   }
 
   /** Invalidates by tag or prefix, on every node of a cluster. */
@@ -138,7 +138,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   @Override
   public void close() {
     if (!closed.getAndSet(true)) {
-      backlog.close();
+      invalidator.close();
       threads.close();
       link.close();
     }
@@ -163,7 +163,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   @Override
   public void stop() {
     running = false;
-    backlog.retry();
+    invalidator.retry();
     link.disconnect();
   }
 

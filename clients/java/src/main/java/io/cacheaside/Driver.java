@@ -33,10 +33,10 @@ interface Driver {
   void warmUp(Deadline deadline);
 
   /** Sends the commands in order, and gives up after the time-out. */
-  List<Outcome> send(List<Command> commands);
+  List<Reply> send(List<Command> commands);
 
   /** Sends a read with BLOCK on a connection that nothing else is using. */
-  Outcome block(Command command);
+  Reply block(Command command);
 
   /** Closes the connections. The next command opens new ones. */
   void disconnect();

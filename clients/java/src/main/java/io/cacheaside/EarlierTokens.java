@@ -13,12 +13,12 @@ import java.util.Map;
 final class EarlierTokens {
   private static final int LIMIT = 10_000;
 
-  private record Left(Reply grant, long atNanos) {}
+  private record Left(Answer grant, long atNanos) {}
 
   private final Map<String, Left> tokens = new LinkedHashMap<>();
 
   /** Returns a token that this transaction may fill with, or null. */
-  synchronized Reply exchange(String key, Reply grant, Transaction transaction) {
+  synchronized Answer exchange(String key, Answer grant, TransactionState transaction) {
     Left earlier = tokens.get(key);
     if (!transaction.mayFill() || earlier != null && !transaction.beganAfter(earlier.atNanos())) {
       return null;
@@ -27,7 +27,7 @@ final class EarlierTokens {
     tokens.put(
         key,
         new Left(
-            new Reply(grant.status(), null, grant.token(), grant.version(), -1),
+            new Answer(grant.status(), null, grant.token(), grant.version(), -1),
             System.nanoTime()));
     if (tokens.size() > LIMIT) {
       tokens.remove(tokens.keySet().iterator().next());

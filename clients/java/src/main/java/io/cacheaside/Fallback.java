@@ -11,7 +11,7 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 final class Fallback {
   private final Loads loads;
   private final Counters counters;
-  private final Flights flights;
+  private final Coalescer coalescer;
   private final Semaphore permits;
 
   // Transactions hold database connections, which the holders of the other permits may be waiting
@@ -24,19 +24,19 @@ final class Fallback {
   Fallback(Loads loads, int limit, Counters counters) {
     this.loads = loads;
     this.counters = counters;
-    flights = new Flights(counters);
+    coalescer = new Coalescer(counters);
     permits = new Semaphore(limit, true);
     permitsInTransactions = new Semaphore(limit, true);
   }
 
-  <V> Answer<V> load(Options<V> options, String key, Source<V> source, Deadline deadline) {
-    Supplier<Answer<V>> load = () -> load(options, List.of(key), source, deadline).get(key);
+  <V> EncodedEntry<V> load(Options<V> options, String key, Source<V> source, Deadline deadline) {
+    Supplier<EncodedEntry<V>> load = () -> load(options, List.of(key), source, deadline).get(key);
     return loading.get() != null
         ? load.get()
-        : flights.share(options, key, deadline, makeWay -> load.get());
+        : coalescer.share(options, key, deadline, startNext -> load.get());
   }
 
-  <V> Map<String, Answer<V>> load(
+  <V> Map<String, EncodedEntry<V>> load(
       Options<V> options, List<String> keys, Source<V> source, Deadline deadline) {
     if (keys.isEmpty()) {
       return Map.of();
@@ -52,7 +52,7 @@ final class Fallback {
   /** Takes a permit for this thread, and returns what gives it back. */
   Runnable enter(String key, Deadline deadline) {
     if (loading.get() != null) {
-      note();
+      countLoad();
       return () -> {};
     }
     Semaphore limit =
@@ -62,7 +62,7 @@ final class Fallback {
     if (!deadline.acquire(limit)) {
       throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
     }
-    note();
+    countLoad();
     loading.set(true);
     return () -> {
       loading.remove();
@@ -70,7 +70,7 @@ final class Fallback {
     };
   }
 
-  private void note() {
+  private void countLoad() {
     counters.warn(Counter.FALLBACK_LOADS, "Loading from the source without the cache", null);
   }
 }

@@ -42,7 +42,7 @@ public final class Filter {
    * @return how many keys were added
    */
   public long build(long capacity, Duration ttl, Supplier<? extends Stream<String>> scan) {
-    Transactions.refuseInside("A filter's build");
+    TransactionTracker.refuseInside("A filter's build");
     Options.positive("ttl", ttl);
     String rate = errorRate == null ? null : BigDecimal.valueOf(errorRate).toPlainString();
     Object id = call("BEGIN", prefix, capacity, Command.option("ERROR", rate));
@@ -96,6 +96,6 @@ public final class Filter {
   }
 
   private Object call(Object... args) {
-    return link.insist(List.of(Command.of(Verb.FILTER, args))).get(0).orThrow().get(0);
+    return link.sendAlways(List.of(Command.of(Verb.FILTER, args))).get(0).orThrow().get(0);
   }
 }

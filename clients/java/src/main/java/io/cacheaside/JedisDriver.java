@@ -94,18 +94,18 @@ final class JedisDriver implements Driver {
   }
 
   @Override
-  public List<Outcome> send(List<Command> commands) {
+  public List<Reply> send(List<Command> commands) {
     return send(prompt, timeout, commands);
   }
 
-  private List<Outcome> send(
-      Connector<JedisConnectionFactory> pool, Duration patience, List<Command> commands) {
-    try (RedisConnection connection = pool.get(Deadline.in(patience)).getConnection()) {
+  private List<Reply> send(
+      Connector<JedisConnectionFactory> pool, Duration limit, List<Command> commands) {
+    try (RedisConnection connection = pool.get(Deadline.in(limit)).getConnection()) {
       if (isCluster()) {
         return oneByOne((UnifiedJedis) connection.getNativeConnection(), commands);
       }
       if (commands.size() == 1) {
-        return List.of(outcome(execute(connection, commands.get(0))));
+        return List.of(toReply(execute(connection, commands.get(0))));
       }
       return pipeline(connection, commands);
     } catch (RuntimeException e) {
@@ -114,7 +114,7 @@ final class JedisDriver implements Driver {
   }
 
   @Override
-  public Outcome block(Command command) {
+  public Reply block(Command command) {
     return send(blocking, BLOCK_TIMEOUT, List.of(command)).get(0);
   }
 
@@ -122,60 +122,60 @@ final class JedisDriver implements Driver {
     return connection.execute(command.verb().text, command.args());
   }
 
-  private static List<Outcome> pipeline(RedisConnection connection, List<Command> commands) {
+  private static List<Reply> pipeline(RedisConnection connection, List<Command> commands) {
     connection.openPipeline();
     commands.forEach(command -> execute(connection, command));
-    List<Object> replies;
+    List<Object> results;
     try {
-      replies = connection.closePipeline();
+      results = connection.closePipeline();
     } catch (RedisPipelineException e) {
-      replies = e.getPipelineResult();
-      if (replies.size() != commands.size()) {
+      results = e.getPipelineResult();
+      if (results.size() != commands.size()) {
         throw e;
       }
     }
-    return replies.stream().map(JedisDriver::outcome).toList();
+    return results.stream().map(JedisDriver::toReply).toList();
   }
 
   /** Jedis's cluster pipeline does not follow redirections. */
-  private static List<Outcome> oneByOne(UnifiedJedis cluster, List<Command> commands) {
-    List<Outcome> outcomes = new ArrayList<>(commands.size());
-    Outcome last = null;
+  private static List<Reply> oneByOne(UnifiedJedis cluster, List<Command> commands) {
+    List<Reply> replies = new ArrayList<>(commands.size());
+    Reply last = null;
     for (Command command : commands) {
       // After a silence the rest fail with it, rather than each waiting out the time-out.
       if (last == null || !last.isSilence()) {
         try {
           byte[] key = command.args()[command.routingIndex()];
-          last = outcome(cluster.sendCommand(key, () -> command.verb().bytes, command.args()));
+          last = toReply(cluster.sendCommand(key, () -> command.verb().bytes, command.args()));
         } catch (RuntimeException e) {
           last = failed(e);
         }
       }
-      outcomes.add(last);
+      replies.add(last);
     }
-    return outcomes;
+    return replies;
   }
 
-  private static Outcome outcome(Object reply) {
-    if (reply instanceof Exception e) {
+  private static Reply toReply(Object raw) {
+    if (raw instanceof Exception e) {
       return failed(e);
     }
-    List<Object> leaves = new ArrayList<>(Reply.FIELDS);
-    flatten(reply, leaves);
-    return Outcome.of(leaves);
+    List<Object> fields = new ArrayList<>(Answer.FIELDS);
+    flatten(raw, fields);
+    return Reply.of(fields);
   }
 
-  private static void flatten(Object reply, List<Object> leaves) {
-    if (reply instanceof List<?> parts) {
-      parts.forEach(part -> flatten(part, leaves));
+  private static void flatten(Object raw, List<Object> fields) {
+    if (raw instanceof List<?> parts) {
+      parts.forEach(part -> flatten(part, fields));
     } else {
-      leaves.add(reply instanceof Exception e ? Outage.ofReply(e) : reply);
+      fields.add(raw instanceof Exception e ? Outage.ofReply(e) : raw);
     }
   }
 
-  private static Outcome failed(Exception e) {
+  private static Reply failed(Exception e) {
     Throwable root = NestedExceptionUtils.getMostSpecificCause(e);
-    return Outcome.failed(
+    return Reply.failed(
         root instanceof JedisDataException ? Outage.ofReply(root) : Outage.silence(e));
   }
 

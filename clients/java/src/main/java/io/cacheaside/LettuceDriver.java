@@ -72,30 +72,30 @@ final class LettuceDriver implements Driver {
   }
 
   @Override
-  public List<Outcome> send(List<Command> commands) {
-    List<Sent> replies = new ArrayList<>(commands.size());
+  public List<Reply> send(List<Command> commands) {
+    List<SentCommand> pending = new ArrayList<>(commands.size());
     Deadline deadline = Deadline.in(timeout);
     StatefulConnection<byte[], byte[]> connection;
     try {
       connection = shared.get(deadline);
       for (Command command : commands) {
-        replies.add(dispatch(connection, command));
+        pending.add(dispatch(connection, command));
       }
     } catch (RuntimeException e) {
       return Collections.nCopies(commands.size(), failed(e));
     }
-    List<Outcome> outcomes = new ArrayList<>(replies.size());
-    for (int i = 0; i < replies.size(); i++) {
-      Outcome outcome = await(replies.get(i), deadline);
-      outcomes.add(outcome);
-      if (outcome.isSilence()) {
+    List<Reply> replies = new ArrayList<>(pending.size());
+    for (int i = 0; i < pending.size(); i++) {
+      Reply reply = await(pending.get(i), deadline);
+      replies.add(reply);
+      if (reply.isSilence()) {
         List<byte[]> keys = commands.get(i).leasedKeys();
-        replies.get(i).arrived.thenAccept(late -> release(connection, keys, late));
+        pending.get(i).arrived.thenAccept(late -> release(connection, keys, late));
       }
       // A long pipeline is not an outage while replies keep coming.
-      deadline = outcome.isSilence() ? deadline : Deadline.in(timeout);
+      deadline = reply.isSilence() ? deadline : Deadline.in(timeout);
     }
-    return outcomes;
+    return replies;
   }
 
   /** Ends leases that came too late for their caller. BOUND will not: this socket stays open. */
@@ -106,16 +106,16 @@ final class LettuceDriver implements Driver {
         at++;
         continue;
       }
-      byte[] token = Reply.parse(fields, at).token();
+      byte[] token = Answer.parse(fields, at).token();
       if (token != null) {
         dispatch(connection, Command.of(Command.Verb.RELEASE, keys.get(key), token));
       }
-      at += Reply.FIELDS;
+      at += Answer.FIELDS;
     }
   }
 
   @Override
-  public Outcome block(Command command) {
+  public Reply block(Command command) {
     StatefulConnection<byte[], byte[]> connection = idle.poll();
     while (connection != null && !connection.isOpen()) {
       connection.closeAsync();
@@ -135,9 +135,9 @@ final class LettuceDriver implements Driver {
         socket = cluster.getConnection(node.getHost(), node.getPort());
         socket.setTimeout(BLOCK_TIMEOUT);
       }
-      Outcome outcome = awaitWhileOpen(dispatch(connection, command), socket);
-      reusable = !outcome.isSilence();
-      return outcome;
+      Reply reply = awaitWhileOpen(dispatch(connection, command), socket);
+      reusable = !reply.isSilence();
+      return reply;
     } catch (RuntimeException e) {
       return failed(e);
     } finally {
@@ -149,7 +149,8 @@ final class LettuceDriver implements Driver {
     }
   }
 
-  private static Sent dispatch(StatefulConnection<byte[], byte[]> connection, Command command) {
+  private static SentCommand dispatch(
+      StatefulConnection<byte[], byte[]> connection, Command command) {
     CommandArgs<byte[], byte[]> args = new CommandArgs<>(CODEC);
     for (int i = 0; i < command.args().length; i++) {
       if (i == command.routingIndex()) {
@@ -158,27 +159,26 @@ final class LettuceDriver implements Driver {
         args.add(command.args()[i]);
       }
     }
-    Sent reply = new Sent(command.verb(), args);
-    connection.dispatch(reply);
-    return reply;
+    SentCommand sent = new SentCommand(command.verb(), args);
+    connection.dispatch(sent);
+    return sent;
   }
 
-  private static Outcome await(Future<List<Object>> reply, Deadline deadline) {
+  private static Reply await(Future<List<Object>> sent, Deadline deadline) {
     try {
-      return Outcome.of(deadline.await(reply));
+      return Reply.of(deadline.await(sent));
     } catch (TimeoutException | RuntimeException e) {
-      reply.cancel(false);
+      sent.cancel(false);
       return failed(e);
     }
   }
 
   /** Lettuce keeps a command whose socket has closed, to send it again once it has reconnected. */
-  private static Outcome awaitWhileOpen(
-      Future<List<Object>> reply, StatefulConnection<?, ?> socket) {
+  private static Reply awaitWhileOpen(Future<List<Object>> sent, StatefulConnection<?, ?> socket) {
     Deadline end = Deadline.in(BLOCK_TIMEOUT);
     while (true) {
       try {
-        return Outcome.of(Deadline.in(SOCKET_CHECK).await(reply));
+        return Reply.of(Deadline.in(SOCKET_CHECK).await(sent));
       } catch (TimeoutException e) {
         if (end.passed() || !socket.isOpen()) {
           return failed(e);
@@ -187,8 +187,8 @@ final class LettuceDriver implements Driver {
     }
   }
 
-  private static Outcome failed(Exception e) {
-    return Outcome.failed(
+  private static Reply failed(Exception e) {
+    return Reply.failed(
         e instanceof RedisCommandExecutionException ? Outage.ofReply(e) : Outage.silence(e));
   }
 
@@ -200,12 +200,12 @@ final class LettuceDriver implements Driver {
     }
   }
 
-  private static final class Sent extends AsyncCommand<byte[], byte[], List<Object>> {
+  private static final class SentCommand extends AsyncCommand<byte[], byte[], List<Object>> {
     /** Gets the reply even after a time-out or a cancellation. */
     final CompletableFuture<List<Object>> arrived = new CompletableFuture<>();
 
-    Sent(Command.Verb verb, CommandArgs<byte[], byte[]> args) {
-      super(new io.lettuce.core.protocol.Command<>(new Keyword(verb), new Leaves(), args));
+    SentCommand(Command.Verb verb, CommandArgs<byte[], byte[]> args) {
+      super(new io.lettuce.core.protocol.Command<>(new Keyword(verb), new FlatOutput(), args));
     }
 
     @Override
@@ -227,11 +227,11 @@ final class LettuceDriver implements Driver {
     }
   }
 
-  private static final class Leaves extends CommandOutput<byte[], byte[], List<Object>> {
+  private static final class FlatOutput extends CommandOutput<byte[], byte[], List<Object>> {
     private boolean inArray;
 
-    Leaves() {
-      super(CODEC, new ArrayList<>(Reply.FIELDS));
+    FlatOutput() {
+      super(CODEC, new ArrayList<>(Answer.FIELDS));
     }
 
     @Override

@@ -50,14 +50,14 @@ final class Link {
   }
 
   /** Sends what the cache can do without, unless Redis failed a moment ago. */
-  List<Outcome> send(List<Command> commands) {
+  List<Reply> send(List<Command> commands) {
     return commands.isEmpty() || admits()
-        ? insist(commands)
-        : Collections.nCopies(commands.size(), Outcome.failed(Outage.paused()));
+        ? sendAlways(commands)
+        : Collections.nCopies(commands.size(), Reply.failed(Outage.paused()));
   }
 
   /** Sends whatever the breaker says: a skipped invalidation would leave old values. */
-  List<Outcome> insist(List<Command> commands) {
+  List<Reply> sendAlways(List<Command> commands) {
     Assert.state(!closed, "This Cacheaside is closed");
     if (commands.isEmpty()) {
       return List.of();
@@ -65,7 +65,7 @@ final class Link {
     // An interrupted thread must still end its leases and invalidate. The time-out bounds this.
     boolean interrupted = Thread.interrupted();
     try {
-      return note(driver.send(commands));
+      return recordHealth(driver.send(commands));
     } finally {
       if (interrupted) {
         Thread.currentThread().interrupt();
@@ -77,15 +77,15 @@ final class Link {
     return send(List.of(command)).get(0).orThrow();
   }
 
-  Reply read(Verb verb, String key, byte[][] options) {
+  Answer read(Verb verb, String key, byte[][] options) {
     byte[][] args = new byte[options.length + 1][];
     args[0] = key.getBytes(UTF_8);
     System.arraycopy(options, 0, args, 1, options.length);
-    return Reply.parse(call(new Command(verb, args)), 0);
+    return Answer.parse(call(new Command(verb, args)), 0);
   }
 
   /** Reads with MGET, one for each slot in a cluster. Keys that an outage hid are left out. */
-  Map<String, Reply> readMany(Collection<String> keys, byte[][] options) {
+  Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
     Map<Integer, List<String>> open = new HashMap<>();
     List<List<String>> groups = new ArrayList<>();
     for (String key : keys) {
@@ -98,47 +98,47 @@ final class Link {
       }
       group.add(key);
     }
-    List<Outcome> outcomes =
+    List<Reply> replies =
         send(
             groups.stream()
                 .map(group -> Command.of(Verb.MGET, group.size(), group, options))
                 .toList());
-    Map<String, Reply> replies = new LinkedHashMap<>();
-    List<Outcome> keyErrors = new ArrayList<>();
+    Map<String, Answer> answers = new LinkedHashMap<>();
+    List<Reply> keyErrors = new ArrayList<>();
     for (int g = 0; g < groups.size(); g++) {
-      List<Object> fields = outcomes.get(g).fields();
+      List<Object> fields = replies.get(g).fields();
       int at = 0;
       for (String key : fields == null ? List.<String>of() : groups.get(g)) {
         if (fields.get(at) instanceof CacheasideException error) {
-          keyErrors.add(Outcome.failed(error));
+          keyErrors.add(Reply.failed(error));
           at++;
         } else {
-          replies.put(key, Reply.parse(fields, at));
-          at += Reply.FIELDS;
+          answers.put(key, Answer.parse(fields, at));
+          at += Answer.FIELDS;
         }
       }
     }
     try {
-      throwRefusal(outcomes);
-      throwRefusal(note(keyErrors));
+      throwMistake(replies);
+      throwMistake(recordHealth(keyErrors));
     } catch (CacheasideException e) {
-      toTokens(Verb.RELEASE, replies, List.of());
+      sendForTokens(Verb.RELEASE, answers, List.of());
       throw e;
     }
-    return replies;
+    return answers;
   }
 
-  /** EXTEND, RELEASE or FAIL for each reply that has a token. */
-  List<Outcome> toTokens(Verb verb, Map<String, Reply> replies, List<Object> options) {
+  /** EXTEND, RELEASE or FAIL for each answer that has a token. */
+  List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
     return send(
-        replies.entrySet().stream()
-            .filter(reply -> reply.getValue().token() != null)
-            .map(reply -> Command.of(verb, reply.getKey(), reply.getValue().token(), options))
+        answers.entrySet().stream()
+            .filter(one -> one.getValue().token() != null)
+            .map(one -> Command.of(verb, one.getKey(), one.getValue().token(), options))
             .toList());
   }
 
   /** Reads with BLOCK, or returns null if all the connections for that are taken. */
-  Reply tryBlock(String key, byte[][] options, Deadline deadline) {
+  Answer tryBlock(String key, byte[][] options, Deadline deadline) {
     if (pausedUntil.get() != null || !waiting.tryAcquire()) {
       return null;
     }
@@ -150,30 +150,32 @@ final class Link {
                 Driver.LONGEST_BLOCK.toMillis()));
     Command command = Command.of(Verb.GET, key, options, "BLOCK", millis);
     // On another thread, because a driver's connecting and retrying know nothing of the deadline.
-    CompletableFuture<Outcome> reply =
+    CompletableFuture<Reply> pending =
         CompletableFuture.supplyAsync(() -> driver.block(command), threads);
-    reply.whenComplete((outcome, error) -> waiting.release());
-    Outcome outcome = null;
+    pending.whenComplete((reply, error) -> waiting.release());
+    Reply reply = null;
     try {
-      outcome = Deadline.in(timeout.plusMillis(millis)).await(reply);
+      reply = Deadline.in(timeout.plusMillis(millis)).await(pending);
     } catch (TimeoutException e) {
-      note(List.of(Outcome.failed(Outage.silence(e))));
+      recordHealth(List.of(Reply.failed(Outage.silence(e))));
       throw Outage.silence(e);
     } finally {
-      if (outcome == null) {
-        reply.thenAcceptAsync(
-            late -> toTokens(Verb.RELEASE, Map.of(key, Reply.parse(late.orThrow(), 0)), List.of()),
+      if (reply == null) {
+        pending.thenAcceptAsync(
+            late ->
+                sendForTokens(
+                    Verb.RELEASE, Map.of(key, Answer.parse(late.orThrow(), 0)), List.of()),
             threads);
       }
     }
-    return Reply.parse(note(List.of(outcome)).get(0).orThrow(), 0);
+    return Answer.parse(recordHealth(List.of(reply)).get(0).orThrow(), 0);
   }
 
   /** Throws the first error that is the caller's mistake, and lets outages pass. */
-  static void throwRefusal(List<Outcome> outcomes) {
-    for (Outcome outcome : outcomes) {
-      if (outcome.error() != null && !(outcome.error() instanceof Outage)) {
-        throw outcome.error();
+  static void throwMistake(List<Reply> replies) {
+    for (Reply reply : replies) {
+      if (reply.error() != null && !(reply.error() instanceof Outage)) {
+        throw reply.error();
       }
     }
   }
@@ -184,15 +186,15 @@ final class Link {
     return until == null || until.passed() && pausedUntil.compareAndSet(until, Deadline.in(PAUSE));
   }
 
-  private List<Outcome> note(List<Outcome> outcomes) {
-    if (outcomes.isEmpty()) {
-      return outcomes;
+  private List<Reply> recordHealth(List<Reply> replies) {
+    if (replies.isEmpty()) {
+      return replies;
     }
     Outage outage = null;
     boolean answered = false;
-    for (Outcome outcome : outcomes) {
-      outage = outcome.error() instanceof Outage e ? e : outage;
-      answered |= !outcome.isSilence();
+    for (Reply reply : replies) {
+      outage = reply.error() instanceof Outage e ? e : outage;
+      answered |= !reply.isSilence();
     }
     if (outage != null) {
       counters.warn(Counter.REDIS_ERRORS, outage.getMessage(), null);
@@ -207,7 +209,7 @@ final class Link {
         Counters.LOG.info("Redis answers again");
       }
     }
-    return outcomes;
+    return replies;
   }
 
   void disconnect() {

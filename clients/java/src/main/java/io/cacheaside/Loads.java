@@ -16,11 +16,11 @@ final class Loads {
   private static final Duration CATCH_UP = Duration.ofSeconds(1);
 
   private final Link link;
-  private final Transactions transactions;
+  private final TransactionTracker transactions;
   private final Threads threads;
   private final Counters counters;
 
-  Loads(Link link, Transactions transactions, Threads threads, Counters counters) {
+  Loads(Link link, TransactionTracker transactions, Threads threads, Counters counters) {
     this.link = link;
     this.transactions = transactions;
     this.threads = threads;
@@ -28,16 +28,16 @@ final class Loads {
   }
 
   /** What a load under leases gave, and how many of its values Redis stored. */
-  record Result<V>(Map<String, Answer<V>> answers, long stored) {}
+  record Result<V>(Map<String, EncodedEntry<V>> entries, long stored) {}
 
-  <V> Result<V> run(Options<V> options, Map<String, Reply> grants, Source<V> source) {
-    return grants.isEmpty()
+  <V> Result<V> run(Options<V> options, Map<String, Answer> leases, Source<V> source) {
+    return leases.isEmpty()
         ? new Result<>(Map.of(), 0)
-        : run(options, grants, source, keepAlive(options, grants));
+        : run(options, leases, source, keepAlive(options, leases));
   }
 
   private <V> Result<V> run(
-      Options<V> options, Map<String, Reply> grants, Source<V> source, Future<?> keepAlive) {
+      Options<V> options, Map<String, Answer> leases, Source<V> source, Future<?> keepAlive) {
     // Past the source, an error is this caller's own: a value that cannot be encoded, say.
     AtomicBoolean sourceFailed = new AtomicBoolean();
     Source<V> watched =
@@ -48,19 +48,19 @@ final class Loads {
           return rows;
         };
     try {
-      Map<String, Answer<V>> answers =
-          fetch(options, List.copyOf(grants.keySet()), grants, watched);
+      Map<String, EncodedEntry<V>> entries =
+          fetch(options, List.copyOf(leases.keySet()), leases, watched);
       List<Command> writes = new ArrayList<>();
-      grants.forEach((key, grant) -> writes.add(options.writeBack(key, answers.get(key), grant)));
-      // Insisted on, because other processes may be waiting for these leases.
-      List<Outcome> outcomes = link.insist(writes);
-      Link.throwRefusal(outcomes);
-      return new Result<>(answers, outcomes.stream().filter(Outcome::isOk).count());
+      leases.forEach((key, lease) -> writes.add(options.writeBack(key, entries.get(key), lease)));
+      // Always sent, because other processes may be waiting for these leases.
+      List<Reply> replies = link.sendAlways(writes);
+      Link.throwMistake(replies);
+      return new Result<>(entries, replies.stream().filter(Reply::isOk).count());
     } catch (Throwable e) {
       if (sourceFailed.get() && !options.expects(e) || e instanceof UnavailableException) {
-        link.toTokens(Verb.FAIL, grants, Command.option("BACKOFF", options.backoff));
+        link.sendForTokens(Verb.FAIL, leases, Command.option("BACKOFF", options.backoff));
       } else {
-        link.toTokens(Verb.RELEASE, grants, List.of());
+        link.sendForTokens(Verb.RELEASE, leases, List.of());
       }
       throw e;
     } finally {
@@ -69,30 +69,30 @@ final class Loads {
   }
 
   /** Loads on another thread. If too many refreshes are queued, leaves these to a later reader. */
-  <V> void refresh(Options<V> options, Map<String, Reply> grants, Source<V> source) {
-    if (grants.isEmpty()) {
+  <V> void refresh(Options<V> options, Map<String, Answer> leases, Source<V> source) {
+    if (leases.isEmpty()) {
       return;
     }
-    Future<?> keepAlive = keepAlive(options, grants);
+    Future<?> keepAlive = keepAlive(options, leases);
     try {
       threads.refreshes.execute(
           () -> {
             try {
-              run(options, grants, source, keepAlive);
+              run(options, leases, source, keepAlive);
             } catch (RuntimeException e) {
-              Counters.LOG.warn("The refresh of " + Counters.quote(grants.keySet()) + " failed", e);
+              Counters.LOG.warn("The refresh of " + Counters.quote(leases.keySet()) + " failed", e);
             }
           });
     } catch (RejectedExecutionException e) {
       keepAlive.cancel(false);
-      link.toTokens(Verb.RELEASE, grants, List.of());
+      link.sendForTokens(Verb.RELEASE, leases, List.of());
     }
   }
 
   /** Calls the loader, and again for rows that a lagging replica gave at too low a version. */
-  <V> Map<String, Answer<V>> fetch(
-      Options<V> options, List<String> keys, Map<String, Reply> grants, Source<V> source) {
-    Map<String, Answer<V>> answers = new HashMap<>();
+  <V> Map<String, EncodedEntry<V>> fetch(
+      Options<V> options, List<String> keys, Map<String, Answer> leases, Source<V> source) {
+    Map<String, EncodedEntry<V>> entries = new HashMap<>();
     Deadline catchUp = null;
     List<String> wanted = keys;
     for (long pause = 25; ; pause *= 2) {
@@ -101,13 +101,13 @@ final class Loads {
       Map<String, V> rows = call(options, wanted, source);
       Duration age = Duration.ofNanos(System.nanoTime() - start);
       boolean committed = rollbacks == transactions.rollbacks();
-      wanted.forEach(key -> answers.put(key, options.loaded(rows.get(key), age, committed)));
+      wanted.forEach(key -> entries.put(key, options.loaded(rows.get(key), age, committed)));
       wanted =
           wanted.stream()
-              .filter(key -> isBehind(options, answers.get(key), grants.get(key)))
+              .filter(key -> isBehind(options, entries.get(key), leases.get(key)))
               .toList();
       if (wanted.isEmpty()) {
-        return answers;
+        return entries;
       }
       catchUp = catchUp != null ? catchUp : Deadline.in(CATCH_UP);
       if (catchUp.passed()) {
@@ -128,21 +128,21 @@ final class Loads {
     }
   }
 
-  private static boolean isBehind(Options<?> options, Answer<?> answer, Reply grant) {
-    Long version = answer.entry().version();
+  private static boolean isBehind(Options<?> options, EncodedEntry<?> encoded, Answer lease) {
+    Long version = encoded.entry().version();
     return version != null
         && (options.minVersion != null && version < options.minVersion
-            || grant != null && grant.version() != null && version < grant.version());
+            || lease != null && lease.version() != null && version < lease.version());
   }
 
   /** Extends for a limited time only, so that a loader that hangs is replaced in the end. */
-  private Future<?> keepAlive(Options<?> options, Map<String, Reply> grants) {
+  private Future<?> keepAlive(Options<?> options, Map<String, Answer> leases) {
     Deadline end = Deadline.in(options.extendFor);
     return threads.every(
         options.lease == null ? Duration.ofSeconds(1) : options.lease.dividedBy(3),
         () -> {
           if (!end.passed()) {
-            link.toTokens(Verb.EXTEND, grants, Command.option("LEASE", options.lease));
+            link.sendForTokens(Verb.EXTEND, leases, Command.option("LEASE", options.lease));
           }
         });
   }

@@ -94,31 +94,34 @@ final class Options<V> implements Cloneable {
         option("MINVERSION", minVersion));
   }
 
-  boolean accepts(Reply reply) {
-    return reply.hasValue()
-        && (maxAge == null || reply.ageMillis() <= maxAge.toMillis())
-        && (minVersion == null || reply.version() != null && reply.version() >= minVersion);
+  boolean accepts(Answer answer) {
+    return answer.hasValue()
+        && (maxAge == null || answer.ageMillis() <= maxAge.toMillis())
+        && (minVersion == null || answer.version() != null && answer.version() >= minVersion);
   }
 
   V decode(byte[] data) {
     return data == null ? null : serializer.deserialize(data);
   }
 
-  Answer<V> cached(Reply reply) {
+  EncodedEntry<V> cached(Answer answer) {
     Entry.Status status =
-        reply.status() == Reply.Status.HIT ? Entry.Status.HIT : Entry.Status.STALE;
+        answer.status() == Answer.Status.HIT ? Entry.Status.HIT : Entry.Status.STALE;
     Entry<V> entry =
         new Entry<>(
-            decode(reply.data()), status, reply.version(), Duration.ofMillis(reply.ageMillis()));
-    return new Answer<>(entry, reply.data(), true);
+            decode(answer.value()),
+            status,
+            answer.version(),
+            Duration.ofMillis(answer.ageMillis()));
+    return new EncodedEntry<>(entry, answer.value(), true);
   }
 
-  Answer<V> loaded(V value, Duration age, boolean committed) {
+  EncodedEntry<V> loaded(V value, Duration age, boolean committed) {
     byte[] data =
         value == null
             ? null
             : Objects.requireNonNull(serializer.serialize(value), "the serializer returned null");
-    return new Answer<>(
+    return new EncodedEntry<>(
         new Entry<>(value, Entry.Status.LOADED, version(value), age), data, committed);
   }
 
@@ -132,22 +135,22 @@ final class Options<V> implements Cloneable {
   }
 
   /** What ends a token once its load is done. */
-  Command writeBack(String key, Answer<V> answer, Reply grant) {
-    if (!answer.committed() || answer.data() == null && !cacheNulls) {
+  Command writeBack(String key, EncodedEntry<V> encoded, Answer grant) {
+    if (!encoded.committed() || encoded.data() == null && !cacheNulls) {
       return Command.of(Verb.RELEASE, key, grant.token());
     }
-    Long version = answer.entry().version();
+    Long version = encoded.entry().version();
     return store(
         key,
-        answer,
+        encoded,
         List.of(
             "TOKEN",
             grant.token(),
             option("VERSION", version == null && primary ? grant.version() : version)));
   }
 
-  Command store(String key, Answer<V> answer, List<Object> guard) {
-    V value = answer.entry().value();
+  Command store(String key, EncodedEntry<V> encoded, List<Object> guard) {
+    V value = encoded.entry().value();
     List<Object> rest = List.of(guard, option("JITTER", jitter), Command.each("TAG", tags));
     if (value == null) {
       return Command.of(Verb.SETNULL, key, option("PX", ttlOfNull()), rest);
@@ -155,7 +158,7 @@ final class Options<V> implements Cloneable {
     return Command.of(
         Verb.SET,
         key,
-        answer.data(),
+        encoded.data(),
         option("PX", ttl.apply(value)),
         option("GRACE", grace),
         rest,

@@ -1,7 +1,7 @@
 package io.cacheaside;
 
+import io.cacheaside.Answer.Status;
 import io.cacheaside.Command.Verb;
-import io.cacheaside.Reply.Status;
 import io.cacheaside.UnavailableException.Reason;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
@@ -18,25 +18,25 @@ final class Reads {
   private final Link link;
   private final Loads loads;
   private final Fallback fallback;
-  private final Lookups lookups;
-  private final Transactions transactions;
+  private final LeaselessReads leaselessReads;
+  private final TransactionTracker transactions;
   private final Counters counters;
-  private final Flights flights;
+  private final Coalescer coalescer;
 
   Reads(
       Link link,
       Loads loads,
       Fallback fallback,
-      Lookups lookups,
-      Transactions transactions,
+      LeaselessReads leaselessReads,
+      TransactionTracker transactions,
       Counters counters) {
     this.link = link;
     this.loads = loads;
     this.fallback = fallback;
-    this.lookups = lookups;
+    this.leaselessReads = leaselessReads;
     this.transactions = transactions;
     this.counters = counters;
-    flights = new Flights(counters);
+    coalescer = new Coalescer(counters);
   }
 
   <V> Entry<V> get(Options<V> options, String key, Source<V> source) {
@@ -47,24 +47,24 @@ final class Reads {
     }
   }
 
-  private <V> Answer<V> read(Options<V> options, String key, Source<V> source) {
+  private <V> EncodedEntry<V> read(Options<V> options, String key, Source<V> source) {
     if (transactions.current() != null) {
-      return lookups.readThrough(options, List.of(key), source).get(key);
+      return leaselessReads.readThrough(options, List.of(key), source).get(key);
     }
-    Reply reply =
-        lookups.mayRead(key)
+    Answer answer =
+        leaselessReads.mayRead(key)
             ? unlessOutage(() -> link.read(Verb.GET, key, options.leasing()))
             : null;
-    if (reply != null && !mustWait(options, reply)) {
-      return settle(options, key, reply, source);
+    if (answer != null && !mustWait(options, answer)) {
+      return loadOrServe(options, key, answer, source);
     }
     Deadline deadline = Deadline.in(options.maxWait);
-    return reply == null
+    return answer == null
         ? fallback.load(options, key, source, deadline)
         : await(options, key, source, deadline);
   }
 
-  private static Reply unlessOutage(Supplier<Reply> read) {
+  private static Answer unlessOutage(Supplier<Answer> read) {
     try {
       return read.get();
     } catch (Outage e) {
@@ -72,56 +72,58 @@ final class Reads {
     }
   }
 
-  private static boolean mustWait(Options<?> options, Reply reply) {
-    return reply.status() == Status.WAIT
-        || reply.status() == Status.UNAVAILABLE && options.waitForSlot;
+  private static boolean mustWait(Options<?> options, Answer answer) {
+    return answer.status() == Status.WAIT
+        || answer.status() == Status.UNAVAILABLE && options.waitForSlot;
   }
 
-  private static boolean mustLoad(Options<?> options, Reply reply) {
-    return reply.status() == Status.MISS || reply.token() != null && !options.background;
+  private static boolean mustLoad(Options<?> options, Answer answer) {
+    return answer.status() == Status.MISS || answer.token() != null && !options.background;
   }
 
-  private <V> Answer<V> settle(Options<V> options, String key, Reply reply, Source<V> source) {
-    if (reply.status() == Status.UNAVAILABLE) {
+  private <V> EncodedEntry<V> loadOrServe(
+      Options<V> options, String key, Answer answer, Source<V> source) {
+    if (answer.status() == Status.UNAVAILABLE) {
       throw counters.unavailable(Reason.REFUSED, key, null);
     }
-    if (mustLoad(options, reply)) {
-      return loads.run(options, Map.of(key, reply), source).answers().get(key);
+    if (mustLoad(options, answer)) {
+      return loads.run(options, Map.of(key, answer), source).entries().get(key);
     }
-    if (reply.token() != null) {
-      loads.refresh(options, Map.of(key, reply), source);
+    if (answer.token() != null) {
+      loads.refresh(options, Map.of(key, answer), source);
     }
-    return options.cached(reply);
+    return options.cached(answer);
   }
 
-  private <V> Answer<V> await(Options<V> options, String key, Source<V> source, Deadline deadline) {
-    return flights.share(
+  private <V> EncodedEntry<V> await(
+      Options<V> options, String key, Source<V> source, Deadline deadline) {
+    return coalescer.share(
         options,
         key,
         deadline,
-        makeWay -> {
-          Reply reply = unlessOutage(() -> block(options, key, deadline));
-          makeWay.run();
+        startNext -> {
+          Answer answer = unlessOutage(() -> block(options, key, deadline));
+          startNext.run();
           // The wait for a Redis that hung may have used up the deadline.
-          return reply != null
-              ? settle(options, key, reply, source)
+          return answer != null
+              ? loadOrServe(options, key, answer, source)
               : fallback.load(options, key, source, Deadline.in(options.maxWait));
         });
   }
 
   /** Waits in the server, or polls for as long as no connection is free for that. */
-  private Reply block(Options<?> options, String key, Deadline deadline) {
+  private Answer block(Options<?> options, String key, Deadline deadline) {
     for (long pause = 5; ; pause = Math.min(pause * 2, LONGEST_POLL_MILLIS)) {
-      Reply reply = link.tryBlock(key, options.leasing(), deadline);
-      if (reply == null) {
+      Answer answer = link.tryBlock(key, options.leasing(), deadline);
+      if (answer == null) {
         deadline.pause(pause);
-        reply = link.read(Verb.GET, key, options.leasing());
-        if (mustWait(options, reply) && !deadline.passed()) {
+        answer = link.read(Verb.GET, key, options.leasing());
+        if (mustWait(options, answer) && !deadline.passed()) {
           continue;
         }
       }
-      if (reply.status() != Status.WAIT) {
-        return reply;
+      if (answer.status() != Status.WAIT) {
+        return answer;
       }
       if (deadline.passed()) {
         throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
@@ -129,75 +131,79 @@ final class Reads {
     }
   }
 
-  <V> Map<String, Answer<V>> getMany(Options<V> options, List<String> keys, Source<V> source) {
-    Map<String, Answer<V>> answers = new HashMap<>();
+  <V> Map<String, EncodedEntry<V>> getMany(
+      Options<V> options, List<String> keys, Source<V> source) {
+    Map<String, EncodedEntry<V>> entries = new HashMap<>();
     try {
       if (transactions.current() != null) {
-        return lookups.readThrough(options, keys, source);
+        return leaselessReads.readThrough(options, keys, source);
       }
-      readMany(options, keys, source, answers);
+      readMany(options, keys, source, entries);
     } catch (RuntimeException e) {
-      answers.putAll(staleOrThrow(options, unanswered(keys, answers), e));
+      entries.putAll(staleOrThrow(options, keysNotIn(keys, entries), e));
     }
-    return answers;
+    return entries;
   }
 
   private <V> void readMany(
-      Options<V> options, List<String> keys, Source<V> source, Map<String, Answer<V>> answers) {
+      Options<V> options,
+      List<String> keys,
+      Source<V> source,
+      Map<String, EncodedEntry<V>> entries) {
     Deadline deadline = null;
-    for (List<String> left = keys; !left.isEmpty(); left = unanswered(left, answers)) {
-      Map<String, Reply> replies = askMany(options, left);
-      Map<String, Reply> mine = select(replies, reply -> mustLoad(options, reply));
+    for (List<String> left = keys; !left.isEmpty(); left = keysNotIn(left, entries)) {
+      Map<String, Answer> answers = askMany(options, left);
+      Map<String, Answer> mine = select(answers, answer -> mustLoad(options, answer));
       loads.refresh(
           options,
-          select(replies, reply -> reply.token() != null && !mustLoad(options, reply)),
+          select(answers, answer -> answer.token() != null && !mustLoad(options, answer)),
           source);
       try {
-        select(replies, reply -> reply.hasValue() && !mustLoad(options, reply))
-            .forEach((key, reply) -> answers.put(key, options.cached(reply)));
+        select(answers, answer -> answer.hasValue() && !mustLoad(options, answer))
+            .forEach((key, answer) -> entries.put(key, options.cached(answer)));
       } catch (RuntimeException e) {
-        link.toTokens(Verb.RELEASE, mine, List.of());
+        link.sendForTokens(Verb.RELEASE, mine, List.of());
         throw e;
       }
       // Own leases end before any wait, or two overlapping batches would wait for each other.
-      answers.putAll(loads.run(options, mine, source).answers());
+      entries.putAll(loads.run(options, mine, source).entries());
       deadline = deadline != null ? deadline : Deadline.in(options.maxWait);
-      answers.putAll(fallback.load(options, unanswered(left, replies), source, deadline));
+      entries.putAll(fallback.load(options, keysNotIn(left, answers), source, deadline));
 
       // After a load, ask again at once: others have had time, and own leases held load slots.
-      List<String> pending = unanswered(left, answers);
+      List<String> pending = keysNotIn(left, entries);
       if (mine.isEmpty() && !pending.isEmpty()) {
         String key =
             pending.stream()
-                .filter(k -> !mustWait(options, replies.get(k)))
+                .filter(k -> !mustWait(options, answers.get(k)))
                 .findFirst()
                 .orElse(pending.get(0));
-        Reply reply = replies.get(key);
-        answers.put(
+        Answer answer = answers.get(key);
+        entries.put(
             key,
-            mustWait(options, reply)
+            mustWait(options, answer)
                 ? await(options, key, source, deadline)
-                : settle(options, key, reply, source));
+                : loadOrServe(options, key, answer, source));
       }
     }
   }
 
-  private Map<String, Reply> askMany(Options<?> options, List<String> keys) {
-    return link.readMany(keys.stream().filter(lookups::mayRead).toList(), options.leasing());
+  private Map<String, Answer> askMany(Options<?> options, List<String> keys) {
+    return link.readMany(keys.stream().filter(leaselessReads::mayRead).toList(), options.leasing());
   }
 
   <V> long preload(Options<V> options, List<String> keys, Source<V> source) {
-    Transactions.refuseInside("preload");
+    TransactionTracker.refuseInside("preload");
     byte[][] reloading =
         Command.words(Command.option("LEASE", options.lease), "BOUND", "RELOAD", "NOSTALE");
     long stored = 0;
     for (int from = 0; from < keys.size(); from += PRELOAD_KEYS) {
       List<String> left = keys.subList(from, Math.min(from + PRELOAD_KEYS, keys.size()));
       while (!left.isEmpty()) {
-        Map<String, Reply> replies = link.readMany(left, reloading);
-        Map<String, Reply> mine = select(replies, reply -> reply.token() != null);
+        Map<String, Answer> answers = link.readMany(left, reloading);
+        Map<String, Answer> mine = select(answers, answer -> answer.token() != null);
         stored += loads.run(options, mine, source).stored();
-        if (replies.size() < left.size()) {
+        if (answers.size() < left.size()) {
           throw new CacheasideException(
               "Redis failed during a preload, after " + stored + " keys", null);
         }
@@ -205,10 +211,10 @@ final class Reads {
         // short.
         left =
             List.copyOf(
-                select(replies, reply -> reply.token() == null && reply.status() != Status.WAIT)
+                select(answers, answer -> answer.token() == null && answer.status() != Status.WAIT)
                     .keySet());
         if (mine.isEmpty()) {
-          select(replies, reply -> reply.status() == Status.UNAVAILABLE).keySet().stream()
+          select(answers, answer -> answer.status() == Status.UNAVAILABLE).keySet().stream()
               .findFirst()
               .ifPresent(
                   key -> {
@@ -222,24 +228,23 @@ final class Reads {
   }
 
   /** Asks afresh for the stale values, because they may have been invalidated during the load. */
-  private <V> Map<String, Answer<V>> staleOrThrow(
+  private <V> Map<String, EncodedEntry<V>> staleOrThrow(
       Options<V> options, List<String> keys, RuntimeException error) {
     if (options.stale != Options.Stale.IF_ERROR
         || options.expects(error)
         || keys.isEmpty()
-        || !keys.stream().allMatch(lookups::mayRead)) {
+        || !keys.stream().allMatch(leaselessReads::mayRead)) {
       throw error;
     }
-    List<Outcome> outcomes =
-        link.send(keys.stream().map(key -> Command.of(Verb.PEEK, key)).toList());
-    Map<String, Answer<V>> answers = new HashMap<>();
+    List<Reply> replies = link.send(keys.stream().map(key -> Command.of(Verb.PEEK, key)).toList());
+    Map<String, EncodedEntry<V>> entries = new HashMap<>();
     for (int i = 0; i < keys.size(); i++) {
-      Reply reply =
-          outcomes.get(i).error() == null ? Reply.parse(outcomes.get(i).fields(), 0) : null;
-      if (reply == null || !options.accepts(reply)) {
+      Answer answer =
+          replies.get(i).error() == null ? Answer.parse(replies.get(i).fields(), 0) : null;
+      if (answer == null || !options.accepts(answer)) {
         throw error;
       }
-      answers.put(keys.get(i), options.cached(reply));
+      entries.put(keys.get(i), options.cached(answer));
     }
     String message = "Serving " + Counters.quote(keys) + " stale in place of an error";
     if (error instanceof UnavailableException) {
@@ -249,15 +254,15 @@ final class Reads {
       counters.add(Counter.STALE_ON_ERROR);
       Counters.LOG.warn(message, error);
     }
-    return answers;
+    return entries;
   }
 
-  private static List<String> unanswered(List<String> keys, Map<String, ?> answered) {
+  private static List<String> keysNotIn(List<String> keys, Map<String, ?> answered) {
     return keys.stream().filter(key -> !answered.containsKey(key)).toList();
   }
 
-  private static Map<String, Reply> select(Map<String, Reply> replies, Predicate<Reply> wanted) {
-    Map<String, Reply> selected = new LinkedHashMap<>(replies);
+  private static Map<String, Answer> select(Map<String, Answer> answers, Predicate<Answer> wanted) {
+    Map<String, Answer> selected = new LinkedHashMap<>(answers);
     selected.values().removeIf(wanted.negate());
     return selected;
   }

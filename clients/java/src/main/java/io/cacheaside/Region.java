@@ -20,13 +20,13 @@ import org.springframework.util.Assert;
  */
 public final class Region<V> {
   private final Reads reads;
-  private final Lookups lookups;
+  private final LeaselessReads leaselessReads;
   private final Writes writes;
   private final Options<V> options;
 
-  Region(Reads reads, Lookups lookups, Writes writes, Options<V> options) {
+  Region(Reads reads, LeaselessReads leaselessReads, Writes writes, Options<V> options) {
     this.reads = reads;
-    this.lookups = lookups;
+    this.leaselessReads = leaselessReads;
     this.writes = writes;
     this.options = options;
   }
@@ -52,11 +52,11 @@ public final class Region<V> {
   public <K> Map<K, V> getMany(
       Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
     Map<String, K> byKey = index(ids, keyOf);
-    Map<String, Answer<V>> answers =
+    Map<String, EncodedEntry<V>> entries =
         reads.getMany(options, List.copyOf(byKey.keySet()), Source.of(byKey, loader));
     Map<K, V> values = new LinkedHashMap<>();
     byKey.forEach(
-        (key, id) -> values.compute(id, (same, none) -> answers.get(key).entry().value()));
+        (key, id) -> values.compute(id, (same, none) -> entries.get(key).entry().value()));
     return values;
   }
 
@@ -73,7 +73,7 @@ public final class Region<V> {
 
   /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
   public Lookup<V> lookup(String key) {
-    return lookups.lookup(options, Objects.requireNonNull(key, "key"));
+    return leaselessReads.lookup(options, Objects.requireNonNull(key, "key"));
   }
 
   /**
@@ -98,10 +98,10 @@ public final class Region<V> {
           if (row == null) {
             return plain;
           }
-          Answer<V> answer = options.loaded(row, Duration.ZERO, true);
-          Long version = answer.entry().version();
+          EncodedEntry<V> encoded = options.loaded(row, Duration.ZERO, true);
+          Long version = encoded.entry().version();
           return Writes.atVersion(
-              plain, version, options.store(key, answer, Command.option("VERSION", version)));
+              plain, version, options.store(key, encoded, Command.option("VERSION", version)));
         });
   }
 
@@ -227,7 +227,7 @@ public final class Region<V> {
   }
 
   private Region<V> with(Consumer<Options<V>> change) {
-    return new Region<>(reads, lookups, writes, options.with(change));
+    return new Region<>(reads, leaselessReads, writes, options.with(change));
   }
 
   private <K> Map<String, K> index(Collection<K> ids, Function<? super K, String> keyOf) {

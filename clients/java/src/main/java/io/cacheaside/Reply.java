@@ -5,41 +5,32 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.util.List;
 
 /**
- * The answer to a read.
- *
- * @param data null for "no such row", or if there is no value
- * @param version the value's, or for a miss the lowest that will be accepted; may be null
+ * How one command ended: with the fields of its reply, nested arrays flattened, or with an error.
+ * An error inside the reply, for one key of an MGET, is a field.
  */
-record Reply(Status status, byte[] data, byte[] token, Long version, long ageMillis) {
-  static final int FIELDS = 5;
-
-  enum Status {
-    HIT,
-    STALE,
-    MISS,
-    WAIT,
-    UNAVAILABLE
+record Reply(List<Object> fields, CacheasideException error) {
+  static Reply of(List<Object> fields) {
+    return new Reply(fields, null);
   }
 
-  static Reply parse(List<Object> fields, int at) {
-    Status status =
-        switch (((byte[]) fields.get(at))[0]) {
-          case 'h' -> Status.HIT;
-          case 's' -> Status.STALE;
-          case 'm' -> Status.MISS;
-          case 'w' -> Status.WAIT;
-          default -> Status.UNAVAILABLE;
-        };
-    byte[] version = (byte[]) fields.get(at + 3);
-    return new Reply(
-        status,
-        (byte[]) fields.get(at + 1),
-        (byte[]) fields.get(at + 2),
-        version == null ? null : Long.valueOf(new String(version, UTF_8)),
-        (Long) fields.get(at + 4));
+  static Reply failed(CacheasideException error) {
+    return new Reply(null, error);
   }
 
-  boolean hasValue() {
-    return status == Status.HIT || status == Status.STALE;
+  List<Object> orThrow() {
+    if (error != null) {
+      throw error;
+    }
+    return fields;
+  }
+
+  boolean isOk() {
+    return error == null
+        && fields.get(0) instanceof byte[] word
+        && "OK".equals(new String(word, UTF_8));
+  }
+
+  boolean isSilence() {
+    return error instanceof Outage outage && outage.silent;
   }
 }

@@ -8,8 +8,8 @@ package io.cacheaside;
  * @param onCommit what to send in its place if it did
  * @param through the new value, or null
  */
-record Change(String key, Command always, Command onCommit, Command through) {
-  Change(String key, Command always) {
+record Invalidation(String key, Command always, Command onCommit, Command through) {
+  Invalidation(String key, Command always) {
     this(key, always, always, null);
   }
 }

@@ -13,7 +13,7 @@ import java.util.concurrent.LinkedBlockingQueue;
  * Sends invalidations, and retries those that an outage stopped. Until one gets through, this
  * process reads its key from the source: a Redis that only hung still has the old value.
  */
-final class Backlog {
+final class Invalidator {
   private static final int LIMIT = 10_000;
   private static final int RETRY_BATCH = 256;
   private static final Duration RETRY_EVERY = Duration.ofMillis(500);
@@ -26,31 +26,34 @@ final class Backlog {
   private final Link link;
   private final Counters counters;
   private final BlockingQueue<Pending> queue = new LinkedBlockingQueue<>(LIMIT);
-  private final Map<Object, Integer> covered = new ConcurrentHashMap<>();
+  private final Map<Object, Integer> pendingByKey = new ConcurrentHashMap<>();
 
-  Backlog(Link link, Threads threads, Counters counters) {
+  Invalidator(Link link, Threads threads, Counters counters) {
     this.link = link;
     this.counters = counters;
     threads.every(RETRY_EVERY, this::retry);
   }
 
-  boolean covers(String key) {
-    return !covered.isEmpty() && (covered.containsKey(key) || covered.containsKey(EVERY_KEY));
+  boolean isPending(String key) {
+    return !pendingByKey.isEmpty()
+        && (pendingByKey.containsKey(key) || pendingByKey.containsKey(EVERY_KEY));
   }
 
-  void announce(List<Change> changes, boolean committed) {
+  void announce(List<Invalidation> invalidations, boolean committed) {
     List<Command> commands =
-        changes.stream().map(change -> committed ? change.onCommit() : change.always()).toList();
-    List<Outcome> outcomes = link.insist(commands);
+        invalidations.stream()
+            .map(invalidation -> committed ? invalidation.onCommit() : invalidation.always())
+            .toList();
+    List<Reply> replies = link.sendAlways(commands);
     List<String> failedKeys = new ArrayList<>();
     CacheasideException failure = null;
-    for (int i = 0; i < changes.size(); i++) {
-      CacheasideException error = outcomes.get(i).error();
+    for (int i = 0; i < invalidations.size(); i++) {
+      CacheasideException error = replies.get(i).error();
       if (error == null) {
         continue;
       }
       failure = error;
-      String key = changes.get(i).key();
+      String key = invalidations.get(i).key();
       if (key != null) {
         failedKeys.add(key);
       }
@@ -64,21 +67,22 @@ final class Backlog {
       throw new InvalidationException(failedKeys, failure);
     }
     if (committed) {
-      Link.throwRefusal(
-          link.send(changes.stream().map(Change::through).filter(Objects::nonNull).toList()));
+      Link.throwMistake(
+          link.send(
+              invalidations.stream().map(Invalidation::through).filter(Objects::nonNull).toList()));
     }
   }
 
   private void add(Pending pending) {
-    covered.merge(pending.key(), 1, Integer::sum);
+    pendingByKey.merge(pending.key(), 1, Integer::sum);
     if (!queue.offer(pending)) {
-      uncover(pending);
+      forget(pending);
       Counters.LOG.error("Too many failed invalidations: giving up on " + describe(pending));
     }
   }
 
-  private void uncover(Pending pending) {
-    covered.computeIfPresent(pending.key(), (key, count) -> count == 1 ? null : count - 1);
+  private void forget(Pending pending) {
+    pendingByKey.computeIfPresent(pending.key(), (key, count) -> count == 1 ? null : count - 1);
   }
 
   private static String describe(Pending pending) {
@@ -90,17 +94,17 @@ final class Backlog {
     while (progress) {
       List<Pending> batch = new ArrayList<>();
       queue.drainTo(batch, RETRY_BATCH);
-      List<Outcome> outcomes = link.insist(batch.stream().map(Pending::command).toList());
+      List<Reply> replies = link.sendAlways(batch.stream().map(Pending::command).toList());
       progress = false;
       for (int i = 0; i < batch.size(); i++) {
-        CacheasideException error = outcomes.get(i).error();
+        CacheasideException error = replies.get(i).error();
         if (error instanceof Outage) {
           add(batch.get(i));
         } else if (error != null) {
           Counters.LOG.error("Redis refused the retry of " + describe(batch.get(i)), error);
         }
         progress |= !(error instanceof Outage);
-        uncover(batch.get(i));
+        forget(batch.get(i));
       }
     }
   }

@@ -11,10 +11,10 @@ import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** What the cache has to do when one Spring transaction ends. */
-final class Transaction implements TransactionSynchronization {
-  final Transactions owner;
+final class TransactionState implements TransactionSynchronization {
+  final TransactionTracker owner;
   private final Long beganNanos;
-  private final List<Change> changes = new ArrayList<>();
+  private final List<Invalidation> invalidations = new ArrayList<>();
   private final Set<String> changedKeys = new HashSet<>();
   private final List<Command> fills = new ArrayList<>();
   private boolean purged;
@@ -23,14 +23,14 @@ final class Transaction implements TransactionSynchronization {
   private CacheasideException failure;
 
   /** {@code beganNanos} is null if the transaction's manager is not being observed. */
-  Transaction(Transactions owner, Long beganNanos) {
+  TransactionState(TransactionTracker owner, Long beganNanos) {
     this.owner = owner;
     this.beganNanos = beganNanos;
   }
 
   /** Stands for a transaction whose connection is still bound while its last callbacks run. */
-  static Transaction over(Transactions owner) {
-    Transaction transaction = new Transaction(owner, null);
+  static TransactionState over(TransactionTracker owner) {
+    TransactionState transaction = new TransactionState(owner, null);
     transaction.over = true;
     return transaction;
   }
@@ -57,11 +57,11 @@ final class Transaction implements TransactionSynchronization {
     return beganNanos - nanos > 0;
   }
 
-  void defer(List<Change> more) {
-    changes.addAll(more);
-    for (Change change : more) {
-      purged |= change.key() == null;
-      changedKeys.add(change.key());
+  void defer(List<Invalidation> more) {
+    invalidations.addAll(more);
+    for (Invalidation invalidation : more) {
+      purged |= invalidation.key() == null;
+      changedKeys.add(invalidation.key());
     }
   }
 
@@ -114,13 +114,13 @@ final class Transaction implements TransactionSynchronization {
     }
     // A transaction that wrote may have loaded a state between its writes, which never was
     // committed.
-    if (committed && changes.isEmpty()) {
-      Link.throwRefusal(owner.link.send(fills));
+    if (committed && invalidations.isEmpty()) {
+      Link.throwMistake(owner.link.send(fills));
     }
   }
 
   private void announce(boolean committed) {
     over = true;
-    owner.backlog.announce(changes, committed);
+    owner.invalidator.announce(invalidations, committed);
   }
 }

@@ -8,9 +8,9 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 import org.springframework.util.Assert;
 
 /** Follows the calling thread's Spring transactions. */
-final class Transactions implements TransactionExecutionListener {
+final class TransactionTracker implements TransactionExecutionListener {
   final Link link;
-  final Backlog backlog;
+  final Invalidator invalidator;
   private final ThreadLocal<History> history = ThreadLocal.withInitial(History::new);
   private final AtomicBoolean warned = new AtomicBoolean();
 
@@ -19,22 +19,22 @@ final class Transactions implements TransactionExecutionListener {
     long rollbacks;
   }
 
-  Transactions(Link link, Backlog backlog) {
+  TransactionTracker(Link link, Invalidator invalidator) {
     this.link = link;
-    this.backlog = backlog;
+    this.invalidator = invalidator;
   }
 
   /** Null outside a transaction. */
-  Transaction current() {
+  TransactionState current() {
     if (!TransactionSynchronizationManager.isActualTransactionActive()) {
       return null;
     }
     if (!TransactionSynchronizationManager.isSynchronizationActive()) {
-      return Transaction.over(this);
+      return TransactionState.over(this);
     }
     // Kept among the synchronizations, so that Spring suspends and resumes it with its transaction.
     for (TransactionSynchronization one : TransactionSynchronizationManager.getSynchronizations()) {
-      if (one instanceof Transaction transaction && transaction.owner == this) {
+      if (one instanceof TransactionState transaction && transaction.owner == this) {
         return transaction;
       }
     }
@@ -81,8 +81,8 @@ final class Transactions implements TransactionExecutionListener {
     history.get().rollbacks++;
   }
 
-  private Transaction register(Long beganNanos) {
-    Transaction transaction = new Transaction(this, beganNanos);
+  private TransactionState register(Long beganNanos) {
+    TransactionState transaction = new TransactionState(this, beganNanos);
     TransactionSynchronizationManager.registerSynchronization(transaction);
     return transaction;
   }

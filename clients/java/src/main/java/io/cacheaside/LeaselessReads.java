@@ -1,7 +1,7 @@
 package io.cacheaside;
 
+import io.cacheaside.Answer.Status;
 import io.cacheaside.Command.Verb;
-import io.cacheaside.Reply.Status;
 import io.cacheaside.UnavailableException.Reason;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -13,49 +13,49 @@ import java.util.Map;
  * Reads with LEASE 0, for callers that may never write back: transactions, which can roll back, and
  * Spring's get-then-put. Nor may a transaction wait, holding a connection that the loader needs.
  */
-final class Lookups {
+final class LeaselessReads {
   private final Link link;
   private final Loads loads;
   private final Fallback fallback;
-  private final Backlog backlog;
-  private final Transactions transactions;
+  private final Invalidator invalidator;
+  private final TransactionTracker transactions;
   private final Counters counters;
   private final EarlierTokens earlierTokens = new EarlierTokens();
 
-  Lookups(
+  LeaselessReads(
       Link link,
       Loads loads,
       Fallback fallback,
-      Backlog backlog,
-      Transactions transactions,
+      Invalidator invalidator,
+      TransactionTracker transactions,
       Counters counters) {
     this.link = link;
     this.loads = loads;
     this.fallback = fallback;
-    this.backlog = backlog;
+    this.invalidator = invalidator;
     this.transactions = transactions;
     this.counters = counters;
   }
 
   /** False if this process knows of a change that Redis has yet to hear of. */
   boolean mayRead(String key) {
-    Transaction transaction = transactions.current();
-    return !backlog.covers(key) && (transaction == null || !transaction.changed(key));
+    TransactionState transaction = transactions.current();
+    return !invalidator.isPending(key) && (transaction == null || !transaction.changed(key));
   }
 
   <V> Lookup<V> lookup(Options<V> options, String key) {
-    Transaction transaction = transactions.current();
-    Reply reply = ask(options, List.of(key)).get(key);
-    if (reply == null) {
+    TransactionState transaction = transactions.current();
+    Answer answer = ask(options, List.of(key)).get(key);
+    if (answer == null) {
       return transaction != null && transaction.changed(key)
           ? new Lookup<>(null, value -> {})
           : new Lookup<>(
               null, value -> {}, () -> fallback.enter(key, Deadline.in(options.maxWait)));
     }
-    if (isUsable(reply)) {
-      return new Lookup<>(options.cached(reply).entry(), null);
+    if (isUsable(answer)) {
+      return new Lookup<>(options.cached(answer).entry(), null);
     }
-    Reply grant = transaction == null ? reply : earlierTokens.exchange(key, reply, transaction);
+    Answer grant = transaction == null ? answer : earlierTokens.exchange(key, answer, transaction);
     Thread thread = Thread.currentThread();
     long rollbacks = transactions.rollbacks();
     return new Lookup<>(
@@ -69,7 +69,7 @@ final class Lookups {
           Command write =
               options.writeBack(key, options.loaded(value, Duration.ZERO, committed), grant);
           if (transaction == null) {
-            Link.throwRefusal(link.send(List.of(write)));
+            Link.throwMistake(link.send(List.of(write)));
           } else {
             transaction.fill(write);
           }
@@ -77,60 +77,61 @@ final class Lookups {
   }
 
   /** Read-through for the current transaction. */
-  <V> Map<String, Answer<V>> readThrough(Options<V> options, List<String> keys, Source<V> source) {
-    Transaction transaction = transactions.current();
-    Map<String, Reply> replies = ask(options, keys);
-    Map<String, Answer<V>> answers = new HashMap<>();
-    Map<String, Reply> grants = new HashMap<>();
+  <V> Map<String, EncodedEntry<V>> readThrough(
+      Options<V> options, List<String> keys, Source<V> source) {
+    TransactionState transaction = transactions.current();
+    Map<String, Answer> answers = ask(options, keys);
+    Map<String, EncodedEntry<V>> entries = new HashMap<>();
+    Map<String, Answer> grants = new HashMap<>();
     List<String> missing = new ArrayList<>();
     boolean outage = false;
     for (String key : keys) {
-      Reply reply = replies.get(key);
-      if (reply != null && isUsable(reply)) {
-        answers.put(key, options.cached(reply));
+      Answer answer = answers.get(key);
+      if (answer != null && isUsable(answer)) {
+        entries.put(key, options.cached(answer));
         continue;
       }
       missing.add(key);
-      outage |= reply == null && !transaction.changed(key);
+      outage |= answer == null && !transaction.changed(key);
       grants.compute(
           key,
-          (same, none) -> reply == null ? null : earlierTokens.exchange(key, reply, transaction));
+          (same, none) -> answer == null ? null : earlierTokens.exchange(key, answer, transaction));
     }
     if (!missing.isEmpty()) {
-      answers.putAll(
+      entries.putAll(
           outage
               ? fallback.load(options, missing, source, Deadline.in(options.maxWait))
               : loads.fetch(options, missing, Map.of(), source));
     }
     grants.forEach(
-        (key, grant) -> transaction.fill(options.writeBack(key, answers.get(key), grant)));
-    return answers;
+        (key, grant) -> transaction.fill(options.writeBack(key, entries.get(key), grant)));
+    return entries;
   }
 
   /** With a token, the caller is the one to refresh a stale value. */
-  private static boolean isUsable(Reply reply) {
-    return reply.hasValue() && reply.token() == null;
+  private static boolean isUsable(Answer answer) {
+    return answer.hasValue() && answer.token() == null;
   }
 
-  private Map<String, Reply> ask(Options<?> options, List<String> keys) {
-    Map<String, Reply> replies;
+  private Map<String, Answer> ask(Options<?> options, List<String> keys) {
+    Map<String, Answer> answers;
     try {
       if (keys.size() != 1) {
-        replies = link.readMany(keys.stream().filter(this::mayRead).toList(), options.fencing());
+        answers = link.readMany(keys.stream().filter(this::mayRead).toList(), options.fencing());
       } else {
         String key = keys.get(0);
-        replies =
+        answers =
             mayRead(key) ? Map.of(key, link.read(Verb.GET, key, options.fencing())) : Map.of();
       }
     } catch (Outage e) {
       return Map.of();
     }
-    replies.forEach(
-        (key, reply) -> {
-          if (reply.status() == Status.UNAVAILABLE) {
+    answers.forEach(
+        (key, answer) -> {
+          if (answer.status() == Status.UNAVAILABLE) {
             throw counters.unavailable(Reason.REFUSED, key, null);
           }
         });
-    return replies;
+    return answers;
   }
 }

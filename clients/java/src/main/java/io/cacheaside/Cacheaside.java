@@ -34,7 +34,8 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   private Cacheaside(Builder config) {
     threads = new Threads(config.refreshExecutor);
-    link = new Link(Driver.of(config.factory, config, threads.io), config, threads.io, counters);
+    Driver driver = Driver.of(config.factory, config.timeout, config.maxWaiting, threads.io);
+    link = new Link(driver, config.timeout, config.maxWaiting, threads.io, counters);
     invalidator = new Invalidator(link, threads, counters);
     transactions = new TransactionTracker(link, invalidator);
     Loads loads = new Loads(link, transactions, threads, counters);
@@ -111,7 +112,9 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Invalidates by tag or prefix, on every node of a cluster. */
   public void purge(Purge purge) {
-    writes.purge(purge);
+    if (!purge.isEmpty()) {
+      writes.purge(purge.command());
+    }
   }
 
   /** The existence filter for keys under this prefix. */
@@ -169,12 +172,12 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Settings for the whole client. */
   public static final class Builder {
-    final RedisConnectionFactory factory;
-    Duration timeout = Duration.ofSeconds(1);
-    Duration hold = Duration.ofSeconds(10);
-    int maxFallbackLoads = 8;
-    int maxWaiting = 32;
-    Executor refreshExecutor;
+    private final RedisConnectionFactory factory;
+    private Duration timeout = Duration.ofSeconds(1);
+    private Duration hold = Duration.ofSeconds(10);
+    private int maxFallbackLoads = 8;
+    private int maxWaiting = 32;
+    private Executor refreshExecutor;
 
     private Builder(RedisConnectionFactory factory) {
       this.factory = factory;

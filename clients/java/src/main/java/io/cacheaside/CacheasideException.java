@@ -4,7 +4,8 @@ package io.cacheaside;
 public class CacheasideException extends RuntimeException {
   private static final long serialVersionUID = 1;
 
-  CacheasideException(String message, Throwable cause) {
+  /** The cause may be null. */
+  public CacheasideException(String message, Throwable cause) {
     super(message, cause);
   }
 }

@@ -5,12 +5,9 @@ import java.util.EnumMap;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.LongAdder;
-import org.apache.commons.logging.Log;
-import org.apache.commons.logging.LogFactory;
 
 /** Counts events, and logs them without flooding the log during an incident. */
 final class Counters {
-  static final Log LOG = LogFactory.getLog(Cacheaside.class);
   private static final Duration QUIET = Duration.ofSeconds(5);
 
   private final Map<Counter, LongAdder> counts = new EnumMap<>(Counter.class);
@@ -35,7 +32,7 @@ final class Counters {
     Deadline quiet = quietUntil.get(counter);
     if (quiet == null || quiet.passed()) {
       quietUntil.put(counter, Deadline.in(QUIET));
-      LOG.warn(message + " (" + counter + ": " + get(counter) + ")", trace);
+      Logging.LOG.warn(message + " (" + counter + ": " + get(counter) + ")", trace);
     }
   }
 
@@ -43,12 +40,5 @@ final class Counters {
       UnavailableException.Reason reason, String key, Throwable cause) {
     add(Counter.UNAVAILABLE);
     return new UnavailableException(reason, key, cause);
-  }
-
-  /** Keys hold users' text, which must not forge or flood log lines. */
-  static String quote(Object keys) {
-    String text = keys.toString();
-    String start = text.length() > 200 ? text.substring(0, 200) + "..." : text;
-    return "'" + start.replaceAll("[\\p{Cc}\\p{Zl}\\p{Zp}]", "?") + "'";
   }
 }

@@ -16,12 +16,13 @@ interface Driver {
   Duration LONGEST_BLOCK = Duration.ofSeconds(30);
   Duration BLOCK_TIMEOUT = LONGEST_BLOCK.plusSeconds(5);
 
-  static Driver of(RedisConnectionFactory factory, Cacheaside.Builder config, Executor threads) {
+  static Driver of(
+      RedisConnectionFactory factory, Duration timeout, int maxWaiting, Executor threads) {
     if (factory instanceof LettuceConnectionFactory lettuce) {
-      return new LettuceDriver(lettuce, config.timeout, threads);
+      return new LettuceDriver(lettuce, timeout, threads);
     }
     if (factory instanceof JedisConnectionFactory jedis) {
-      return new JedisDriver(jedis, config.timeout, config.maxWaiting, threads);
+      return new JedisDriver(jedis, timeout, maxWaiting, threads);
     }
     throw new IllegalArgumentException(
         "cacheaside needs a LettuceConnectionFactory or a JedisConnectionFactory, not " + factory);

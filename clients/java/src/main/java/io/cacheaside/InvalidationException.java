@@ -11,10 +11,11 @@ public class InvalidationException extends CacheasideException {
 
   private final String[] keys;
 
-  InvalidationException(List<String> keys, Throwable cause) {
+  /** The keys are empty for a purge. The cause is required. */
+  public InvalidationException(List<String> keys, Throwable cause) {
     super(
         "Redis did not confirm "
-            + (keys.isEmpty() ? "a purge" : "the invalidation of " + Counters.quote(keys))
+            + (keys.isEmpty() ? "a purge" : "the invalidation of " + Logging.quote(keys))
             + ": "
             + cause.getMessage(),
         cause);

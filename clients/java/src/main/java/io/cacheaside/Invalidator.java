@@ -77,7 +77,7 @@ final class Invalidator {
     pendingByKey.merge(pending.key(), 1, Integer::sum);
     if (!queue.offer(pending)) {
       forget(pending);
-      Counters.LOG.error("Too many failed invalidations: giving up on " + describe(pending));
+      Logging.LOG.error("Too many failed invalidations: giving up on " + describe(pending));
     }
   }
 
@@ -86,7 +86,7 @@ final class Invalidator {
   }
 
   private static String describe(Pending pending) {
-    return pending.key() == EVERY_KEY ? "a purge" : Counters.quote(pending.key());
+    return pending.key() == EVERY_KEY ? "a purge" : Logging.quote(pending.key());
   }
 
   synchronized void retry() {
@@ -101,7 +101,7 @@ final class Invalidator {
         if (error instanceof Outage) {
           add(batch.get(i));
         } else if (error != null) {
-          Counters.LOG.error("Redis refused the retry of " + describe(batch.get(i)), error);
+          Logging.LOG.error("Redis refused the retry of " + describe(batch.get(i)), error);
         }
         progress |= !(error instanceof Outage);
         forget(batch.get(i));
@@ -112,7 +112,7 @@ final class Invalidator {
   void close() {
     retry();
     if (!queue.isEmpty()) {
-      Counters.LOG.error(
+      Logging.LOG.error(
           "Closing with " + queue.size() + " invalidations that Redis never confirmed");
     }
   }

@@ -8,6 +8,8 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /**
  * Reads with LEASE 0, for callers that may never write back: transactions, which can roll back, and
@@ -43,22 +45,35 @@ final class LeaselessReads {
     return !invalidator.isPending(key) && (transaction == null || !transaction.changed(key));
   }
 
-  <V> Lookup<V> lookup(Options<V> options, String key) {
+  /**
+   * What a lookup found, and what its caller may do next.
+   *
+   * @param entry null if the caller has to load
+   * @param fill takes the loaded value; null if there is an entry
+   * @param admit waits until the caller may load, and returns what to run afterwards
+   */
+  record Result<V>(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
+    Result(Entry<V> entry, Consumer<V> fill) {
+      this(entry, fill, () -> () -> {});
+    }
+  }
+
+  <V> Result<V> lookup(Options<V> options, String key) {
     TransactionState transaction = transactions.current();
     Answer answer = ask(options, List.of(key)).get(key);
     if (answer == null) {
       return transaction != null && transaction.changed(key)
-          ? new Lookup<>(null, value -> {})
-          : new Lookup<>(
+          ? new Result<>(null, value -> {})
+          : new Result<>(
               null, value -> {}, () -> fallback.enter(key, Deadline.in(options.maxWait)));
     }
     if (isUsable(answer)) {
-      return new Lookup<>(options.cached(answer).entry(), null);
+      return new Result<>(options.cached(answer).entry(), null);
     }
     Answer grant = transaction == null ? answer : earlierTokens.exchange(key, answer, transaction);
     Thread thread = Thread.currentThread();
     long rollbacks = transactions.rollbacks();
-    return new Lookup<>(
+    return new Result<>(
         null,
         value -> {
           if (grant == null || transactions.current() != transaction) {

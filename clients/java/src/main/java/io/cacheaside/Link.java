@@ -36,10 +36,10 @@ final class Link {
   private final AtomicReference<Deadline> pausedUntil = new AtomicReference<>();
   private volatile boolean closed;
 
-  Link(Driver driver, Cacheaside.Builder config, Executor threads, Counters counters) {
+  Link(Driver driver, Duration timeout, int maxWaiting, Executor threads, Counters counters) {
     this.driver = driver;
-    this.timeout = config.timeout;
-    this.waiting = new Semaphore(config.maxWaiting);
+    this.timeout = timeout;
+    this.waiting = new Semaphore(maxWaiting);
     this.threads = threads;
     this.counters = counters;
     try {
@@ -206,7 +206,7 @@ final class Link {
     } else if (silences.get() != 0 || pausedUntil.get() != null) {
       silences.set(0);
       if (pausedUntil.getAndSet(null) != null) {
-        Counters.LOG.info("Redis answers again");
+        Logging.LOG.info("Redis answers again");
       }
     }
     return replies;

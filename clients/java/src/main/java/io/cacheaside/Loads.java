@@ -80,7 +80,7 @@ final class Loads {
             try {
               run(options, leases, source, keepAlive);
             } catch (RuntimeException e) {
-              Counters.LOG.warn("The refresh of " + Counters.quote(leases.keySet()) + " failed", e);
+              Logging.LOG.warn("The refresh of " + Logging.quote(leases.keySet()) + " failed", e);
             }
           });
     } catch (RejectedExecutionException e) {

@@ -9,12 +9,7 @@ import org.springframework.util.Assert;
 public final class Lookup<V> {
   private final Entry<V> entry;
   private final Consumer<V> fill;
-
   private final Supplier<Runnable> admit;
-
-  Lookup(Entry<V> entry, Consumer<V> fill) {
-    this(entry, fill, () -> () -> {});
-  }
 
   Lookup(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
     this.admit = admit;

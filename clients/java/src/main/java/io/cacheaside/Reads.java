@@ -246,13 +246,13 @@ final class Reads {
       }
       entries.put(keys.get(i), options.cached(answer));
     }
-    String message = "Serving " + Counters.quote(keys) + " stale in place of an error";
+    String message = "Serving " + Logging.quote(keys) + " stale in place of an error";
     if (error instanceof UnavailableException) {
       counters.warn(Counter.STALE_ON_ERROR, message, error);
     } else {
       // A loader's error is always logged. Its back-off limits how often that is.
       counters.add(Counter.STALE_ON_ERROR);
-      Counters.LOG.warn(message, error);
+      Logging.LOG.warn(message, error);
     }
     return entries;
   }

@@ -73,7 +73,9 @@ public final class Region<V> {
 
   /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
   public Lookup<V> lookup(String key) {
-    return leaselessReads.lookup(options, Objects.requireNonNull(key, "key"));
+    LeaselessReads.Result<V> result =
+        leaselessReads.lookup(options, Objects.requireNonNull(key, "key"));
+    return new Lookup<>(result.entry(), result.fill(), result.admit());
   }
 
   /**

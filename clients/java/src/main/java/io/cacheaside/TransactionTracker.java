@@ -56,7 +56,7 @@ final class TransactionTracker implements TransactionExecutionListener {
 
   void warnUnobserved() {
     if (!warned.getAndSet(true)) {
-      Counters.LOG.warn(
+      Logging.LOG.warn(
           "Loads in transactions are not cached: pass the transaction manager to Cacheaside.observe");
     }
   }

@@ -24,8 +24,9 @@ public class UnavailableException extends CacheasideException {
 
   private final Reason reason;
 
-  UnavailableException(Reason reason, String key, Throwable cause) {
-    super(Counters.quote(key) + " is unavailable: " + reason.text, cause);
+  /** The cause may be null. */
+  public UnavailableException(Reason reason, String key, Throwable cause) {
+    super(Logging.quote(key) + " is unavailable: " + reason.text, cause);
     this.reason = reason;
   }
 

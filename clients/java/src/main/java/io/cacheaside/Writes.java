@@ -102,10 +102,8 @@ final class Writes {
             .toList());
   }
 
-  void purge(Purge purge) {
-    if (!purge.isEmpty()) {
-      finish(List.of(new Invalidation(null, purge.command())));
-    }
+  void purge(Command purge) {
+    finish(List.of(new Invalidation(null, purge)));
   }
 
   private void finish(List<Invalidation> invalidations) {

@@ -1,5 +1,18 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.connection.Driver;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.read.Fallback;
+import io.cacheaside.internal.read.LeaselessReads;
+import io.cacheaside.internal.read.Loads;
+import io.cacheaside.internal.read.Options;
+import io.cacheaside.internal.read.Reads;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Threads;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Invalidator;
+import io.cacheaside.internal.write.TransactionTracker;
+import io.cacheaside.internal.write.Writes;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;

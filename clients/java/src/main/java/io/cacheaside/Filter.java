@@ -1,6 +1,10 @@
 package io.cacheaside;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.read.Options;
+import io.cacheaside.internal.write.TransactionTracker;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.util.ArrayList;

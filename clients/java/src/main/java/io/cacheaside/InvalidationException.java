@@ -1,5 +1,6 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.runtime.Logging;
 import java.util.List;
 
 /**

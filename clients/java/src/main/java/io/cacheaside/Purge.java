@@ -1,6 +1,7 @@
 package io.cacheaside;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
 import java.util.List;
 import org.springframework.util.Assert;
 

@@ -1,5 +1,12 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.read.EncodedEntry;
+import io.cacheaside.internal.read.LeaselessReads;
+import io.cacheaside.internal.read.Options;
+import io.cacheaside.internal.read.Reads;
+import io.cacheaside.internal.read.Source;
+import io.cacheaside.internal.write.Writes;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.LinkedHashMap;

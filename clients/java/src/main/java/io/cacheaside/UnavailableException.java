@@ -1,5 +1,7 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.runtime.Logging;
+
 /** There is no value to give, and the source must not be asked for one: answer 503. */
 public class UnavailableException extends CacheasideException {
   private static final long serialVersionUID = 1;

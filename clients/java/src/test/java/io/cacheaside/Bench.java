@@ -1,5 +1,6 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.protocol.Outage;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;

@@ -1,8 +1,17 @@
-package io.cacheaside;
+package io.cacheaside.internal.connection;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.CacheasideException;
+import io.cacheaside.Counter;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Logging;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -22,7 +31,7 @@ import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.util.Assert;
 
 /** The way to Redis, with a circuit breaker so that an outage costs few callers a time-out. */
-final class Link {
+public final class Link {
   private static final int SILENCES_TO_PAUSE = 3;
   private static final Duration PAUSE = Duration.ofSeconds(1);
   private static final int MGET_KEYS = 1000;
@@ -36,7 +45,8 @@ final class Link {
   private final AtomicReference<Deadline> pausedUntil = new AtomicReference<>();
   private volatile boolean closed;
 
-  Link(Driver driver, Duration timeout, int maxWaiting, Executor threads, Counters counters) {
+  public Link(
+      Driver driver, Duration timeout, int maxWaiting, Executor threads, Counters counters) {
     this.driver = driver;
     this.timeout = timeout;
     this.waiting = new Semaphore(maxWaiting);
@@ -50,14 +60,14 @@ final class Link {
   }
 
   /** Sends what the cache can do without, unless Redis failed a moment ago. */
-  List<Reply> send(List<Command> commands) {
+  public List<Reply> send(List<Command> commands) {
     return commands.isEmpty() || admits()
         ? sendAlways(commands)
         : Collections.nCopies(commands.size(), Reply.failed(Outage.paused()));
   }
 
   /** Sends whatever the breaker says: a skipped invalidation would leave old values. */
-  List<Reply> sendAlways(List<Command> commands) {
+  public List<Reply> sendAlways(List<Command> commands) {
     Assert.state(!closed, "This Cacheaside is closed");
     if (commands.isEmpty()) {
       return List.of();
@@ -77,7 +87,7 @@ final class Link {
     return send(List.of(command)).get(0).orThrow();
   }
 
-  Answer read(Verb verb, String key, byte[][] options) {
+  public Answer read(Verb verb, String key, byte[][] options) {
     byte[][] args = new byte[options.length + 1][];
     args[0] = key.getBytes(UTF_8);
     System.arraycopy(options, 0, args, 1, options.length);
@@ -85,7 +95,7 @@ final class Link {
   }
 
   /** Reads with MGET, one for each slot in a cluster. Keys that an outage hid are left out. */
-  Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
+  public Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
     Map<Integer, List<String>> open = new HashMap<>();
     List<List<String>> groups = new ArrayList<>();
     for (String key : keys) {
@@ -129,7 +139,7 @@ final class Link {
   }
 
   /** EXTEND, RELEASE or FAIL for each answer that has a token. */
-  List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
+  public List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
     return send(
         answers.entrySet().stream()
             .filter(one -> one.getValue().token() != null)
@@ -138,7 +148,7 @@ final class Link {
   }
 
   /** Reads with BLOCK, or returns null if all the connections for that are taken. */
-  Answer tryBlock(String key, byte[][] options, Deadline deadline) {
+  public Answer tryBlock(String key, byte[][] options, Deadline deadline) {
     if (pausedUntil.get() != null || !waiting.tryAcquire()) {
       return null;
     }
@@ -172,7 +182,7 @@ final class Link {
   }
 
   /** Throws the first error that is the caller's mistake, and lets outages pass. */
-  static void throwMistake(List<Reply> replies) {
+  public static void throwMistake(List<Reply> replies) {
     for (Reply reply : replies) {
       if (reply.error() != null && !(reply.error() instanceof Outage)) {
         throw reply.error();
@@ -212,11 +222,11 @@ final class Link {
     return replies;
   }
 
-  void disconnect() {
+  public void disconnect() {
     driver.disconnect();
   }
 
-  void close() {
+  public void close() {
     closed = true;
     disconnect();
   }

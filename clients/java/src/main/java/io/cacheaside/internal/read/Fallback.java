@@ -1,6 +1,9 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
+import io.cacheaside.Counter;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
@@ -8,7 +11,7 @@ import java.util.function.Supplier;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** Loads without Redis, a few at a time, so that an outage of the cache spares the source. */
-final class Fallback {
+public final class Fallback {
   private final Loads loads;
   private final Counters counters;
   private final Coalescer coalescer;
@@ -21,7 +24,7 @@ final class Fallback {
   // A loader that reads through the cache itself would otherwise wait for its own permit.
   private final ThreadLocal<Boolean> loading = new ThreadLocal<>();
 
-  Fallback(Loads loads, int limit, Counters counters) {
+  public Fallback(Loads loads, int limit, Counters counters) {
     this.loads = loads;
     this.counters = counters;
     coalescer = new Coalescer(counters);

@@ -1,5 +1,8 @@
-package io.cacheaside;
+package io.cacheaside.internal.connection;
 
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Executor;
@@ -12,7 +15,7 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
  * factory, so that the cache has its own time-out and never takes the application's connections.
  * Blocked reads get connections apart from the rest: behind one, a write-back would deadlock.
  */
-interface Driver {
+public interface Driver {
   Duration LONGEST_BLOCK = Duration.ofSeconds(30);
   Duration BLOCK_TIMEOUT = LONGEST_BLOCK.plusSeconds(5);
 

@@ -1,4 +1,4 @@
-package io.cacheaside;
+package io.cacheaside.internal.protocol;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
@@ -10,10 +10,10 @@ import java.util.List;
  * @param value null for "no such row", or if there is no value
  * @param version the value's, or for a miss the lowest that will be accepted; may be null
  */
-record Answer(Status status, byte[] value, byte[] token, Long version, long ageMillis) {
-  static final int FIELDS = 5;
+public record Answer(Status status, byte[] value, byte[] token, Long version, long ageMillis) {
+  public static final int FIELDS = 5;
 
-  enum Status {
+  public enum Status {
     HIT,
     STALE,
     MISS,
@@ -21,7 +21,7 @@ record Answer(Status status, byte[] value, byte[] token, Long version, long ageM
     UNAVAILABLE
   }
 
-  static Answer parse(List<Object> fields, int at) {
+  public static Answer parse(List<Object> fields, int at) {
     Status status =
         switch (((byte[]) fields.get(at))[0]) {
           case 'h' -> Status.HIT;
@@ -39,7 +39,7 @@ record Answer(Status status, byte[] value, byte[] token, Long version, long ageM
         (Long) fields.get(at + 4));
   }
 
-  boolean hasValue() {
+  public boolean hasValue() {
     return status == Status.HIT || status == Status.STALE;
   }
 }

@@ -1,4 +1,4 @@
-package io.cacheaside;
+package io.cacheaside.internal.protocol;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
@@ -10,8 +10,8 @@ import java.util.List;
 import java.util.Objects;
 
 /** One command of the module, ready to send. */
-record Command(Verb verb, byte[][] args) {
-  enum Verb {
+public record Command(Verb verb, byte[][] args) {
+  public enum Verb {
     GET,
     MGET,
     PEEK,
@@ -25,16 +25,16 @@ record Command(Verb verb, byte[][] args) {
     PURGE,
     FILTER;
 
-    final String text = "CACHEASIDE." + name();
-    final byte[] bytes = text.getBytes(UTF_8);
+    public final String text = "CACHEASIDE." + name();
+    public final byte[] bytes = text.getBytes(UTF_8);
   }
 
   /** Takes bytes, arrays and collections of arguments, and anything else as its text. */
-  static Command of(Verb verb, Object... args) {
+  public static Command of(Verb verb, Object... args) {
     return new Command(verb, words(args));
   }
 
-  static byte[][] words(Object... args) {
+  public static byte[][] words(Object... args) {
     List<byte[]> words = new ArrayList<>();
     for (Object arg : args) {
       append(words, arg);
@@ -56,22 +56,22 @@ record Command(Verb verb, byte[][] args) {
   }
 
   /** The name and its value, or nothing if the value is null. Times are sent as milliseconds. */
-  static List<Object> option(String name, Object value) {
+  public static List<Object> option(String name, Object value) {
     return value == null
         ? List.of()
         : List.of(name, value instanceof Duration time ? time.toMillis() : value);
   }
 
-  static List<Object> flag(String name, boolean set) {
+  public static List<Object> flag(String name, boolean set) {
     return set ? List.of(name) : List.of();
   }
 
-  static List<List<String>> each(String name, Collection<String> values) {
+  public static List<List<String>> each(String name, Collection<String> values) {
     return values.stream().map(value -> List.of(name, value)).toList();
   }
 
   /** The keys that this command may be granted leases on, in the order of its replies. */
-  List<byte[]> leasedKeys() {
+  public List<byte[]> leasedKeys() {
     return switch (verb) {
       case GET -> List.of(args[0]);
       case MGET -> List.of(args).subList(1, 1 + Integer.parseInt(new String(args[0], UTF_8)));
@@ -83,7 +83,7 @@ record Command(Verb verb, byte[][] args) {
    * Which argument picks the cluster node. A keyless command goes by its first word, which brings
    * it to some primary and never to a replica.
    */
-  int routingIndex() {
+  public int routingIndex() {
     return verb == Verb.MGET ? 1 : 0;
   }
 }

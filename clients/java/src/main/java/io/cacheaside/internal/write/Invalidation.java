@@ -1,4 +1,6 @@
-package io.cacheaside;
+package io.cacheaside.internal.write;
+
+import io.cacheaside.internal.protocol.Command;
 
 /**
  * What Redis has to hear once a database write is over.
@@ -8,8 +10,8 @@ package io.cacheaside;
  * @param onCommit what to send in its place if it did
  * @param through the new value, or null
  */
-record Invalidation(String key, Command always, Command onCommit, Command through) {
-  Invalidation(String key, Command always) {
+public record Invalidation(String key, Command always, Command onCommit, Command through) {
+  public Invalidation(String key, Command always) {
     this(key, always, always, null);
   }
 }

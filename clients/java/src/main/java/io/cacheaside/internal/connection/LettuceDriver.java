@@ -1,7 +1,13 @@
-package io.cacheaside;
+package io.cacheaside.internal.connection;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Deadline;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
 import io.lettuce.core.RedisCommandExecutionException;

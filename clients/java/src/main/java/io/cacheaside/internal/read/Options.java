@@ -1,9 +1,12 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
-import static io.cacheaside.Command.flag;
-import static io.cacheaside.Command.option;
+import static io.cacheaside.internal.protocol.Command.flag;
+import static io.cacheaside.internal.protocol.Command.option;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.Entry;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -16,49 +19,49 @@ import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.util.Assert;
 
 /** A region's settings, and the arguments that they become. Null means the server's policy. */
-final class Options<V> implements Cloneable {
+public final class Options<V> implements Cloneable {
   private static final Duration DEFAULT_NULL_TTL = Duration.ofSeconds(30);
 
   /** When a stale value is served. */
-  enum Stale {
+  public enum Stale {
     SERVE,
     NEVER,
     IF_ERROR
   }
 
   final RedisSerializer<V> serializer;
-  Function<? super V, Duration> ttl = value -> null;
-  Duration nullTtl;
-  Duration grace;
-  Integer jitter;
-  List<String> tags = List.of();
-  Function<? super V, ? extends Collection<String>> tagsOf = value -> List.of();
-  ToLongFunction<? super V> versionOf;
-  boolean primary;
-  boolean cacheNulls = true;
-  Duration lease;
-  Duration extendFor = Duration.ofMinutes(1);
-  Duration backoff;
+  public Function<? super V, Duration> ttl = value -> null;
+  public Duration nullTtl;
+  public Duration grace;
+  public Integer jitter;
+  public List<String> tags = List.of();
+  public Function<? super V, ? extends Collection<String>> tagsOf = value -> List.of();
+  public ToLongFunction<? super V> versionOf;
+  public boolean primary;
+  public boolean cacheNulls = true;
+  public Duration lease;
+  public Duration extendFor = Duration.ofMinutes(1);
+  public Duration backoff;
   // Longer than the server's default lease, so that a waiter outlasts a lost loader.
-  Duration maxWait = Duration.ofSeconds(15);
-  boolean waitForSlot;
-  Stale stale = Stale.SERVE;
-  boolean background = true;
-  boolean early;
-  Duration maxAge;
-  Long minVersion;
-  Predicate<Throwable> expected = error -> false;
+  public Duration maxWait = Duration.ofSeconds(15);
+  public boolean waitForSlot;
+  public Stale stale = Stale.SERVE;
+  public boolean background = true;
+  public boolean early;
+  public Duration maxAge;
+  public Long minVersion;
+  public Predicate<Throwable> expected = error -> false;
 
   // Encoded on first use, so that a hit does not pay for it again.
   private volatile byte[][] leasing;
   private volatile byte[][] fencing;
 
-  Options(RedisSerializer<V> serializer) {
+  public Options(RedisSerializer<V> serializer) {
     this.serializer = Objects.requireNonNull(serializer, "serializer");
   }
 
   @SuppressWarnings("unchecked")
-  Options<V> with(Consumer<Options<V>> change) {
+  public Options<V> with(Consumer<Options<V>> change) {
     try {
       Options<V> copy = (Options<V>) clone();
       copy.leasing = null;
@@ -116,7 +119,7 @@ final class Options<V> implements Cloneable {
     return new EncodedEntry<>(entry, answer.value(), true);
   }
 
-  EncodedEntry<V> loaded(V value, Duration age, boolean committed) {
+  public EncodedEntry<V> loaded(V value, Duration age, boolean committed) {
     byte[] data =
         value == null
             ? null
@@ -125,7 +128,7 @@ final class Options<V> implements Cloneable {
         new Entry<>(value, Entry.Status.LOADED, version(value), age), data, committed);
   }
 
-  Long version(V value) {
+  public Long version(V value) {
     if (value == null || versionOf == null) {
       return null;
     }
@@ -149,7 +152,7 @@ final class Options<V> implements Cloneable {
             option("VERSION", version == null && primary ? grant.version() : version)));
   }
 
-  Command store(String key, EncodedEntry<V> encoded, List<Object> guard) {
+  public Command store(String key, EncodedEntry<V> encoded, List<Object> guard) {
     V value = encoded.entry().value();
     List<Object> rest = List.of(guard, option("JITTER", jitter), Command.each("TAG", tags));
     if (value == null) {
@@ -179,13 +182,13 @@ final class Options<V> implements Cloneable {
     return error != null && (expected.test(error) || expects(error.getCause()));
   }
 
-  static Duration positive(String name, Duration time) {
+  public static Duration positive(String name, Duration time) {
     Assert.isTrue(
         time != null && time.toMillis() > 0, () -> name + " must be at least 1 ms, not " + time);
     return time;
   }
 
-  static Duration notNegative(String name, Duration time) {
+  public static Duration notNegative(String name, Duration time) {
     Assert.isTrue(
         time != null && !time.isNegative(), () -> name + " must be 0 or more, not " + time);
     return time;

@@ -1,10 +1,11 @@
-package io.cacheaside;
+package io.cacheaside.internal.protocol;
 
+import io.cacheaside.CacheasideException;
 import java.util.Set;
 import org.springframework.core.NestedExceptionUtils;
 
 /** Redis cannot serve a valid command just now. Reads go to the source instead. */
-final class Outage extends CacheasideException {
+public final class Outage extends CacheasideException {
   private static final long serialVersionUID = 1;
   private static final Set<String> PASSING =
       Set.of(
@@ -32,17 +33,17 @@ final class Outage extends CacheasideException {
     this.silent = silent;
   }
 
-  static Outage silence(Throwable cause) {
+  public static Outage silence(Throwable cause) {
     return new Outage(
         "Redis did not answer: " + NestedExceptionUtils.getMostSpecificCause(cause), cause, true);
   }
 
-  static Outage paused() {
+  public static Outage paused() {
     return new Outage("Redis failed a moment ago", null, false);
   }
 
   /** An error reply is an outage if it will pass by itself, and otherwise the caller's mistake. */
-  static CacheasideException ofReply(Throwable reply) {
+  public static CacheasideException ofReply(Throwable reply) {
     String text = String.valueOf(reply.getMessage());
     // The server's own errors for too many clients and for an unknown command have no code.
     if (PASSING.contains(text.split(" ", 2)[0]) || text.startsWith("ERR max number of clients")) {

@@ -1,5 +1,6 @@
-package io.cacheaside;
+package io.cacheaside.internal.runtime;
 
+import io.cacheaside.CacheasideException;
 import java.time.Duration;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
@@ -9,21 +10,21 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
 /** An instant on the monotonic clock. */
-record Deadline(long nanos) {
-  static Deadline in(Duration time) {
+public record Deadline(long nanos) {
+  public static Deadline in(Duration time) {
     return new Deadline(System.nanoTime() + time.toNanos());
   }
 
-  long nanosLeft() {
+  public long nanosLeft() {
     return nanos - System.nanoTime();
   }
 
-  boolean passed() {
+  public boolean passed() {
     return nanosLeft() <= 0;
   }
 
   /** Waits for a future whose failure is unchecked. */
-  <T> T await(Future<T> future) throws TimeoutException {
+  public <T> T await(Future<T> future) throws TimeoutException {
     try {
       return future.get(nanosLeft(), TimeUnit.NANOSECONDS);
     } catch (InterruptedException e) {
@@ -38,7 +39,7 @@ record Deadline(long nanos) {
     }
   }
 
-  boolean acquire(Semaphore permits) {
+  public boolean acquire(Semaphore permits) {
     try {
       return permits.tryAcquire(nanosLeft(), TimeUnit.NANOSECONDS);
     } catch (InterruptedException e) {
@@ -47,7 +48,7 @@ record Deadline(long nanos) {
   }
 
   /** Sleeps that long, or until the deadline. */
-  void pause(long millis) {
+  public void pause(long millis) {
     try {
       TimeUnit.NANOSECONDS.sleep(Math.min(nanosLeft(), TimeUnit.MILLISECONDS.toNanos(millis)));
     } catch (InterruptedException e) {

@@ -1,5 +1,15 @@
-package io.cacheaside;
+package io.cacheaside.internal.write;
 
+import io.cacheaside.CacheasideException;
+import io.cacheaside.Counter;
+import io.cacheaside.InvalidationException;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -13,7 +23,7 @@ import java.util.concurrent.LinkedBlockingQueue;
  * Sends invalidations, and retries those that an outage stopped. Until one gets through, this
  * process reads its key from the source: a Redis that only hung still has the old value.
  */
-final class Invalidator {
+public final class Invalidator {
   private static final int LIMIT = 10_000;
   private static final int RETRY_BATCH = 256;
   private static final Duration RETRY_EVERY = Duration.ofMillis(500);
@@ -28,18 +38,18 @@ final class Invalidator {
   private final BlockingQueue<Pending> queue = new LinkedBlockingQueue<>(LIMIT);
   private final Map<Object, Integer> pendingByKey = new ConcurrentHashMap<>();
 
-  Invalidator(Link link, Threads threads, Counters counters) {
+  public Invalidator(Link link, Threads threads, Counters counters) {
     this.link = link;
     this.counters = counters;
     threads.every(RETRY_EVERY, this::retry);
   }
 
-  boolean isPending(String key) {
+  public boolean isPending(String key) {
     return !pendingByKey.isEmpty()
         && (pendingByKey.containsKey(key) || pendingByKey.containsKey(EVERY_KEY));
   }
 
-  void announce(List<Invalidation> invalidations, boolean committed) {
+  public void announce(List<Invalidation> invalidations, boolean committed) {
     List<Command> commands =
         invalidations.stream()
             .map(invalidation -> committed ? invalidation.onCommit() : invalidation.always())
@@ -89,7 +99,7 @@ final class Invalidator {
     return pending.key() == EVERY_KEY ? "a purge" : Logging.quote(pending.key());
   }
 
-  synchronized void retry() {
+  public synchronized void retry() {
     boolean progress = true;
     while (progress) {
       List<Pending> batch = new ArrayList<>();
@@ -109,7 +119,7 @@ final class Invalidator {
     }
   }
 
-  void close() {
+  public void close() {
     retry();
     if (!queue.isEmpty()) {
       Logging.LOG.error(

@@ -1,5 +1,7 @@
-package io.cacheaside;
+package io.cacheaside.internal.write;
 
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.runtime.Logging;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
@@ -8,7 +10,7 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 import org.springframework.util.Assert;
 
 /** Follows the calling thread's Spring transactions. */
-final class TransactionTracker implements TransactionExecutionListener {
+public final class TransactionTracker implements TransactionExecutionListener {
   final Link link;
   final Invalidator invalidator;
   private final ThreadLocal<History> history = ThreadLocal.withInitial(History::new);
@@ -19,13 +21,13 @@ final class TransactionTracker implements TransactionExecutionListener {
     long rollbacks;
   }
 
-  TransactionTracker(Link link, Invalidator invalidator) {
+  public TransactionTracker(Link link, Invalidator invalidator) {
     this.link = link;
     this.invalidator = invalidator;
   }
 
   /** Null outside a transaction. */
-  TransactionState current() {
+  public TransactionState current() {
     if (!TransactionSynchronizationManager.isActualTransactionActive()) {
       return null;
     }
@@ -44,11 +46,11 @@ final class TransactionTracker implements TransactionExecutionListener {
   /**
    * How many this thread has had. A loader's own transaction can roll back without an exception.
    */
-  long rollbacks() {
+  public long rollbacks() {
     return history.get().rollbacks;
   }
 
-  static void refuseInside(String operation) {
+  public static void refuseInside(String operation) {
     Assert.state(
         !TransactionSynchronizationManager.isActualTransactionActive(),
         () -> operation + " cannot run in a transaction, whose snapshot may be out of date");

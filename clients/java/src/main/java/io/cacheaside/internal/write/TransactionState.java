@@ -1,5 +1,8 @@
-package io.cacheaside;
+package io.cacheaside.internal.write;
 
+import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
@@ -11,7 +14,7 @@ import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** What the cache has to do when one Spring transaction ends. */
-final class TransactionState implements TransactionSynchronization {
+public final class TransactionState implements TransactionSynchronization {
   final TransactionTracker owner;
   private final Long beganNanos;
   private final List<Invalidation> invalidations = new ArrayList<>();
@@ -39,11 +42,11 @@ final class TransactionState implements TransactionSynchronization {
     return over;
   }
 
-  boolean changed(String key) {
+  public boolean changed(String key) {
     return !over && (purged || changedKeys.contains(key));
   }
 
-  boolean mayFill() {
+  public boolean mayFill() {
     if (beganNanos == null && !over) {
       owner.warnUnobserved();
     }
@@ -53,7 +56,7 @@ final class TransactionState implements TransactionSynchronization {
         && !Objects.equals(isolation, TransactionDefinition.ISOLATION_READ_UNCOMMITTED);
   }
 
-  boolean beganAfter(long nanos) {
+  public boolean beganAfter(long nanos) {
     return beganNanos - nanos > 0;
   }
 
@@ -65,7 +68,7 @@ final class TransactionState implements TransactionSynchronization {
     }
   }
 
-  void fill(Command write) {
+  public void fill(Command write) {
     fills.add(write);
   }
 

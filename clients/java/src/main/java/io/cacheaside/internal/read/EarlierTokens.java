@@ -1,5 +1,7 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.write.TransactionState;
 import java.util.LinkedHashMap;
 import java.util.Map;
 

@@ -1,7 +1,18 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.Counter;
+import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.runtime.Threads;
+import io.cacheaside.internal.write.TransactionTracker;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -12,7 +23,7 @@ import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Runs loaders: keeps their leases alive meanwhile, and ends every token afterwards. */
-final class Loads {
+public final class Loads {
   private static final Duration CATCH_UP = Duration.ofSeconds(1);
 
   private final Link link;
@@ -20,7 +31,7 @@ final class Loads {
   private final Threads threads;
   private final Counters counters;
 
-  Loads(Link link, TransactionTracker transactions, Threads threads, Counters counters) {
+  public Loads(Link link, TransactionTracker transactions, Threads threads, Counters counters) {
     this.link = link;
     this.transactions = transactions;
     this.threads = threads;

@@ -1,8 +1,21 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
-import io.cacheaside.Answer.Status;
-import io.cacheaside.Command.Verb;
+import io.cacheaside.CacheasideException;
+import io.cacheaside.Counter;
+import io.cacheaside.Entry;
+import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Answer.Status;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.write.TransactionTracker;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -11,7 +24,7 @@ import java.util.function.Predicate;
 import java.util.function.Supplier;
 
 /** The read-through loop, for one key and for many. */
-final class Reads {
+public final class Reads {
   private static final long LONGEST_POLL_MILLIS = 100;
   private static final int PRELOAD_KEYS = 500;
 
@@ -23,7 +36,7 @@ final class Reads {
   private final Counters counters;
   private final Coalescer coalescer;
 
-  Reads(
+  public Reads(
       Link link,
       Loads loads,
       Fallback fallback,
@@ -39,7 +52,7 @@ final class Reads {
     coalescer = new Coalescer(counters);
   }
 
-  <V> Entry<V> get(Options<V> options, String key, Source<V> source) {
+  public <V> Entry<V> get(Options<V> options, String key, Source<V> source) {
     try {
       return read(options, key, source).entry();
     } catch (RuntimeException e) {
@@ -131,7 +144,7 @@ final class Reads {
     }
   }
 
-  <V> Map<String, EncodedEntry<V>> getMany(
+  public <V> Map<String, EncodedEntry<V>> getMany(
       Options<V> options, List<String> keys, Source<V> source) {
     Map<String, EncodedEntry<V>> entries = new HashMap<>();
     try {
@@ -192,7 +205,7 @@ final class Reads {
     return link.readMany(keys.stream().filter(leaselessReads::mayRead).toList(), options.leasing());
   }
 
-  <V> long preload(Options<V> options, List<String> keys, Source<V> source) {
+  public <V> long preload(Options<V> options, List<String> keys, Source<V> source) {
     TransactionTracker.refuseInside("preload");
     byte[][] reloading =
         Command.words(Command.option("LEASE", options.lease), "BOUND", "RELOAD", "NOSTALE");

@@ -1,8 +1,12 @@
-package io.cacheaside;
+package io.cacheaside.internal.write;
 
-import static io.cacheaside.Command.option;
+import static io.cacheaside.internal.protocol.Command.option;
 
-import io.cacheaside.Command.Verb;
+import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Reply;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -12,13 +16,14 @@ import java.util.function.Supplier;
 import org.springframework.util.Assert;
 
 /** HOLD before a database write, and INVALIDATE or PURGE once it is over. */
-final class Writes {
+public final class Writes {
   private final Link link;
   private final Invalidator invalidator;
   private final TransactionTracker transactions;
   private final Duration holdFor;
 
-  Writes(Link link, Invalidator invalidator, TransactionTracker transactions, Duration holdFor) {
+  public Writes(
+      Link link, Invalidator invalidator, TransactionTracker transactions, Duration holdFor) {
     this.link = link;
     this.invalidator = invalidator;
     this.transactions = transactions;
@@ -26,11 +31,11 @@ final class Writes {
   }
 
   /** Adds what a write's result tells about a key to the change that ends its hold. */
-  interface Announcer<T> {
+  public interface Announcer<T> {
     Invalidation announce(Invalidation plain, T result);
   }
 
-  <T> T write(Collection<String> keys, Supplier<T> action, Announcer<T> announcer) {
+  public <T> T write(Collection<String> keys, Supplier<T> action, Announcer<T> announcer) {
     Objects.requireNonNull(action, "action");
     List<Invalidation> plain = hold(List.copyOf(keys));
     T result;
@@ -71,11 +76,11 @@ final class Writes {
     return invalidations;
   }
 
-  static Command hold(String key, Duration time) {
+  public static Command hold(String key, Duration time) {
     return Command.of(Verb.HOLD, key, option("PX", time));
   }
 
-  static Invalidation atVersion(Invalidation plain, Long version, Command through) {
+  public static Invalidation atVersion(Invalidation plain, Long version, Command through) {
     Assert.isTrue(version == null || version >= 0, "A version cannot be negative");
     return new Invalidation(
         plain.key(),
@@ -85,7 +90,7 @@ final class Writes {
   }
 
   /** In a transaction the write has yet to commit, so the keys are held until it ends. */
-  void invalidate(List<String> keys, Long version) {
+  public void invalidate(List<String> keys, Long version) {
     List<Invalidation> plain =
         openTransaction() != null
             ? hold(keys)
@@ -95,14 +100,14 @@ final class Writes {
     finish(plain.stream().map(invalidation -> atVersion(invalidation, version, null)).toList());
   }
 
-  void softInvalidate(List<String> keys) {
+  public void softInvalidate(List<String> keys) {
     finish(
         keys.stream()
             .map(key -> new Invalidation(key, Command.of(Verb.INVALIDATE, key, "SOFT")))
             .toList());
   }
 
-  void purge(Command purge) {
+  public void purge(Command purge) {
     finish(List.of(new Invalidation(null, purge)));
   }
 

@@ -1,36 +1,37 @@
-package io.cacheaside;
+package io.cacheaside.internal.protocol;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.cacheaside.CacheasideException;
 import java.util.List;
 
 /**
  * How one command ended: with the fields of its reply, nested arrays flattened, or with an error.
  * An error inside the reply, for one key of an MGET, is a field.
  */
-record Reply(List<Object> fields, CacheasideException error) {
-  static Reply of(List<Object> fields) {
+public record Reply(List<Object> fields, CacheasideException error) {
+  public static Reply of(List<Object> fields) {
     return new Reply(fields, null);
   }
 
-  static Reply failed(CacheasideException error) {
+  public static Reply failed(CacheasideException error) {
     return new Reply(null, error);
   }
 
-  List<Object> orThrow() {
+  public List<Object> orThrow() {
     if (error != null) {
       throw error;
     }
     return fields;
   }
 
-  boolean isOk() {
+  public boolean isOk() {
     return error == null
         && fields.get(0) instanceof byte[] word
         && "OK".equals(new String(word, UTF_8));
   }
 
-  boolean isSilence() {
+  public boolean isSilence() {
     return error instanceof Outage outage && outage.silent;
   }
 }

@@ -1,6 +1,11 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
+import io.cacheaside.Counter;
+import io.cacheaside.Entry;
+import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;

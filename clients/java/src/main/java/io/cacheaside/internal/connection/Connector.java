@@ -1,5 +1,7 @@
-package io.cacheaside;
+package io.cacheaside.internal.connection;
 
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.runtime.Deadline;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.TimeoutException;

@@ -1,4 +1,4 @@
-package io.cacheaside;
+package io.cacheaside.internal.runtime;
 
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
@@ -15,14 +15,14 @@ import java.util.concurrent.TimeUnit;
 import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
 
 /** The client's threads. All are daemons, started on demand. */
-final class Threads {
+public final class Threads {
   private static final int REFRESH_THREADS = 4;
   private static final int QUEUED_REFRESHES = 64;
 
   /** For work that waits on Redis. Its users bound how much there is. */
-  final ExecutorService io = Executors.newCachedThreadPool(named("io"));
+  public final ExecutorService io = Executors.newCachedThreadPool(named("io"));
 
-  final Executor refreshes;
+  public final Executor refreshes;
   private final ThreadPoolExecutor ownRefreshes =
       new ThreadPoolExecutor(
           REFRESH_THREADS,
@@ -34,7 +34,7 @@ final class Threads {
   private final ScheduledThreadPoolExecutor timer =
       new ScheduledThreadPoolExecutor(1, named("timer"));
 
-  Threads(Executor refreshes) {
+  public Threads(Executor refreshes) {
     this.refreshes = refreshes != null ? refreshes : ownRefreshes;
     ownRefreshes.allowCoreThreadTimeOut(true);
     timer.setRemoveOnCancelPolicy(true);
@@ -43,7 +43,7 @@ final class Threads {
   /**
    * Repeats a task, one run at a time and off the timer, so that a slow run delays no other task.
    */
-  Future<?> every(Duration period, Runnable task) {
+  public Future<?> every(Duration period, Runnable task) {
     Semaphore turn = new Semaphore(1);
     Runnable tick =
         () -> {
@@ -55,7 +55,7 @@ final class Threads {
         tick, period.toNanos(), period.toNanos(), TimeUnit.NANOSECONDS);
   }
 
-  void close() {
+  public void close() {
     timer.shutdownNow();
     ownRefreshes.shutdownNow();
     io.shutdownNow();

@@ -1,4 +1,4 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
 import java.util.Collections;
 import java.util.HashMap;
@@ -9,7 +9,7 @@ import java.util.function.Function;
 import java.util.function.Supplier;
 
 /** A loader, for one key or many. A key that it leaves out has no row. */
-interface Source<V> {
+public interface Source<V> {
   Map<String, V> load(List<String> keys);
 
   static <V> Source<V> of(Supplier<? extends V> loader) {

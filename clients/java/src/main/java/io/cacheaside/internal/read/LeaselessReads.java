@@ -1,8 +1,18 @@
-package io.cacheaside;
+package io.cacheaside.internal.read;
 
-import io.cacheaside.Answer.Status;
-import io.cacheaside.Command.Verb;
+import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Answer.Status;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.write.Invalidator;
+import io.cacheaside.internal.write.TransactionState;
+import io.cacheaside.internal.write.TransactionTracker;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -15,7 +25,7 @@ import java.util.function.Supplier;
  * Reads with LEASE 0, for callers that may never write back: transactions, which can roll back, and
  * Spring's get-then-put. Nor may a transaction wait, holding a connection that the loader needs.
  */
-final class LeaselessReads {
+public final class LeaselessReads {
   private final Link link;
   private final Loads loads;
   private final Fallback fallback;
@@ -24,7 +34,7 @@ final class LeaselessReads {
   private final Counters counters;
   private final EarlierTokens earlierTokens = new EarlierTokens();
 
-  LeaselessReads(
+  public LeaselessReads(
       Link link,
       Loads loads,
       Fallback fallback,
@@ -52,13 +62,13 @@ final class LeaselessReads {
    * @param fill takes the loaded value; null if there is an entry
    * @param admit waits until the caller may load, and returns what to run afterwards
    */
-  record Result<V>(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
+  public record Result<V>(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
     Result(Entry<V> entry, Consumer<V> fill) {
       this(entry, fill, () -> () -> {});
     }
   }
 
-  <V> Result<V> lookup(Options<V> options, String key) {
+  public <V> Result<V> lookup(Options<V> options, String key) {
     TransactionState transaction = transactions.current();
     Answer answer = ask(options, List.of(key)).get(key);
     if (answer == null) {

@@ -1,5 +1,10 @@
-package io.cacheaside;
+package io.cacheaside.internal.connection;
 
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;

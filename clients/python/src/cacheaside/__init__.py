@@ -1,7 +1,7 @@
 """Cache-aside on the cacheaside Redis module, for redis-py.
 
 The logic is written once, as coroutines that do all their waiting through a `Runtime`:
-`_reads`, `_loads`, `_flights` and `_writes`, on top of `_link`. `_asyncio` awaits them.
+`_reads`, `_loads`, `_coalescer` and `_writes`, on top of `_link`. `_asyncio` awaits them.
 `_threads` gives them a runtime that blocks instead of suspending, and needs no event loop.
 """
 

@@ -10,7 +10,7 @@ from redis.asyncio.retry import Retry
 
 from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
 from ._decorator import AsyncDecorator, Binding
-from ._link import FAILURES, FirstTry, Reply
+from ._link import FAILURES, Answer, FirstTry
 from ._options import Options, Plan
 from ._reads import Loader, hit_entry, is_plain_hit
 from ._runtime import RAW, Command, Job, Runtime
@@ -55,10 +55,10 @@ class _Asyncio(Runtime):
         connection = await pool.get_connection()
         try:
             await connection.send_command(*command)
-            reply = await connection.read_response(disable_decoding=True, timeout=seconds)
-            if reply is None:
+            answer = await connection.read_response(disable_decoding=True, timeout=seconds)
+            if answer is None:
                 raise redis.TimeoutError("no answer to a blocked read")
-            return reply
+            return answer
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
@@ -184,12 +184,12 @@ class AsyncCache(Base):
         if self._link.down or self._link.queue.waiting:
             return None
         try:
-            reply: Reply = await self._runtime.client.execute_command(
+            answer: Answer = await self._runtime.client.execute_command(
                 "CACHEASIDE.GET", key, *plan.read, **RAW
             )
         except FAILURES as error:
             return error
-        return reply
+        return answer
 
     @overload
     async def get_many(

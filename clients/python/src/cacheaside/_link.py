@@ -14,10 +14,10 @@ from ._runtime import RAW, Command, Runtime
 from ._stats import Counters, log
 from ._values import Key
 
-Reply = list[Any]
-"""GET's answer: status, value, token, version, age."""
+Answer = list[Any]
+"""GET's five-part reply: status, value, token, version, age."""
 
-FirstTry = Reply | Exception | None
+FirstTry = Answer | Exception | None
 """What came of a GET that was sent without `Link`. None if it was not sent."""
 
 FAILURES = (errors.RedisError, errors.RedisClusterException)
@@ -112,21 +112,21 @@ class Link:
                     lost = error if isinstance(error, _UNREACHABLE) else None
         return replies
 
-    async def read(self, key: Key, options: Command) -> Reply | None:
+    async def read(self, key: Key, options: Command) -> Answer | None:
         """GET, or None in an outage."""
         if self.down and self._avoids(self.runtime.node(key)):
             return None
         send = partial(self.runtime.execute, ("CACHEASIDE.GET", key, *options), RAW)
         try:
-            reply: Reply = await self.queue.run(send, hopeless=partial(self.is_down, key))
+            answer: Answer = await self.queue.run(send, hopeless=partial(self.is_down, key))
         except FAILURES as error:
             self._read_failed(key, error)
             return None
         if self.down:
             self._record(self.runtime.node(key), None)
-        return reply
+        return answer
 
-    async def resume(self, key: Key, options: Command, first: FirstTry) -> Reply | None:
+    async def resume(self, key: Key, options: Command, first: FirstTry) -> Answer | None:
         """`read`, for a caller that has already tried the client directly."""
         if first is None or is_full(first):
             return await self.read(key, options)
@@ -141,7 +141,7 @@ class Link:
         self._record(self.runtime.node(key), error)
 
     async def read_many(self, keys: Sequence[Key], options: Command) -> dict[Key, Any]:
-        """MGET: a reply or an error for each key, so that no token is lost to another's error."""
+        """MGET: an answer or an error for each key, so that no token is lost to another's error."""
         runtime = self.runtime
         nodes = {runtime.node(key) for key in keys} if self.down else ()
         avoided = {node for node in nodes if self._avoids(node)}
@@ -163,18 +163,18 @@ class Link:
             replies.update(zip(group, results, strict=True))
         return replies
 
-    async def wait(self, key: Key, options: Command, seconds: float) -> Reply | None:
+    async def wait(self, key: Key, options: Command, seconds: float) -> Answer | None:
         """GET with BLOCK. It polls once instead if it cannot have a connection to itself."""
         seconds = min(seconds, _MAX_BLOCK)
         command = ("CACHEASIDE.GET", key, *options, b"BLOCK", math.ceil(seconds * 1000))
         try:
-            reply: Reply = await self.runtime.block(key, command, seconds + _RETRY_AFTER)
+            answer: Answer = await self.runtime.block(key, command, seconds + _RETRY_AFTER)
         except FAILURES as error:
             # The application's client follows redirections, and finds out about outages.
             log.debug("polling for %r: %r", key, error)
             await self.runtime.sleep(min(_POLL, seconds))
             return await self.read(key, options)
-        return reply
+        return answer
 
     def is_down(self, key: Key) -> bool:
         return monotonic() < self.down.get(self.runtime.node(key), 0)

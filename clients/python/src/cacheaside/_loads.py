@@ -13,7 +13,7 @@ from ._slots import Slots
 from ._stats import log
 from ._values import Entry, Key, Loaded
 
-Found = Entry[bytes | None]
+EncodedEntry = Entry[bytes | None]
 """Still encoded, so that callers who share one do not share a mutable object."""
 
 Source = Callable[[list[Key]], Job[Mapping[Key, Any]]]
@@ -38,7 +38,9 @@ class Loads:
         self._may_fall_back = max_fallback_loads > 0
         self._slots = Slots(link.runtime, max_fallback_loads)
 
-    async def fill(self, leases: Sequence[Lease], source: Source, plan: Plan) -> dict[Key, Found]:
+    async def fill(
+        self, leases: Sequence[Lease], source: Source, plan: Plan
+    ) -> dict[Key, EncodedEntry]:
         """Loads in one call and writes back.
 
         A fenced value is still right for this caller, who arrived before the load began.
@@ -92,7 +94,7 @@ class Loads:
 
     async def fall_back(
         self, keys: list[Key], source: Source, plan: Plan, deadline: float
-    ) -> dict[Key, Found]:
+    ) -> dict[Key, EncodedEntry]:
         """Loads without Redis. There is no token, so nothing is stored."""
         if not self._may_fall_back:
             raise Unavailable("Redis is down, and max_fallback_loads is 0")

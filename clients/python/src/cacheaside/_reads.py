@@ -6,10 +6,10 @@ from itertools import islice
 from time import monotonic
 from typing import Any, TypeGuard
 
+from ._coalescer import Coalescer
 from ._errors import Outdated, Unavailable, WaitTimeout
-from ._flights import Flights
-from ._link import FAILURES, FirstTry, Link, Reply, is_outage
-from ._loads import Found, Lease, Loads, Source
+from ._link import FAILURES, Answer, FirstTry, Link, is_outage
+from ._loads import EncodedEntry, Lease, Loads, Source
 from ._options import Plan
 from ._runtime import Command
 from ._stats import log
@@ -26,24 +26,24 @@ def _number(digits: bytes | None) -> int | None:
     return None if digits is None else int(digits)
 
 
-def is_plain_hit(first: FirstTry) -> TypeGuard[Reply]:
+def is_plain_hit(first: FirstTry) -> TypeGuard[Answer]:
     return type(first) is list and first[0] == HIT and first[2] is None
 
 
-def _found(reply: Reply) -> Found:
-    status, data, _, version, age = reply
+def _found(answer: Answer) -> EncodedEntry:
+    status, data, _, version, age = answer
     return Entry(data, "hit" if status == HIT else "stale", _number(version), age / 1000)
 
 
-def hit_entry(reply: Reply, plan: Plan) -> Entry[Any]:
-    return Entry(plan.decode(reply[1]), "hit", _number(reply[3]), reply[4] / 1000)
+def hit_entry(answer: Answer, plan: Plan) -> Entry[Any]:
+    return Entry(plan.decode(answer[1]), "hit", _number(answer[3]), answer[4] / 1000)
 
 
-def _lease(key: Key, reply: Reply) -> Lease:
-    return Lease(key, reply[2], _number(reply[3]))
+def _lease(key: Key, answer: Answer) -> Lease:
+    return Lease(key, answer[2], _number(answer[3]))
 
 
-def _behind(found: Found, *floors: int | None) -> bool:
+def _behind(found: EncodedEntry, *floors: int | None) -> bool:
     return found.version is not None and any(found.version < (floor or 0) for floor in floors)
 
 
@@ -56,28 +56,30 @@ class Reads:
         self._link = link
         self._runtime = link.runtime
         self._loads = Loads(link, max_fallback_loads)
-        self._flights = Flights(link.runtime, link.counters)
+        self._coalescer = Coalescer(link.runtime, link.counters)
 
     async def get(self, key: Key, loader: Loader, plan: Plan, first: FirstTry) -> Entry[Any]:
         async def source(_: list[Key]) -> Mapping[Key, Any]:
             return {key: await self._runtime.resolve(loader())}
 
-        reply = await self._link.resume(key, plan.read, first)
+        answer = await self._link.resume(key, plan.read, first)
         try:
-            found = await self._resolve(key, reply, source, plan, monotonic() + plan.wait)
+            found = await self._resolve(key, answer, source, plan, monotonic() + plan.wait)
         except Exception as error:
-            found = (await self._rescue([key], plan, error))[key]
+            found = (await self._stale_or_raise([key], plan, error))[key]
         return found._replace(value=plan.decode(found.value))
 
     async def get_many(
         self, items: Iterable[Any], loader: BatchLoader, key_of: KeyOf, plan: Plan
     ) -> dict[Any, Any]:
         by_key, source = self._batch(_batchable(items, plan), loader, key_of)
-        found: dict[Key, Found] = {}
+        found: dict[Key, EncodedEntry] = {}
         try:
             await self._resolve_many(list(by_key), source, plan, found)
         except Exception as error:
-            found |= await self._rescue([key for key in by_key if key not in found], plan, error)
+            found |= await self._stale_or_raise(
+                [key for key in by_key if key not in found], plan, error
+            )
         return {item: plan.decode(found[key].value) for key, item in by_key.items()}
 
     async def preload(
@@ -92,12 +94,12 @@ class Reads:
             keys = list(by_key)
             # In a cluster a batch takes many load slots, so it may need several rounds.
             while keys:
-                replies, leases = await self._claim(keys, (*plan.read, b"RELOAD"))
+                answers, leases = await self._claim(keys, (*plan.read, b"RELOAD"))
                 if not leases:
-                    for key, reply in replies.items():
-                        if isinstance(reply, Exception):
-                            raise reply
-                        if reply[0] == UNAVAILABLE:
+                    for key, answer in answers.items():
+                        if isinstance(answer, Exception):
+                            raise answer
+                        if answer[0] == UNAVAILABLE:
                             raise _refusal(key)
                     break
                 filled = await self._loads.fill(leases, source, plan)
@@ -106,12 +108,12 @@ class Reads:
         return loaded
 
     async def _resolve(
-        self, key: Key, reply: Reply | None, source: Source, plan: Plan, deadline: float
-    ) -> Found:
+        self, key: Key, answer: Answer | None, source: Source, plan: Plan, deadline: float
+    ) -> EncodedEntry:
         pause = 0.05
         while True:
             try:
-                if found := await self._step(key, reply, source, plan, deadline):
+                if found := await self._step(key, answer, source, plan, deadline):
                     return found
             except Outdated:
                 # Give the database's replica time to catch up.
@@ -119,57 +121,63 @@ class Reads:
                     raise
                 await self._runtime.sleep(pause)
                 pause *= 2
-            reply = await self._link.read(key, plan.read)
+            answer = await self._link.read(key, plan.read)
 
     async def _step(
-        self, key: Key, reply: Reply | None, source: Source, plan: Plan, deadline: float
-    ) -> Found | None:
-        if reply is None:
+        self, key: Key, answer: Answer | None, source: Source, plan: Plan, deadline: float
+    ) -> EncodedEntry | None:
+        if answer is None:
             fall_back = partial(self._fall_back, key, source, plan, deadline)
             if self._loads.nested:
-                return await fall_back()  # A flight's leader might wait for this caller's slot.
-            return await self._flights.share((key, plan.min_version), fall_back, deadline)
-        if reply[0] == WAIT or (reply[0] == UNAVAILABLE and plan.wait_for_slot):
+                return await fall_back()  # A group's leader might wait for this caller's slot.
+            return await self._coalescer.share((key, plan.min_version), fall_back, deadline)
+        if answer[0] == WAIT or (answer[0] == UNAVAILABLE and plan.wait_for_slot):
             if monotonic() >= deadline:
                 raise WaitTimeout(f"timed out waiting for another caller's load of {key!r}")
             wait = partial(self._wait, key, source, plan, deadline)
-            return await self._flights.share((key, plan.read), wait, deadline)
-        return await self._settle(key, reply, source, plan)
+            return await self._coalescer.share((key, plan.read), wait, deadline)
+        return await self._load_or_serve(key, answer, source, plan)
 
-    async def _wait(self, key: Key, source: Source, plan: Plan, deadline: float) -> Found | None:
+    async def _wait(
+        self, key: Key, source: Source, plan: Plan, deadline: float
+    ) -> EncodedEntry | None:
         while (left := deadline - monotonic()) > 0:
-            reply = await self._link.wait(key, plan.read, left)
-            if reply is None:
+            answer = await self._link.wait(key, plan.read, left)
+            if answer is None:
                 break
-            if reply[0] != WAIT:
-                return await self._settle(key, reply, source, plan)
+            if answer[0] != WAIT:
+                return await self._load_or_serve(key, answer, source, plan)
         return None
 
-    async def _settle(self, key: Key, reply: Reply, source: Source, plan: Plan) -> Found:
-        if reply[0] == UNAVAILABLE:
+    async def _load_or_serve(
+        self, key: Key, answer: Answer, source: Source, plan: Plan
+    ) -> EncodedEntry:
+        if answer[0] == UNAVAILABLE:
             raise _refusal(key)
-        if reply[2] is None:
-            return _found(reply)
-        lease = _lease(key, reply)
-        if reply[0] != MISS and plan.background:
+        if answer[2] is None:
+            return _found(answer)
+        lease = _lease(key, answer)
+        if answer[0] != MISS and plan.background:
             self._loads.refresh([lease], source, plan)
-            return _found(reply)
+            return _found(answer)
         filled = await self._loads.fill([lease], source, plan)
         return _current(key, filled[key], lease.floor, plan.min_version)
 
-    async def _fall_back(self, key: Key, source: Source, plan: Plan, deadline: float) -> Found:
+    async def _fall_back(
+        self, key: Key, source: Source, plan: Plan, deadline: float
+    ) -> EncodedEntry:
         loaded = await self._loads.fall_back([key], source, plan, deadline)
         return _current(key, loaded[key], plan.min_version)
 
     async def _resolve_many(
-        self, keys: list[Key], source: Source, plan: Plan, found: dict[Key, Found]
+        self, keys: list[Key], source: Source, plan: Plan, found: dict[Key, EncodedEntry]
     ) -> None:
         """Never waits while it holds a token, so batches that overlap cannot deadlock."""
         deadline = None
         while keys := [key for key in keys if key not in found]:
             results, leases = await self._claim(keys, plan.read)
-            replies = {key: r for key, r in results.items() if not isinstance(r, Exception)}
-            found |= {key: _found(r) for key, r in replies.items() if r[0] in (HIT, STALE)}
+            answers = {key: r for key, r in results.items() if not isinstance(r, Exception)}
+            found |= {key: _found(r) for key, r in answers.items() if r[0] in (HIT, STALE)}
 
             filled = {}
             if leases and plan.background and all(lease.key in found for lease in leases):
@@ -182,31 +190,33 @@ class Reads:
                 if not _behind(filled[key], floor):
                     found[key] = filled[key]
                 else:
-                    reply = await self._link.read(key, plan.read)
-                    found[key] = await self._resolve(key, reply, source, plan, deadline)
-            if down := [key for key in keys if key not in replies]:
+                    answer = await self._link.read(key, plan.read)
+                    found[key] = await self._resolve(key, answer, source, plan, deadline)
+            if down := [key for key in keys if key not in answers]:
                 found |= await self._loads.fall_back(down, source, plan, deadline)
 
-            # After a load the other replies are old, and its own slots may have caused refusals.
+            # After a load the other answers are old, and its own slots may have caused refusals.
             if not filled and (blocked := [key for key in keys if key not in found]):
                 key = blocked[0]
-                found[key] = await self._resolve(key, replies[key], source, plan, deadline)
+                found[key] = await self._resolve(key, answers[key], source, plan, deadline)
 
     async def _claim(self, keys: list[Key], options: Command) -> tuple[dict[Key, Any], list[Lease]]:
-        """Each key's reply, or the outage that it met, and the leases among the replies."""
-        replies = await self._link.read_many(keys, options)
+        """Each key's answer, or the outage that it met, and the leases among the answers."""
+        answers = await self._link.read_many(keys, options)
         leases = [
-            _lease(key, reply)
+            _lease(key, answer)
             for key in keys
-            if not isinstance(reply := replies[key], Exception) and reply[2] is not None
+            if not isinstance(answer := answers[key], Exception) and answer[2] is not None
         ]
-        for reply in replies.values():
-            if isinstance(reply, Exception) and not is_outage(reply):
+        for answer in answers.values():
+            if isinstance(answer, Exception) and not is_outage(answer):
                 await self._loads.end(leases)
-                raise reply
-        return replies, leases
+                raise answer
+        return answers, leases
 
-    async def _rescue(self, keys: Sequence[Key], plan: Plan, error: Exception) -> dict[Key, Found]:
+    async def _stale_or_raise(
+        self, keys: Sequence[Key], plan: Plan, error: Exception
+    ) -> dict[Key, EncodedEntry]:
         """Stale-if-error: an old value for every key, or else the error."""
         found = {}
         for key in keys if plan.stale_if_error else ():
@@ -223,16 +233,16 @@ class Reads:
             log.error("serving an old value of %r, as its load failed", keys[0], exc_info=error)
         return found
 
-    async def _peek(self, key: Key, plan: Plan) -> Found | None:
+    async def _peek(self, key: Key, plan: Plan) -> EncodedEntry | None:
         if self._link.is_down(key):
             return None
         try:
-            reply = await self._link.send_to_primary(key, ("CACHEASIDE.PEEK", key))
+            answer = await self._link.send_to_primary(key, ("CACHEASIDE.PEEK", key))
         except FAILURES:
             return None
-        if reply[0] == MISS:
+        if answer[0] == MISS:
             return None
-        old = _found(reply)
+        old = _found(answer)
         if plan.min_version is not None and (old.version is None or _behind(old, plan.min_version)):
             return None
         return old
@@ -261,7 +271,7 @@ class Reads:
         return by_key, source
 
 
-def _current(key: Key, found: Found, *floors: int | None) -> Found:
+def _current(key: Key, found: EncodedEntry, *floors: int | None) -> EncodedEntry:
     if _behind(found, *floors):
         raise Outdated(f"the loader returned version {found.version} of {key!r}, which is too old")
     return found

@@ -14,7 +14,7 @@ from redis.retry import Retry
 
 from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
 from ._decorator import Binding, Decorator
-from ._link import FAILURES, FirstTry, Reply
+from ._link import FAILURES, Answer, FirstTry
 from ._options import Options, Plan
 from ._reads import Loader, hit_entry, is_plain_hit
 from ._runtime import RAW, Command, Job, Runtime
@@ -181,12 +181,12 @@ class Cache(Base):
         if self._link.down or self._link.queue.waiting:
             return None
         try:
-            reply: Reply = self._runtime.client.execute_command(
+            answer: Answer = self._runtime.client.execute_command(
                 "CACHEASIDE.GET", key, *plan.read, **RAW
             )
         except FAILURES as error:
             return error
-        return reply
+        return answer
 
     @overload
     def get_many(

@@ -2,7 +2,7 @@
 
 use cacheaside::cache::codec::{self, Body};
 use cacheaside::cache::{
-    Batch, Cache, Change, ClientId, Db, Envelope, Error, Instant, Key, Memory, Reader, Result, Site, Token, Visit,
+    Batch, Cache, Change, ClientId, Db, EntryBytes, Error, Instant, Key, KeyInput, Memory, Reader, Result, Token, Visit,
 };
 use cacheaside::commands::args::{AN_HOUR, Args};
 use cacheaside::commands::parse::{self, Reading};
@@ -13,7 +13,7 @@ const START: Instant = Instant(1_800_000_000_000);
 
 pub struct Bench {
     pub cache: Cache,
-    pub stored: Option<Envelope<Box<[u8]>>>,
+    pub stored: Option<EntryBytes<Box<[u8]>>>,
     pub now: Instant,
     memory: Memory,
     last_token: Token,
@@ -39,8 +39,8 @@ pub fn assert_fit_to_send(error: &Error) {
     assert!(!text.contains(['\r', '\n', '\0']) && text.len() < 2_000, "{text:?}");
 }
 
-fn lend(stored: &mut Option<Envelope<Box<[u8]>>>) -> Option<Envelope<&mut [u8]>> {
-    stored.as_mut().map(|stored| Envelope(&mut *stored.0))
+fn lend(stored: &mut Option<EntryBytes<Box<[u8]>>>) -> Option<EntryBytes<&mut [u8]>> {
+    stored.as_mut().map(|stored| EntryBytes(&mut *stored.0))
 }
 
 impl Bench {
@@ -100,7 +100,7 @@ impl Bench {
             b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
             b"EVICT" => {
                 if let Some(mut stored) = self.stored.take() {
-                    self.cache.unlinked(KEY, &mut Envelope(&mut stored.0), || true, self.now);
+                    self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || true, self.now);
                 }
             }
             b"OOM" => self.memory = Memory::Full,
@@ -126,7 +126,7 @@ impl Bench {
 
     /// Does what the module's host does with a key.
     pub fn visit<I, T>(&mut self, input: &I, work: impl for<'v> FnOnce(&mut Visit<'_, 'v>, &'v I) -> T) -> T {
-        let site = Site { key: KEY, stored: lend(&mut self.stored), memory: self.memory, now: self.now };
+        let site = KeyInput { key: KEY, stored: lend(&mut self.stored), memory: self.memory, now: self.now };
         let mut visit = self.cache.visit(site);
         let result = work(&mut visit, input);
         match visit.finish().settle(&self.cache, lend(&mut self.stored)).0 {

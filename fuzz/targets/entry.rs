@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     header.iter_mut().zip(damage).for_each(|(byte, flips)| *byte ^= flips);
 
     let body = if mode & 1 == 0 { Body::Sent(&value) } else { Body::Kept(&value) };
-    let provenance = if mode & 2 == 0 { Provenance::OwnHistory } else { Provenance::Journey };
+    let provenance = if mode & 2 == 0 { Provenance::Replicated } else { Provenance::Imported };
     let envelope = match codec::decode(&header, body, bench.now) {
         Ok(decoded) => bench.cache.receive(KEY, decoded, provenance),
         Err(error) => return assert_fit_to_send(&error),

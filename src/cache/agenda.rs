@@ -9,28 +9,28 @@ use super::stats::Counter;
 use super::types::{ClientId, Instant, OwnedKey};
 
 /// Tidying only saves memory sooner than the key's expiry would, so past this it is skipped.
-const TIDY_BYTES: usize = 8 << 20;
+const CLEANUP_BYTES: usize = 8 << 20;
 /// With `maxmemory` set, leases may take this fraction of it.
 const SHARE_OF_MAXMEMORY: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Errand {
+pub enum Task {
     Visit,
     /// The key was made by RESTORE, which may have given it no expiry, and whose replicas judged it for themselves.
     Republish,
 }
 
 #[derive(Default)]
-pub struct Agenda {
+pub struct Tasks {
     to_serve: VecDeque<OwnedKey>,
     is_to_serve: BTreeSet<OwnedKey>,
     pub serve_all: bool,
-    to_tidy: VecDeque<(OwnedKey, Errand)>,
-    tidy_bytes: usize,
+    to_clean_up: VecDeque<(OwnedKey, Task)>,
+    cleanup_bytes: usize,
     pub closed: BTreeSet<ClientId>,
 }
 
-impl Agenda {
+impl Tasks {
     pub fn serve(&mut self, key: OwnedKey) {
         if self.is_to_serve.insert(key.clone()) {
             self.to_serve.push_back(key);
@@ -38,51 +38,51 @@ impl Agenda {
     }
 
     fn bytes_of(key: &OwnedKey) -> usize {
-        size_of::<(OwnedKey, Errand)>() + 16 + key.name.len()
+        size_of::<(OwnedKey, Task)>() + 16 + key.name.len()
     }
 
-    pub fn send_on(&mut self, key: OwnedKey, errand: Errand) {
-        self.tidy_bytes += Self::bytes_of(&key);
-        self.to_tidy.push_back((key, errand));
+    pub fn push(&mut self, key: OwnedKey, task: Task) {
+        self.cleanup_bytes += Self::bytes_of(&key);
+        self.to_clean_up.push_back((key, task));
     }
 
-    pub fn tidy(&mut self, key: OwnedKey) {
-        if self.tidy_bytes < TIDY_BYTES {
-            self.send_on(key, Errand::Visit);
+    pub fn clean_up(&mut self, key: OwnedKey) {
+        if self.cleanup_bytes < CLEANUP_BYTES {
+            self.push(key, Task::Visit);
         }
     }
 
-    fn next(&mut self) -> Option<(OwnedKey, Errand)> {
+    fn next(&mut self) -> Option<(OwnedKey, Task)> {
         if let Some(key) = self.to_serve.pop_front() {
             self.is_to_serve.remove(&key);
-            return Some((key, Errand::Visit));
+            return Some((key, Task::Visit));
         }
-        let Some(errand) = self.to_tidy.pop_front() else {
+        let Some(task) = self.to_clean_up.pop_front() else {
             self.to_serve.shrink_to_fit();
-            self.to_tidy.shrink_to_fit();
+            self.to_clean_up.shrink_to_fit();
             return None;
         };
-        self.tidy_bytes -= Self::bytes_of(&errand.0);
-        Some(errand)
+        self.cleanup_bytes -= Self::bytes_of(&task.0);
+        Some(task)
     }
 }
 
 impl Cache {
     /// The next key to visit.
-    pub fn next_errand(&mut self) -> Option<(OwnedKey, Errand)> {
-        if std::mem::take(&mut self.agenda.serve_all) {
-            self.waited.keys().for_each(|key| self.agenda.serve(key.clone()));
+    pub fn next_task(&mut self) -> Option<(OwnedKey, Task)> {
+        if std::mem::take(&mut self.tasks.serve_all) {
+            self.waited.keys().for_each(|key| self.tasks.serve(key.clone()));
         }
-        self.agenda.next()
+        self.tasks.next()
     }
 
-    pub fn has_errands(&self) -> bool {
-        self.agenda.serve_all || !self.agenda.to_serve.is_empty() || !self.agenda.to_tidy.is_empty()
+    pub fn has_tasks(&self) -> bool {
+        self.tasks.serve_all || !self.tasks.to_serve.is_empty() || !self.tasks.to_clean_up.is_empty()
     }
 
     /// When `step` next has something to do, as far as that is urgent.
     pub fn next_deadline(&self) -> Option<Instant> {
-        if !self.agenda.closed.is_empty() {
+        if !self.tasks.closed.is_empty() {
             return Some(Instant::NEVER_SET);
         }
         let lease = self.leases.next_deadline().map(|(at, _)| at);
@@ -96,12 +96,12 @@ impl Cache {
 
     /// Does one thing that needs no key, and says whether there was one.
     pub fn step(&mut self, now: Instant) -> bool {
-        if let Some(&client) = self.agenda.closed.first() {
+        if let Some(&client) = self.tasks.closed.first() {
             match self.leases.first_bound_to(client) {
                 Some(token) => drop(
                     self.with_lease(token, now, |cache, line| cache.run_out(token, line, Counter::Disconnected, now)),
                 ),
-                None => drop(self.agenda.closed.remove(&client)),
+                None => drop(self.tasks.closed.remove(&client)),
             }
         } else if let Some((_, client)) = self.waiters.next_deadline().filter(|(at, _)| *at <= now) {
             let answer = self.stop_waiting(client, now);

@@ -6,7 +6,7 @@
 use super::Cache;
 use super::bus::Node;
 use super::entry::{Entry, Value};
-use super::envelope::{self, Envelope, HEAD, INSTANT, put, take};
+use super::envelope::{self, EntryBytes, HEAD, INSTANT, put, take};
 use super::error::{Error, Result, refuse};
 use super::limits;
 use super::types::{Instant, Key, Millis};
@@ -40,7 +40,7 @@ impl Saved<'_> {
 
     /// What is the same on a primary and its replicas, less the value.
     pub fn shared_meta(&self) -> Vec<u8> {
-        Envelope(&self.header[PREAMBLE..]).shared_meta().to_vec()
+        EntryBytes(&self.header[PREAMBLE..]).shared_meta().to_vec()
     }
 }
 
@@ -53,7 +53,7 @@ pub enum Body<'a> {
 }
 
 pub struct Decoded {
-    pub envelope: Envelope<Box<[u8]>>,
+    pub envelope: EntryBytes<Box<[u8]>>,
     pub origin: u64,
     pub saved_at: Instant,
     pub keep_until: Instant,
@@ -72,10 +72,10 @@ impl Cache {
     }
 
     /// Changes nothing, so it suits a forked child.
-    pub fn save<'a>(&self, key: Key<'_>, stored: Envelope<&'a [u8]>, keep_until: Instant, now: Instant) -> Saved<'a> {
+    pub fn save<'a>(&self, key: Key<'_>, stored: EntryBytes<&'a [u8]>, keep_until: Instant, now: Instant) -> Saved<'a> {
         let mut header = header(self.origin, stored.meta(), keep_until, now);
-        let mut meta = Envelope(&mut header[PREAMBLE..]);
-        meta.strike(self.purges.missed(key, stored.seen(), stored.tags()));
+        let mut meta = EntryBytes(&mut header[PREAMBLE..]);
+        meta.apply_missed(self.purges.missed(key, stored.seen(), stored.tags()));
         meta.stamp(self.purges.epoch(), None);
         meta.clear_local_flags();
         if meta.is_dropped() {
@@ -106,7 +106,7 @@ pub fn decode(mut header: &[u8], body: Body<'_>, now: Instant) -> Result<Decoded
     let saved_at = Instant(take(&mut header, INSTANT).ok_or_else(damaged)?);
     let keep_until = Instant(take(&mut header, INSTANT).ok_or_else(damaged)?);
 
-    let sent = Envelope(header);
+    let sent = EntryBytes(header);
     if header.len() < HEAD || header.len() != sent.meta_len() || sent.value_len() > limits::VALUE_BYTES {
         return Err(damaged());
     }
@@ -139,7 +139,7 @@ pub fn decode(mut header: &[u8], body: Body<'_>, now: Instant) -> Result<Decoded
         meta.lose_value();
     }
     Ok(Decoded {
-        envelope: Envelope::join(meta.0, value),
+        envelope: EntryBytes::join(meta.0, value),
         origin,
         saved_at: rewind(saved_at),
         keep_until: rewind(keep_until),

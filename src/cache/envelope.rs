@@ -69,16 +69,16 @@ fn take_number(bytes: &mut &[u8]) -> Option<u64> {
 
 /// Bytes that are at least `HEAD` long.
 #[derive(Clone, Copy, Debug)]
-pub struct Envelope<B>(pub B);
+pub struct EntryBytes<B>(pub B);
 
-impl<B: AsRef<[u8]>> Envelope<B> {
+impl<B: AsRef<[u8]>> EntryBytes<B> {
     #[inline(always)]
     fn get(&self, (offset, width): Field) -> u64 {
         take(&mut &self.0.as_ref()[offset..], width).unwrap_or_default()
     }
 
-    pub fn view(&self) -> Envelope<&[u8]> {
-        Envelope(self.0.as_ref())
+    pub fn view(&self) -> EntryBytes<&[u8]> {
+        EntryBytes(self.0.as_ref())
     }
 
     pub fn meta_len(&self) -> usize {
@@ -138,7 +138,7 @@ struct Extras<'a> {
     tags: Tags<'a>,
 }
 
-impl<'a> Envelope<&'a [u8]> {
+impl<'a> EntryBytes<&'a [u8]> {
     pub fn meta(self) -> &'a [u8] {
         &self.0[..self.meta_len()]
     }
@@ -210,7 +210,7 @@ impl<'a> Envelope<&'a [u8]> {
     }
 }
 
-impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
+impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
     #[inline(always)]
     fn set(&mut self, (offset, width): Field, number: u64) {
         self.0.as_mut()[offset..offset + width].copy_from_slice(&fitted(number, width)[..width]);
@@ -226,7 +226,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
     }
 
     /// Forgets the key's leases and policy, for an entry that leaves its key.
-    pub fn uproot(&mut self) {
+    pub fn clear_local_state(&mut self) {
         self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) & INHERITED);
         self.set(POLICY, NO_POLICY);
     }
@@ -243,7 +243,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
     }
 
     /// Marks what a purge or inheritance does to the entry. The next visit acts on the marks.
-    pub fn strike(&mut self, missed: Missed) {
+    pub fn apply_missed(&mut self, missed: Missed) {
         let mut flags = self.get(FLAGS);
         match missed.purge.max(missed.inheritance).filter(|_| flags & HAS_VALUE != 0) {
             Some(Strength::Soft) if flags & DROPPED == 0 => flags |= STALE,
@@ -264,19 +264,19 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Envelope<B> {
 
     /// For a meta that goes on without its value's bytes.
     pub fn lose_value(&mut self) {
-        self.strike(Missed { purge: None, inheritance: Some(Strength::Hard) });
+        self.apply_missed(Missed { purge: None, inheritance: Some(Strength::Hard) });
         self.set(VALUE_LEN, 0);
     }
 }
 
-impl Envelope<Box<[u8]>> {
+impl EntryBytes<Box<[u8]>> {
     pub fn join(meta: &[u8], value: &[u8]) -> Self {
         Self([meta, value].concat().into_boxed_slice())
     }
 }
 
 /// Writes an entry's meta over `out`, with no policy and no mark of a lease.
-pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> Envelope<&'o mut [u8]> {
+pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> EntryBytes<&'o mut [u8]> {
     out.clear();
     out.extend_from_slice(&[0; HEAD]);
     let mut flags = if entry.superseded && entry.version().is_some() { SUPERSEDED } else { 0 };
@@ -303,7 +303,7 @@ pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> Envelope<&'o 
     }
 
     let extras_len = out.len() - HEAD;
-    let mut meta = Envelope(out.as_mut_slice());
+    let mut meta = EntryBytes(out.as_mut_slice());
     if let Some(value) = &entry.value {
         flags |= HAS_VALUE | if value.bytes.is_none() { NULL } else { 0 };
         flags |= match value.condition {
@@ -320,6 +320,6 @@ pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> Envelope<&'o 
     }
     meta.set(FLAGS, flags);
     meta.set(EXTRAS_LEN, extras_len as u64);
-    meta.uproot();
+    meta.clear_local_state();
     meta
 }

@@ -18,7 +18,7 @@ impl Visit<'_, '_> {
     /// Says whether a value or a lease was hit.
     pub fn invalidate(&mut self, invalidation: &Invalidation) -> Result<bool> {
         let Invalidation { strength, version, ends_hold } = *invalidation;
-        self.policy.tally.count(Counter::Invalidations);
+        self.policy.stats.count(Counter::Invalidations);
         self.cache.changes.note(self.key, self.now);
         self.cache.filters.note(self.key);
         self.event = Some(Event::Invalidate);
@@ -66,14 +66,14 @@ impl Visit<'_, '_> {
         let hold = Hold { token: self.cache.next_token(self.now), until: self.now + length };
         self.entry.holds.push(hold);
         self.entry.remember(None, hold.until + self.cache.settings.remember);
-        self.policy.tally.count(Counter::Holds);
+        self.policy.stats.count(Counter::Holds);
         self.event = Some(Event::Hold);
         Ok(hold.token)
     }
 
     pub(super) fn check_memory(&self) -> Result<()> {
         if self.memory == Memory::Full {
-            self.policy.tally.count(Counter::OutOfMemory);
+            self.policy.stats.count(Counter::OutOfMemory);
             return Err(Error::OutOfMemory);
         }
         Ok(())

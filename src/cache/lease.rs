@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::Cache;
-use super::line::Line;
+use super::line::KeyLoads;
 use super::pool::Slot;
 use super::shares::{Class, Shares};
-use super::stats::{Counter, Tally};
+use super::stats::{Counter, PolicyStats};
 use super::types::{ClientId, Epoch, Floor, Group, Instant, Key, OwnedKey, Token};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ pub struct Lease {
     /// What the key demanded at the grant. The key may forget it before the load ends.
     pub floor: Floor,
     pub slots: [Option<Rc<Slot>>; 3],
-    pub tally: Rc<Tally>,
+    pub stats: Rc<PolicyStats>,
 }
 
 #[derive(Default)]
@@ -82,8 +82,8 @@ impl Leases {
         self.bound.range((client, Token(0))..).next().filter(|(owner, _)| *owner == client).map(|(_, token)| *token)
     }
 
-    pub fn add(&mut self, token: Token, lease: Lease, line: &mut Line) {
-        lease.tally.count(Counter::Granted);
+    pub fn add(&mut self, token: Token, lease: Lease, line: &mut KeyLoads) {
+        lease.stats.count(Counter::Granted);
         line.leases.push_newest(token);
         self.deadlines.insert((lease.deadline, token));
         if lease.kind == Kind::FenceOnly {
@@ -94,7 +94,7 @@ impl Leases {
         if lease.kind == Kind::Bound {
             self.bound.insert((lease.client, token));
         }
-        lease.tally.count(Counter::Running);
+        lease.stats.count(Counter::Running);
         line.running.push_newest(token);
         self.shares.add(lease.group, Class::Running, token);
         self.running.insert(token, lease);
@@ -111,7 +111,7 @@ impl Leases {
 
 impl Cache {
     /// Takes a lease out of the running, and hands its load slots on.
-    fn stop_running(&mut self, token: Token, line: &mut Line) -> Option<Lease> {
+    fn stop_running(&mut self, token: Token, line: &mut KeyLoads) -> Option<Lease> {
         let mut lease = self.leases.running.remove(&token)?;
         line.running.remove(token);
         self.leases.shares.remove(lease.group, Class::Running, token);
@@ -119,7 +119,7 @@ impl Cache {
         if lease.kind == Kind::Bound {
             self.leases.bound.remove(&(lease.client, token));
         }
-        lease.tally.add(Counter::Running, -1);
+        lease.stats.add(Counter::Running, -1);
         for slot in lease.slots.iter_mut().filter_map(Option::take) {
             let pool = slot.pool();
             drop(slot);
@@ -129,29 +129,29 @@ impl Cache {
     }
 
     /// `why` is `RanOut` or `Disconnected`.
-    pub(super) fn run_out(&mut self, token: Token, line: &mut Line, why: Counter, now: Instant) {
+    pub(super) fn run_out(&mut self, token: Token, line: &mut KeyLoads, why: Counter, now: Instant) {
         let Some(mut lease) = self.stop_running(token, line) else { return };
-        lease.tally.count(why);
-        lease.tally.count(Counter::Overdue);
+        lease.stats.count(why);
+        lease.stats.count(Counter::Overdue);
         lease.deadline = lease.deadline.min(now) + self.settings.remember;
         self.leases.deadlines.insert((lease.deadline, token));
         self.leases.shares.add(lease.group, Class::Overdue, token);
         self.leases.run_out.insert(token, lease);
     }
 
-    pub(super) fn end_lease(&mut self, token: Token, line: &mut Line, how: Counter) -> Option<Lease> {
+    pub(super) fn end_lease(&mut self, token: Token, line: &mut KeyLoads, how: Counter) -> Option<Lease> {
         let lease = self.stop_running(token, line).or_else(|| {
             let lease = self.leases.run_out.remove(&token)?;
             self.leases.deadlines.remove(&(lease.deadline, token));
             let class = if lease.kind == Kind::FenceOnly { Class::FenceOnly } else { Class::Overdue };
             self.leases.shares.remove(lease.group, class, token);
             if class == Class::Overdue {
-                lease.tally.add(Counter::Overdue, -1);
+                lease.stats.add(Counter::Overdue, -1);
             }
             Some(lease)
         })?;
         line.leases.remove(token);
-        lease.tally.count(how);
+        lease.stats.count(how);
         Some(lease)
     }
 
@@ -160,12 +160,12 @@ impl Cache {
         &mut self,
         token: Token,
         now: Instant,
-        work: impl FnOnce(&mut Self, &mut Line),
+        work: impl FnOnce(&mut Self, &mut KeyLoads),
     ) -> Option<OwnedKey> {
         let key = self.leases.get(token)?.key.clone();
         self.with_line(&key, now, |cache, line| {
             work(cache, line);
-            cache.rouse(&key, line);
+            cache.schedule_waiters(&key, line);
         });
         Some(key)
     }
@@ -173,7 +173,7 @@ impl Cache {
     /// Ends a lease without its holder. The entry that stood for it is tidied later.
     pub fn revoke(&mut self, token: Token, how: Counter, now: Instant) {
         if let Some(key) = self.with_lease(token, now, |cache, line| drop(cache.end_lease(token, line, how))) {
-            self.agenda.tidy(key);
+            self.tasks.clean_up(key);
         }
     }
 }

@@ -41,7 +41,7 @@ impl TokenSet {
 }
 
 #[derive(Default)]
-pub struct Line {
+pub struct KeyLoads {
     /// Every lease that has not ended.
     pub leases: TokenSet,
     /// Those that have not run out either.
@@ -59,14 +59,14 @@ pub struct Line {
     /// Tickets, oldest first.
     pub waiters: BTreeSet<Token>,
     /// The stored value may suit a waiter that has not looked at it.
-    pub has_news: bool,
+    pub has_new_value: bool,
     /// When a hold runs out, which fences the load that waiters stand behind.
     pub next_hold_end: Option<Instant>,
     pub queued: Option<(Rc<Pool>, Token)>,
     alarm: Option<(Instant, Token)>,
 }
 
-impl Line {
+impl KeyLoads {
     /// Only the newest running lease can be live: another is granted only once it is not.
     pub fn live(&self) -> Option<Token> {
         self.running.newest().filter(|token| *token > self.fenced_through)
@@ -100,7 +100,7 @@ impl Line {
 
 #[derive(Default)]
 pub struct Lines {
-    table: Shards<(OwnedKey, Box<Line>)>,
+    table: Shards<(OwnedKey, Box<KeyLoads>)>,
     /// The ends of back-offs, and for waiters the end of a hold or the stall of their pool.
     pub alarms: BTreeMap<(Instant, Token), OwnedKey>,
     pub bytes: usize,
@@ -108,23 +108,23 @@ pub struct Lines {
 
 impl Lines {
     fn bytes_of(key: &OwnedKey) -> usize {
-        size_of::<Line>() + 4 * size_of::<OwnedKey>() + key.name.len()
+        size_of::<KeyLoads>() + 4 * size_of::<OwnedKey>() + key.name.len()
     }
 
-    pub fn get(&self, key: Key<'_>) -> Option<&Line> {
+    pub fn get(&self, key: Key<'_>) -> Option<&KeyLoads> {
         self.table.find(key, |(held, _)| held.borrow() == key).map(|(_, line)| &**line)
     }
 
-    pub fn get_mut(&mut self, key: Key<'_>) -> Option<&mut Line> {
+    pub fn get_mut(&mut self, key: Key<'_>) -> Option<&mut KeyLoads> {
         self.table.find_mut(key, |(held, _)| held.borrow() == key).map(|(_, line)| &mut **line)
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (OwnedKey, Box<Line>)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut (OwnedKey, Box<KeyLoads>)> {
         self.table.iter_mut()
     }
 
-    /// A line is worked on outside the table, then handed to `Cache::shelve`.
-    pub fn take(&mut self, key: Key<'_>) -> Option<(OwnedKey, Box<Line>)> {
+    /// A line is worked on outside the table, then handed to `Cache::put_back`.
+    pub fn take(&mut self, key: Key<'_>) -> Option<(OwnedKey, Box<KeyLoads>)> {
         let (key, line) = self.table.remove(key, |(held, _)| held.borrow() == key)?;
         self.bytes -= Self::bytes_of(&key);
         Some((key, line))
@@ -136,16 +136,16 @@ impl Cache {
         &mut self,
         key: &OwnedKey,
         now: Instant,
-        work: impl FnOnce(&mut Self, &mut Line) -> T,
+        work: impl FnOnce(&mut Self, &mut KeyLoads) -> T,
     ) -> T {
         let mut line = self.lines.take(key.borrow()).map(|(_, line)| line).unwrap_or_default();
         let result = work(self, &mut line);
-        self.shelve(key, line, now);
+        self.put_back(key, line, now);
         result
     }
 
     /// Puts a line back with the right alarm, or drops it if nothing is going on.
-    pub(super) fn shelve(&mut self, key: &OwnedKey, mut line: Box<Line>, now: Instant) {
+    pub(super) fn put_back(&mut self, key: &OwnedKey, mut line: Box<KeyLoads>, now: Instant) {
         let mut ring_at = Some(line.backoff_until).filter(|until| *until > now);
         if !line.waiters.is_empty() {
             let stall = line.queued.as_ref().and_then(|(pool, _)| pool.stalls_at());
@@ -175,12 +175,12 @@ impl Cache {
             line.backoff_until = Instant::NEVER_SET;
             line.next_hold_end = None;
             if at <= now {
-                cache.rouse(&key, line);
+                cache.schedule_waiters(&key, line);
             }
         });
     }
 
-    pub(super) fn set_queue_place(&mut self, key: &OwnedKey, line: &mut Line, place: Option<(Rc<Pool>, Token)>) {
+    pub(super) fn set_queue_place(&mut self, key: &OwnedKey, line: &mut KeyLoads, place: Option<(Rc<Pool>, Token)>) {
         let left = line.queued.take();
         if let Some((pool, ticket)) = &left {
             pool.queue.borrow_mut().remove(ticket);
@@ -196,14 +196,14 @@ impl Cache {
 
     pub(super) fn offer_slot(&mut self, pool: &Pool) {
         if let Some(key) = pool.next_in_turn() {
-            self.agenda.serve(key);
+            self.tasks.serve(key);
         }
     }
 
     /// Has the line's waiters served soon, from a place that cannot open their key.
-    pub(super) fn rouse(&mut self, key: &OwnedKey, line: &Line) {
+    pub(super) fn schedule_waiters(&mut self, key: &OwnedKey, line: &KeyLoads) {
         if !line.waiters.is_empty() {
-            self.agenda.serve(key.clone());
+            self.tasks.serve(key.clone());
         }
     }
 }

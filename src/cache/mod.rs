@@ -43,21 +43,21 @@ mod write;
 
 use std::rc::Rc;
 
-pub use agenda::Errand;
+pub use agenda::Task;
 pub use entry::Tags;
-pub use envelope::Envelope;
+pub use envelope::EntryBytes;
 pub(crate) use error::refuse;
 pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use invalidate::Invalidation;
 pub use policy::PolicySet;
 pub use pool::Batch;
-pub use purge::{Purge, Stint};
+pub use purge::{Purge, SweepWork};
 pub use read::{Answer, ReadOptions, Reader, Status};
 pub use report::Report;
 pub use stats::Counter;
 pub use types::*;
 pub use upheaval::Provenance;
-pub use visit::{Change, Event, Site, Visit};
+pub use visit::{Change, Event, KeyInput, Visit};
 pub use waiters::Wakeup;
 pub use write::{Authority, Outcome, Write};
 
@@ -108,7 +108,7 @@ pub struct Cache {
     leases: lease::Leases,
     waiters: waiters::Waiters,
     waited: waited::Waited,
-    agenda: agenda::Agenda,
+    tasks: agenda::Tasks,
     totals: Rc<stats::Counters>,
     /// `None` outside a cluster.
     slots: Option<topology::Ownership>,
@@ -141,7 +141,7 @@ impl Cache {
     pub fn set_policies(&mut self, set: &PolicySet) {
         self.policies.replace(set, &self.totals);
         self.policies_since = self.purges.advance();
-        self.rouse_all();
+        self.schedule_all_waiters();
     }
 
     /// Rises strictly, and by random steps, so that a primary whose clock is behind does not repeat another's.

@@ -12,7 +12,7 @@ use super::json::Object;
 use super::limits::{self, HOUR, TEN_YEARS};
 use super::maps::{Hasher, NameMap};
 use super::pool::{GroupPools, Pool};
-use super::stats::{Counter, Counters, Tally};
+use super::stats::{Counter, Counters, PolicyStats};
 use super::types::{Group, Millis};
 
 const FIELDS: &str =
@@ -36,7 +36,7 @@ pub struct Policy {
     /// No prefix has set `max-refreshes`.
     limits_each_group: bool,
     pub bypass: bool,
-    pub tally: Rc<Tally>,
+    pub stats: Rc<PolicyStats>,
     /// The pools for loads and refreshes that this prefix would set. They last through a change of policies, so that
     /// running loads still count.
     own_pools: [Rc<Pool>; 2],
@@ -159,16 +159,16 @@ impl PolicySet {
 }
 
 /// All that a hit needs of its policy. Side by side, a thousand of these stay in the CPU's cache.
-pub struct Gate {
+pub struct HotPolicy {
     pub bypass: bool,
-    /// Not yet in the policy's tally.
+    /// Not yet in the policy's stats.
     pub hits: Cell<u64>,
 }
 
 #[derive(Default)]
 pub struct Policies {
     pub all: Vec<Rc<Policy>>,
-    pub gates: Vec<Gate>,
+    pub hot: Vec<HotPolicy>,
     index: NameMap<usize>,
     group_pools: GroupPools,
     /// For the keys whose policies leave refreshes to the default.
@@ -178,17 +178,17 @@ pub struct Policies {
 impl Policies {
     /// A prefix that is in both the old and the new set keeps its counters and its running loads.
     pub fn replace(&mut self, set: &PolicySet, totals: &Rc<Counters>) {
-        self.tally_hits();
+        self.count_hits();
         let mut old = std::mem::take(self);
         (self.group_pools, self.server_pool) = (std::mem::take(&mut old.group_pools), old.server_pool.take());
         for (prefix, fields) in &set.0 {
             let prefix: Rc<[u8]> = prefix.as_bytes().into();
-            let (tally, own_pools) = match old.index.get(&prefix).map(|index| &old.all[*index]) {
-                Some(old) => (old.tally.clone(), old.own_pools.clone()),
-                None => (Rc::new(Tally::new(totals)), [Rc::default(), Pool::for_refreshes(0)]),
+            let (stats, own_pools) = match old.index.get(&prefix).map(|index| &old.all[*index]) {
+                Some(old) => (old.stats.clone(), old.own_pools.clone()),
+                None => (Rc::new(PolicyStats::new(totals)), [Rc::default(), Pool::for_refreshes(0)]),
             };
             let mut policy = match self.all.get(self.index_of(&prefix)) {
-                Some(shorter) => Policy { prefix, tally, own_pools, ..Policy::clone(shorter) },
+                Some(shorter) => Policy { prefix, stats, own_pools, ..Policy::clone(shorter) },
                 None => Policy {
                     prefix,
                     ttl: 300_000,
@@ -203,13 +203,13 @@ impl Policies {
                     ),
                     limits_each_group: true,
                     bypass: false,
-                    tally,
+                    stats,
                     own_pools,
                 },
             };
             fields.apply(&mut policy);
             self.index.insert(&policy.prefix, self.all.len());
-            self.gates.push(Gate { bypass: policy.bypass, hits: Cell::new(0) });
+            self.hot.push(HotPolicy { bypass: policy.bypass, hits: Cell::new(0) });
             self.all.push(Rc::new(policy));
         }
     }
@@ -219,9 +219,9 @@ impl Policies {
         [policy.limits_each_group.then(|| self.group_pools.of(group, REFRESHES_A_GROUP)), policy.refreshes.clone()]
     }
 
-    pub fn tally_hits(&self) {
-        for (gate, policy) in self.gates.iter().zip(&self.all).filter(|(gate, _)| gate.hits.get() > 0) {
-            policy.tally.add(Counter::Hit, gate.hits.take() as i64);
+    pub fn count_hits(&self) {
+        for (hot, policy) in self.hot.iter().zip(&self.all).filter(|(hot, _)| hot.hits.get() > 0) {
+            policy.stats.add(Counter::Hit, hot.hits.take() as i64);
         }
     }
 

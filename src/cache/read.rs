@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::Cache;
 use super::entry::Value;
-use super::envelope::Envelope;
+use super::envelope::EntryBytes;
 use super::error::Result;
 use super::filter::Verdict;
 use super::lease::{Kind, Lease};
@@ -120,13 +120,13 @@ impl Cache {
     pub fn hit<'a>(
         &mut self,
         key: Key<'_>,
-        stored: Option<Envelope<&'a mut [u8]>>,
+        stored: Option<EntryBytes<&'a mut [u8]>>,
         options: &ReadOptions,
         now: Instant,
     ) -> Option<Answer<&'a [u8]>> {
-        let (stored, policy) = self.look(key, stored);
-        let gate = &self.policies.gates[policy];
-        if gate.bypass {
+        let (stored, policy) = self.check_entry(key, stored);
+        let hot = &self.policies.hot[policy];
+        if hot.bypass {
             return None;
         }
         let answer = match stored {
@@ -136,7 +136,7 @@ impl Cache {
             }
             None => self.ask_filter(key, policy, options, now)?,
         };
-        gate.hits.set(gate.hits.get() + 1);
+        hot.hits.set(hot.hits.get() + 1);
         Some(answer)
     }
 
@@ -156,7 +156,7 @@ impl Cache {
             Verdict::Absent { as_of } => Some(now.since(as_of)).filter(|age| options.takes_age(*age)),
             Verdict::MayExist => None,
         };
-        self.policies.all[policy].tally.count(if age.is_some() {
+        self.policies.all[policy].stats.count(if age.is_some() {
             Counter::FilterRejected
         } else {
             Counter::FilterPassed
@@ -164,9 +164,14 @@ impl Cache {
         age.map(|_| Answer { age, ..Answer::bare(Status::Hit) })
     }
 
-    pub fn peek<'a>(&mut self, key: Key<'_>, stored: Option<Envelope<&'a mut [u8]>>, now: Instant) -> Answer<&'a [u8]> {
+    pub fn peek<'a>(
+        &mut self,
+        key: Key<'_>,
+        stored: Option<EntryBytes<&'a mut [u8]>>,
+        now: Instant,
+    ) -> Answer<&'a [u8]> {
         let options = ReadOptions::default();
-        let (stored, index) = self.look(key, stored);
+        let (stored, index) = self.check_entry(key, stored);
         let policy = &self.policies.all[index];
         let found = match stored {
             _ if policy.bypass => None,
@@ -174,11 +179,11 @@ impl Cache {
             None => self.ask_filter(key, index, &options, now),
         };
         let answer = found.unwrap_or_else(|| {
-            let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+            let mut entry = stored.and_then(EntryBytes::entry).unwrap_or_default();
             entry.age(now, self.settings.remember);
             Answer { version: entry.version(), ..Answer::bare(Status::Miss) }
         });
-        policy.tally.count(answer.status.counter());
+        policy.stats.count(answer.status.counter());
         answer
     }
 }
@@ -193,7 +198,7 @@ impl<'a> Visit<'_, 'a> {
             self.enqueue(reader.options, reader.client, patience);
             return Ok(None);
         }
-        self.policy.tally.count(answer.status.counter());
+        self.policy.stats.count(answer.status.counter());
         Ok(Some(answer))
     }
 
@@ -276,7 +281,7 @@ impl<'a> Visit<'_, 'a> {
             seen: self.cache.purges.epoch(),
             floor: self.entry.floor(self.now),
             slots,
-            tally: self.policy.tally.clone(),
+            stats: self.policy.stats.clone(),
         };
         self.keep_entry_for_lease(length);
         let token = self.cache.next_token(self.now);

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::Cache;
-use super::envelope::Envelope;
+use super::envelope::EntryBytes;
 use super::filter::Filter;
 use super::lease::{Kind, Lease};
 use super::policy::Policy;
@@ -55,16 +55,16 @@ impl Cache {
     pub fn inspect<'a>(
         &'a mut self,
         key: Key<'_>,
-        stored: Option<Envelope<&'a mut [u8]>>,
+        stored: Option<EntryBytes<&'a mut [u8]>>,
         now: Instant,
     ) -> Option<Report<'a>> {
-        let (stored, policy) = self.look(key, stored);
+        let (stored, policy) = self.check_entry(key, stored);
         let line = self.lines.get(key);
         if stored.is_none() && line.is_none() {
             return None;
         }
 
-        let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+        let mut entry = stored.and_then(EntryBytes::entry).unwrap_or_default();
         let is_unfenced =
             entry.age(now, self.settings.remember).is_none() && stored.is_some_and(|stored| stored.is_leased());
         let live = line.and_then(|line| line.live()).filter(|_| is_unfenced);
@@ -138,7 +138,7 @@ impl Cache {
 
     /// The policies under a prefix or, if there are none, the one over it.
     pub fn stats(&self, prefix: &[u8]) -> Report<'_> {
-        self.policies.tally_hits();
+        self.policies.count_hits();
         let mut policies: Vec<&Policy> = self
             .policies
             .all
@@ -150,7 +150,7 @@ impl Cache {
             policies.push(&self.policies.all[self.policies.index_of(prefix)]);
         }
         let counters = |policy: &Policy| {
-            Report::map(policy.tally.own.fields().into_iter().map(|(name, count)| (name, Report::Int(count))))
+            Report::map(policy.stats.own.fields().into_iter().map(|(name, count)| (name, Report::Int(count))))
         };
         Report::Map(policies.into_iter().map(|policy| (&*policy.prefix, counters(policy))).collect())
     }
@@ -199,7 +199,7 @@ impl Cache {
             ("evicted_note_bytes", self.evicted.bytes()),
             ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes() + self.evicted.bytes()),
         ];
-        self.policies.tally_hits();
+        self.policies.count_hits();
         let mut fields = self.totals.fields();
         fields.extend([
             ("purges", self.purges_made),

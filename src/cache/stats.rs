@@ -69,12 +69,12 @@ impl Counters {
 }
 
 /// One policy's counters. It outlives the policy for as long as a lease or waiter counts in it.
-pub struct Tally {
+pub struct PolicyStats {
     pub own: Counters,
     total: Rc<Counters>,
 }
 
-impl Tally {
+impl PolicyStats {
     pub fn new(total: &Rc<Counters>) -> Self {
         Self { own: Counters::default(), total: total.clone() }
     }

@@ -1,10 +1,10 @@
 //! What happens to entries from outside a visit: journeys, deletions, flushes and changes of role.
 
 use super::Cache;
-use super::agenda::Errand;
+use super::agenda::Task;
 use super::bloom::{Bloom, Shape};
 use super::codec::Decoded;
-use super::envelope::Envelope;
+use super::envelope::EntryBytes;
 use super::error::Result;
 use super::evicted::Guards;
 use super::filter::Stop;
@@ -17,9 +17,9 @@ use super::types::{ClientId, Db, Instant, Key, Millis, OwnedKey, Strength, Token
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
     /// This server's own disk or its primary, which applied every purge that came before it.
-    OwnHistory,
+    Replicated,
     /// RESTORE, slot migration or a tool: nobody.
-    Journey,
+    Imported,
 }
 
 impl Cache {
@@ -53,22 +53,22 @@ impl Cache {
         self.slots.get_or_insert_default().update(topology, now);
     }
 
-    pub fn rouse_all(&mut self) {
-        self.agenda.serve_all |= !self.waiters.is_empty();
+    pub fn schedule_all_waiters(&mut self) {
+        self.tasks.serve_all |= !self.waiters.is_empty();
     }
 
     /// Makes a decoded entry fit to stand in a key here.
-    pub fn receive(&self, key: Key<'_>, decoded: Decoded, provenance: Provenance) -> Envelope<Box<[u8]>> {
+    pub fn receive(&self, key: Key<'_>, decoded: Decoded, provenance: Provenance) -> EntryBytes<Box<[u8]>> {
         let mut envelope = decoded.envelope;
-        if provenance == Provenance::Journey {
+        if provenance == Provenance::Imported {
             let tags = envelope.view().tags();
             let purge = if decoded.origin == self.origin && envelope.seen() <= self.purges.epoch() {
                 self.purges.after(envelope.seen(), key.name, tags)
             } else {
                 self.purges.raced(decoded.saved_at, key.name, tags)
             };
-            envelope.strike(Missed { purge, inheritance: self.settings.inherited });
-            envelope.uproot();
+            envelope.apply_missed(Missed { purge, inheritance: self.settings.inherited });
+            envelope.clear_local_state();
         }
         envelope.stamp(self.purges.epoch(), None);
         envelope
@@ -77,14 +77,14 @@ impl Cache {
     pub fn restored(&mut self, key: Key<'_>, now: Instant) {
         self.changes.note(key, now);
         self.value_may_arrive(key);
-        self.agenda.send_on(key.into(), Errand::Republish);
+        self.tasks.push(key.into(), Task::Republish);
     }
 
     /// Readies an entry to stand in another key, as RENAME, MOVE and COPY have it do.
-    pub fn uproot(&mut self, from: Key<'_>, stored: &mut Envelope<&mut [u8]>) {
+    pub fn clear_local_state(&mut self, from: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
         let missed = self.missed(from, stored.view());
-        stored.strike(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
-        stored.uproot();
+        stored.apply_missed(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
+        stored.clear_local_state();
     }
 
     /// The entry is leaving its key: deleted, expired, evicted, overwritten, renamed or moved. Says whether the key has
@@ -94,7 +94,7 @@ impl Cache {
     pub fn unlinked(
         &mut self,
         key: Key<'_>,
-        stored: &mut Envelope<&mut [u8]>,
+        stored: &mut EntryBytes<&mut [u8]>,
         is_replayed: impl FnOnce() -> bool,
         now: Instant,
     ) -> bool {
@@ -111,7 +111,7 @@ impl Cache {
         if self.last_unlinked.is_some() && is_replayed() {
             self.was_evicted(key);
         }
-        self.uproot(key, stored);
+        self.clear_local_state(key, stored);
         self.value_may_arrive(key)
     }
 
@@ -125,8 +125,8 @@ impl Cache {
     fn value_may_arrive(&mut self, key: Key<'_>) -> bool {
         let has_waiters = self.has_waiters_on(key);
         if let Some(line) = has_waiters.then(|| self.lines.get_mut(key)).flatten() {
-            line.has_news = true;
-            self.agenda.serve(key.into());
+            line.has_new_value = true;
+            self.tasks.serve(key.into());
         }
         has_waiters
     }
@@ -138,7 +138,7 @@ impl Cache {
         }
         self.changes.note_all(db, now);
         self.filters.stop(Stop::Flush, now, |filter| db.is_none_or(|db| db == filter.db));
-        self.rouse_all();
+        self.schedule_all_waiters();
     }
 
     /// The entries of each database were out of reach of the other's invalidations, so they are inherited.
@@ -152,10 +152,10 @@ impl Cache {
         }
         for (_, line) in self.lines.iter_mut().filter(|(key, _)| dbs.contains(&key.db)) {
             line.fence();
-            line.has_news = true;
+            line.has_new_value = true;
         }
         self.filters.stop(Stop::SwapDb, now, |filter| dbs.contains(&filter.db));
-        self.rouse_all();
+        self.schedule_all_waiters();
     }
 
     /// A replica has no leases, waiters or filters.
@@ -172,7 +172,7 @@ impl Cache {
 
     pub fn disconnected(&mut self, client: ClientId) {
         if self.leases.first_bound_to(client).is_some() {
-            self.agenda.closed.insert(client);
+            self.tasks.closed.insert(client);
         }
     }
 

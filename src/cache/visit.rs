@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use super::Cache;
 use super::entry::Entry;
-use super::envelope::{self, Envelope};
-use super::line::Line;
+use super::envelope::{self, EntryBytes};
+use super::line::KeyLoads;
 use super::policy::Policy;
 use super::pool::Pool;
 use super::stats::Counter;
@@ -17,7 +17,7 @@ use super::types::{Instant, Key, Memory, Millis, OwnedKey, Strength};
 
 /// An entry outlasts its leases by this much, so that we remove it, a slice at a time. The server would expire a
 /// flood of them in pauses of up to 25 ms.
-const TIME_TO_TIDY: Millis = 3000;
+const TIME_TO_CLEAN_UP: Millis = 3000;
 
 /// Why a key changed, if subscribers should hear of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub enum Change {
         keep_until: Instant,
     },
     Replace {
-        envelope: Envelope<Box<[u8]>>,
+        envelope: EntryBytes<Box<[u8]>>,
         keep_until: Instant,
     },
     Remove {
@@ -54,20 +54,20 @@ pub struct Visit<'c, 'a> {
     pub(super) memory: Memory,
     pub(super) policy: Rc<Policy>,
     pub(super) entry: Entry<'a>,
-    pub(super) line: Box<Line>,
+    pub(super) line: Box<KeyLoads>,
     pub(super) event: Option<Event>,
     /// The pool that last had no room for a load.
     pub(super) full_pool: Option<Rc<Pool>>,
     policy_index: usize,
     owned_key: Option<OwnedKey>,
-    stored: Option<Envelope<&'a [u8]>>,
+    stored: Option<EntryBytes<&'a [u8]>>,
     kept_until: Instant,
 }
 
 /// The key as the server has it.
-pub struct Site<'a> {
+pub struct KeyInput<'a> {
     pub key: Key<'a>,
-    pub stored: Option<Envelope<&'a mut [u8]>>,
+    pub stored: Option<EntryBytes<&'a mut [u8]>>,
     pub memory: Memory,
     pub now: Instant,
 }
@@ -81,7 +81,7 @@ pub struct Draft {
 
 impl Draft {
     /// Ends the visit, once nothing borrows from the stored bytes.
-    pub fn settle(self, cache: &Cache, stored: Option<Envelope<&mut [u8]>>) -> (Change, Option<Event>) {
+    pub fn settle(self, cache: &Cache, stored: Option<EntryBytes<&mut [u8]>>) -> (Change, Option<Event>) {
         match stored {
             Some(stored) if self.overwrites_meta => stored.0[..cache.scratch.len()].copy_from_slice(&cache.scratch),
             Some(mut stored) if matches!(self.change, Change::Remove { .. }) => stored.empty(),
@@ -95,30 +95,30 @@ impl Cache {
     /// Marks an entry with the purges that it has missed, and finds the key's policy. For an entry that is up to date
     /// this is one comparison, however many purges and policies there are.
     #[inline(always)]
-    pub(super) fn look<'a>(
+    pub(super) fn check_entry<'a>(
         &mut self,
         key: Key<'_>,
-        stored: Option<Envelope<&'a mut [u8]>>,
-    ) -> (Option<Envelope<&'a [u8]>>, usize) {
+        stored: Option<EntryBytes<&'a mut [u8]>>,
+    ) -> (Option<EntryBytes<&'a [u8]>>, usize) {
         let Some(mut stored) = stored else { return (None, self.policies.index_of(key.name)) };
         let policy = match stored.policy() {
             Some(policy) if stored.seen() == self.purges.epoch() => policy,
             _ => self.catch_up(key, &mut stored, !self.is_forked),
         };
-        (Some(Envelope(stored.0)), policy)
+        (Some(EntryBytes(stored.0)), policy)
     }
 
-    pub fn visit<'c, 'a>(&'c mut self, site: Site<'a>) -> Visit<'c, 'a> {
-        let Site { key, stored, memory, now } = site;
+    pub fn visit<'c, 'a>(&'c mut self, site: KeyInput<'a>) -> Visit<'c, 'a> {
+        let KeyInput { key, stored, memory, now } = site;
         // A slot whose lease has run out should be free even if the timer is late.
         let may_be_late = self.pass_lease_deadline(now);
-        let (stored, policy_index) = self.look(key, stored);
+        let (stored, policy_index) = self.check_entry(key, stored);
         let (owned_key, mut line) = self.lines.take(key).map(|(key, line)| (Some(key), line)).unwrap_or_default();
-        let mut entry = stored.and_then(Envelope::entry).unwrap_or_default();
+        let mut entry = stored.and_then(EntryBytes::entry).unwrap_or_default();
         let kept_until = entry.keep_until().max(line.needs_entry_until());
 
         if now < line.backoff_until {
-            let tags = stored.map(Envelope::tags).unwrap_or_default();
+            let tags = stored.map(EntryBytes::tags).unwrap_or_default();
             if self.purges.after(line.backoff_seen, key.name, tags) == Some(Strength::Hard) {
                 line.backoff_until = Instant::NEVER_SET;
             }
@@ -172,20 +172,20 @@ impl<'a> Visit<'_, 'a> {
     }
 
     pub(super) fn keep_entry_for_lease(&mut self, length: Millis) {
-        let until = self.now + length + self.cache.settings.remember + TIME_TO_TIDY;
+        let until = self.now + length + self.cache.settings.remember + TIME_TO_CLEAN_UP;
         self.line.leases_need_entry_until = self.line.needs_entry_until().max(until);
         // EXPIRE or a step of the clock may have brought the key's real expiry forward, so it is always set again.
         self.kept_until = Instant::NEVER_SET;
     }
 
     /// Puts an entry from elsewhere in place of the key's own. `Cache::receive` has been over it.
-    pub fn adopt(&mut self, arrival: Envelope<&'a [u8]>) {
+    pub fn adopt(&mut self, arrival: EntryBytes<&'a [u8]>) {
         self.entry = arrival.entry().unwrap_or_default();
         self.entry.age(self.now, self.cache.settings.remember);
         self.cache.changes.note(self.key, self.now);
         self.cache.filters.note(self.key);
         self.line.fence();
-        self.line.has_news = true;
+        self.line.has_new_value = true;
         self.event = Some(Event::Apply);
     }
 
@@ -207,7 +207,7 @@ impl<'a> Visit<'_, 'a> {
             if !line.waiters.is_empty() {
                 cache.waited.insert(key, entry.value.map(|value| value.tags).unwrap_or_default());
             }
-            cache.shelve(key, line, now);
+            cache.put_back(key, line, now);
             cache.trim_leases(now);
         }
         if keep_until <= now {
@@ -224,7 +224,7 @@ impl<'a> Visit<'_, 'a> {
             meta.mark_leased();
         }
         let has_new_value = matches!(event, Some(Event::Set | Event::Apply));
-        let fits = |stored: &Envelope<&[u8]>| {
+        let fits = |stored: &EntryBytes<&[u8]>| {
             !has_new_value && (stored.meta_len(), stored.value_len()) == (meta.meta_len(), meta.value_len())
         };
         let change = match stored.filter(fits) {
@@ -232,7 +232,7 @@ impl<'a> Visit<'_, 'a> {
             Some(_) => Change::Updated { keep_until },
             None => {
                 let bytes = entry.value.and_then(|value| value.bytes).unwrap_or_default();
-                Change::Replace { envelope: Envelope::join(meta.0, bytes), keep_until }
+                Change::Replace { envelope: EntryBytes::join(meta.0, bytes), keep_until }
             }
         };
         Draft { overwrites_meta: !matches!(change, Change::Replace { .. }), change, event }

@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use super::Cache;
 use super::error::Result;
-use super::line::Line;
+use super::line::KeyLoads;
 use super::pool::Batch;
 use super::read::{Answer, ReadOptions, Reader, Status};
-use super::stats::{Counter, Tally};
+use super::stats::{Counter, PolicyStats};
 use super::types::{ClientId, Instant, Millis, OwnedKey, Token, Version};
 use super::visit::Visit;
 
@@ -22,7 +22,7 @@ struct Waiter {
     client: ClientId,
     needs: Option<Version>,
     deadline: Instant,
-    tally: Rc<Tally>,
+    stats: Rc<PolicyStats>,
 }
 
 #[derive(Default)]
@@ -46,19 +46,19 @@ impl Waiters {
         self.deadlines.first().map(|(deadline, ticket)| (*deadline, self.by_ticket[ticket].client))
     }
 
-    fn remove(&mut self, ticket: Token, line: &mut Line) -> Option<Waiter> {
+    fn remove(&mut self, ticket: Token, line: &mut KeyLoads) -> Option<Waiter> {
         line.waiters.remove(&ticket);
         let waiter = self.by_ticket.remove(&ticket)?;
         self.by_client.remove(&waiter.client);
         self.deadlines.remove(&(waiter.deadline, ticket));
-        waiter.tally.add(Counter::Waiters, -1);
+        waiter.stats.add(Counter::Waiters, -1);
         Some(waiter)
     }
 
-    pub fn wake(&mut self, ticket: Token, line: &mut Line, answer: Result<Answer<Rc<[u8]>>>) {
+    pub fn wake(&mut self, ticket: Token, line: &mut KeyLoads, answer: Result<Answer<Rc<[u8]>>>) {
         if let Some(waiter) = self.remove(ticket, line) {
             if let Ok(answer) = &answer {
-                waiter.tally.count(answer.status.counter());
+                waiter.stats.count(answer.status.counter());
             }
             self.woken.push((waiter.client, answer));
         }
@@ -72,9 +72,9 @@ impl Cache {
         let key = self.waiters.by_ticket[&ticket].key.clone();
         self.with_line(&key, now, |cache, line| {
             let status = line.queued.as_ref().map_or(Status::Wait, |(pool, _)| pool.refusal());
-            cache.waiters.remove(ticket, line)?.tally.count(status.counter());
+            cache.waiters.remove(ticket, line)?.stats.count(status.counter());
             if line.queued.as_ref().is_some_and(|(_, queued)| *queued == ticket) {
-                cache.rouse(&key, line);
+                cache.schedule_waiters(&key, line);
             }
             Some(Answer::bare(status))
         })
@@ -99,10 +99,10 @@ impl Visit<'_, '_> {
             client,
             needs: options.min_version.max(self.entry.version()),
             deadline: self.now + patience,
-            tally: self.policy.tally.clone(),
+            stats: self.policy.stats.clone(),
         };
-        waiter.tally.count(Counter::Blocked);
-        waiter.tally.count(Counter::Waiters);
+        waiter.stats.count(Counter::Blocked);
+        waiter.stats.count(Counter::Waiters);
         self.line.waiters.insert(ticket);
         let waiters = &mut self.cache.waiters;
         waiters.by_client.insert(client, ticket);
@@ -128,7 +128,7 @@ impl Visit<'_, '_> {
         }
         let mut copy = None;
         let nobody_waits = self.is_backing_off() || self.policy.bypass;
-        if std::mem::take(&mut self.line.has_news) || nobody_waits {
+        if std::mem::take(&mut self.line.has_new_value) || nobody_waits {
             // With nothing stored, a pass over all of them would find nothing.
             let to_look =
                 if nobody_waits || self.entry.value.is_some() { self.line.waiters.clone() } else { BTreeSet::new() };

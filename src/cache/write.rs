@@ -67,7 +67,7 @@ impl<'a> Visit<'_, 'a> {
         let mut is_fenced = !self.entry.holds.is_empty() || may_be_held || may_be_old;
 
         if let Some((token, lease)) = &load {
-            lease.tally.record_load(self.now.since(granted_at));
+            lease.stats.record_load(self.now.since(granted_at));
             if write.backdate.is_some() {
                 is_fenced |= self.cache.may_have_changed(self.key, write.tags, began);
             } else if !self.line.waiters.is_empty() && !may_be_old {
@@ -89,7 +89,7 @@ impl<'a> Visit<'_, 'a> {
         if outcome == Outcome::Ok {
             self.store(write, value)?;
         }
-        self.policy.tally.count(outcome.counter());
+        self.policy.stats.count(outcome.counter());
         Ok(outcome)
     }
 
@@ -170,7 +170,7 @@ impl<'a> Visit<'_, 'a> {
         // A load that a SOFT invalidation overtook does not show that its version is still the source's.
         entry.superseded &= value.version.is_none() || value.condition == Condition::Stale;
         entry.value = Some(value);
-        self.line.has_news = true;
+        self.line.has_new_value = true;
         self.event = Some(Event::Set);
         Ok(())
     }

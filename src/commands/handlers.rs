@@ -119,14 +119,14 @@ fn visit<T>(ctx: Ctx, key: Arg<'_>, access: Access, work: impl FnOnce(&mut Visit
 pub fn extend(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let length = args.last_option("LEASE", |args| args.millis("LEASE", 0, AN_HOUR))?;
-    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.extend(token, length))?.into());
+    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.extend(token, length))?.into());
     Ok(())
 }
 
 /// `CACHEASIDE.RELEASE key token`
 pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
-    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.release(token))?.into());
+    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.release(token))?.into());
     Ok(())
 }
 
@@ -134,7 +134,7 @@ pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let backoff = args.last_option("BACKOFF", |args| args.millis("BACKOFF", 0, AN_HOUR))?;
-    ctx.reply_int(visit(ctx, key, Access::Maintain, |visit| visit.fail(token, backoff))?.into());
+    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.fail(token, backoff))?.into());
     Ok(())
 }
 
@@ -142,7 +142,7 @@ pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 pub fn invalidate(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let invalidation = parse::invalidation(args)?;
-    let access = if invalidation.version.is_some() { Access::Write } else { Access::Maintain };
+    let access = if invalidation.version.is_some() { Access::Write } else { Access::WriteNoTouch };
     ctx.reply_int(visit(ctx, key, access, |visit| visit.invalidate(&invalidation))??.into());
     Ok(())
 }
@@ -163,7 +163,7 @@ pub fn purge(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
         let allowed = Allowed::to(Permission::Write, ctx);
         purge.prefixes.iter().try_for_each(|prefix| allowed.check_prefix(prefix))?;
     }
-    if reach == Reach::Everywhere && flags.in_cluster() && !flags.is_own_history() {
+    if reach == Reach::Everywhere && flags.in_cluster() && !flags.is_replicated() {
         if !flags.may_block() {
             refuse!(
                 "in a cluster, PURGE inside MULTI or a script cannot wait for the other primaries: add LOCAL, and send it to each"

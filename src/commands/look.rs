@@ -9,7 +9,7 @@ const LISTED_BY_DEFAULT: usize = 100;
 /// `CACHEASIDE.INSPECT key [JSON]`
 pub fn inspect(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
     let (key, as_json) = (*args.key()?, args.last_option("JSON", |_| Ok(()))?);
-    let mut open = OpenKey::open(ctx, key, Access::Look)?;
+    let mut open = OpenKey::open(ctx, key, Access::ReadNoTouch)?;
     let (key, stored) = open.contents();
     with_cache(|cache| match (cache.inspect(key, stored, host::now()), as_json) {
         (None, _) => ctx.reply_bytes(None),

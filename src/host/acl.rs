@@ -95,7 +95,7 @@ pub struct Allowed {
 
 impl Allowed {
     pub fn to(permission: Permission, ctx: Ctx) -> Self {
-        let user = if ctx.flags().is_replayed() { None } else { User::of(ctx) };
+        let user = if ctx.flags().is_from_stream() { None } else { User::of(ctx) };
         let patterns = user.as_ref().map(|user| user.open_patterns(permission));
         let Some(patterns) = patterns.filter(|patterns| !patterns.iter().any(|pattern| pattern == b"*")) else {
             return Self { permission, user: None };

@@ -14,9 +14,9 @@ use super::context::{Ctx, OwnedArg};
 use super::key::{Access, OpenKey};
 use super::state::{Global, guard, with_cache};
 use super::{blocking, clock, cluster, replication, routing, sweep};
-use crate::cache::{Errand, Instant, Millis, OwnedKey};
+use crate::cache::{Instant, Millis, OwnedKey, Task};
 
-/// For each of deadlines, errands and the sweep, so that none starves another.
+/// For each of deadlines, tasks and the sweep, so that none starves another.
 const SLICE: Duration = Duration::from_micros(300);
 /// The server ticks at least once a second, and each tick looks again.
 const FURTHEST_TIMER: Millis = 1100;
@@ -79,9 +79,8 @@ pub fn follow_up(now: Instant) {
 
 /// Makes sure that a timer comes by the time that there is work.
 pub fn schedule(now: Instant) {
-    let (deadline, writing) = with_cache(|cache| {
-        (cache.next_deadline(), if cache.has_errands() { Some(now) } else { cache.next_sweep(now) })
-    });
+    let (deadline, writing) =
+        with_cache(|cache| (cache.next_deadline(), if cache.has_tasks() { Some(now) } else { cache.next_sweep(now) }));
     let writing = writing.map(|at| if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at });
     arm([deadline, writing, cluster::next_deadline()].into_iter().flatten().min(), now);
 }
@@ -119,31 +118,31 @@ fn work(ctx: Ctx) {
     if !ctx.writes_are_paused() && !ctx.flags().is_loading() {
         replication::send_inheritance(ctx);
         let slice = Slice::start();
-        while let Some((key, errand)) = slice.has_time().then(|| with_cache(|cache| cache.next_errand())).flatten() {
-            run_errand(ctx, &key, errand);
+        while let Some((key, task)) = slice.has_time().then(|| with_cache(|cache| cache.next_task())).flatten() {
+            run_task(ctx, &key, task);
         }
         sweep::advance(ctx, &Slice::start());
     }
-    cluster::pursue(ctx);
+    cluster::retry_due(ctx);
     LONGEST_TURN_MICROS.fetch_max(slice.spent().as_micros() as u64, Relaxed);
     let now = clock::now();
     follow_up(now);
     arm(has_more.then_some(now), now);
 }
 
-pub fn run_errand(ctx: Ctx, key: &OwnedKey, errand: Errand) {
+pub fn run_task(ctx: Ctx, key: &OwnedKey, task: Task) {
     ctx.select(key.db);
     // A waiter's new lease would create the key here, though its slot may have moved. It asks again and is redirected.
     if with_cache(|cache| cache.has_waiters_on(key.borrow())) && !routing::serves(ctx, &key.name) {
         with_cache(|cache| cache.dismiss_waiters(key, &Ok(()), clock::now()));
     }
     let name = OwnedArg::new(&key.name);
-    let visited = OpenKey::open(ctx, name.arg(), Access::Maintain).and_then(|open| {
+    let visited = OpenKey::open(ctx, name.arg(), Access::WriteNoTouch).and_then(|open| {
         // Such a visit would have nothing to tidy, and might bring an evicted hold back into a slot that has moved.
         if !open.has_entry() && !with_cache(|cache| cache.has_waiters_on(key.borrow())) {
             return Ok(());
         }
-        let republish = (errand == Errand::Republish).then(|| open.expiry());
+        let republish = (task == Task::Republish).then(|| open.expiry());
         open.visit(clock::now(), &(), None, |visit, ()| republish.into_iter().for_each(|limit| visit.republish(limit)))
     });
     if visited.is_err() {

@@ -22,13 +22,13 @@ pub enum Reason {
     Purge(Token),
 }
 
-pub enum Parcel {
+pub enum Reply {
     Read(Result<Answer<Rc<[u8]>>>),
     Purge(Result<()>),
 }
 
-impl Parcel {
-    fn reply(&self, ctx: Ctx) {
+impl Reply {
+    fn send(&self, ctx: Ctx) {
         match self {
             Self::Read(Ok(answer)) => ctx.reply_answer(answer),
             Self::Purge(Ok(())) => ctx.reply_word(c"OK"),
@@ -45,7 +45,7 @@ struct Blocked {
     reason: Reason,
     handle: *mut raw::RedisModuleBlockedClient,
     /// Its answer, while it waits for its wave.
-    parcel: Option<Parcel>,
+    reply: Option<Reply>,
 }
 
 #[derive(Default)]
@@ -58,9 +58,9 @@ struct Clients {
 static CLIENTS: Global<Clients> = Global::new();
 
 impl Clients {
-    fn answer(&mut self, client: ClientId, reason: Reason, parcel: Parcel) {
+    fn answer(&mut self, client: ClientId, reason: Reason, reply: Reply) {
         if let Some(blocked) = self.blocked.get_mut(&client).filter(|blocked| blocked.reason == reason) {
-            blocked.parcel = Some(parcel);
+            blocked.reply = Some(reply);
             self.answered.push_back(client);
         }
     }
@@ -70,7 +70,7 @@ impl Clients {
         while let Some(client) = (room > 0).then(|| self.answered.pop_front()).flatten() {
             // It may have left since, and even be blocked again.
             if let Entry::Occupied(entry) = self.blocked.entry(client)
-                && entry.get().parcel.is_some()
+                && entry.get().reply.is_some()
             {
                 entry.remove().unblock();
                 room -= 1;
@@ -85,7 +85,7 @@ impl Clients {
 impl Blocked {
     fn unblock(self) {
         // SAFETY: this consumes the handle, and calls nothing of ours. The server hands the box to `on_free` once.
-        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(self.parcel)).cast())) };
+        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(Box::new(self.reply)).cast())) };
     }
 }
 
@@ -95,11 +95,11 @@ pub fn block(ctx: Ctx, reason: Reason) {
     let handle =
         unsafe { api!(RedisModule_BlockClient(ctx.0, Some(on_reply), Some(on_client_unblock), Some(on_free), 0)) };
     if handle.is_null() {
-        return give_up(ctx.client(), reason).reply(ctx);
+        return give_up(ctx.client(), reason).send(ctx);
     }
     // SAFETY: as above.
     unsafe { api!(RedisModule_SetDisconnectCallback(handle, Some(on_disconnect))) };
-    CLIENTS.with(|clients| clients.blocked.insert(ctx.client(), Blocked { reason, handle, parcel: None }));
+    CLIENTS.with(|clients| clients.blocked.insert(ctx.client(), Blocked { reason, handle, reply: None }));
 }
 
 /// Blocks a client that `Visit::read` has queued.
@@ -107,9 +107,9 @@ pub fn wait_for_answer(ctx: Ctx) {
     block(ctx, Reason::Read);
 }
 
-pub fn wake(client: ClientId, reason: Reason, parcel: Parcel) {
+pub fn wake(client: ClientId, reason: Reason, reply: Reply) {
     CLIENTS.with(|clients| {
-        clients.answer(client, reason, parcel);
+        clients.answer(client, reason, reply);
         clients.send_wave();
     });
 }
@@ -118,7 +118,7 @@ pub fn wake_readers() {
     let woken = with_cache(|cache| cache.take_woken());
     if !woken.is_empty() {
         CLIENTS.with(|clients| {
-            woken.into_iter().for_each(|(client, answer)| clients.answer(client, Reason::Read, Parcel::Read(answer)));
+            woken.into_iter().for_each(|(client, answer)| clients.answer(client, Reason::Read, Reply::Read(answer)));
             clients.send_wave();
         });
     }
@@ -133,12 +133,12 @@ unsafe extern "C" fn on_next_turn(_: *mut c_void) {
     });
 }
 
-fn give_up(client: ClientId, reason: Reason) -> Parcel {
+fn give_up(client: ClientId, reason: Reason) -> Reply {
     match reason {
-        Reason::Read => Parcel::Read(Ok(
+        Reason::Read => Reply::Read(Ok(
             with_cache(|cache| cache.stop_waiting(client, clock::now())).unwrap_or(Answer::bare(Status::Wait))
         )),
-        Reason::Purge(_) => Parcel::Purge(Err(Error::Coded(
+        Reason::Purge(_) => Reply::Purge(Err(Error::Coded(
             Code::Unconfirmed,
             "stopped waiting before every primary had confirmed the purge".into(),
         ))),
@@ -148,10 +148,10 @@ fn give_up(client: ClientId, reason: Reason) -> Parcel {
 /// The server is taking the client back, and still wants its handle unblocked. Says whether it was ours to answer.
 fn abandon(client: ClientId, listener: Option<Ctx>) -> bool {
     let Some(mut blocked) = CLIENTS.with(|clients| clients.blocked.remove(&client)) else { return false };
-    let parcel = blocked.parcel.take().unwrap_or_else(|| give_up(client, blocked.reason));
+    let reply = blocked.reply.take().unwrap_or_else(|| give_up(client, blocked.reason));
     match listener {
-        Some(ctx) => parcel.reply(ctx),
-        None => blocked.parcel = Some(parcel),
+        Some(ctx) => reply.send(ctx),
+        None => blocked.reply = Some(reply),
     }
     blocked.unblock();
     background::schedule(clock::now());
@@ -160,8 +160,8 @@ fn abandon(client: ClientId, listener: Option<Ctx>) -> bool {
 
 unsafe extern "C" fn on_reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::RedisModuleString, _: c_int) -> c_int {
     // SAFETY: the private data is what `Blocked::unblock` passed, or null.
-    let parcel = unsafe { api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Option<Parcel>>().as_mut() };
-    guard(|| parcel.and_then(Option::take).map(|parcel| parcel.reply(Ctx(ctx))));
+    let reply = unsafe { api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Option<Reply>>().as_mut() };
+    guard(|| reply.and_then(Option::take).map(|reply| reply.send(Ctx(ctx))));
     0
 }
 
@@ -182,8 +182,8 @@ unsafe extern "C" fn on_disconnect(ctx: *mut raw::RedisModuleCtx, _: *mut raw::R
     guard(|| abandon(Ctx(ctx).client(), None));
 }
 
-unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, parcel: *mut c_void) {
-    if parcel.is_null() {
+unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, reply: *mut c_void) {
+    if reply.is_null() {
         return;
     }
     // Asked for here, as the wave is being written: the server runs what a one-shot asks for in that same turn.
@@ -192,8 +192,8 @@ unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, parcel: *mut c_void) {
         unsafe { api!(RedisModule_EventLoopAddOneShot(Some(on_next_turn), ptr::null_mut())) };
     }
     // SAFETY: `Blocked::unblock` made it, and this is its last use.
-    let undelivered = *unsafe { Box::from_raw(parcel.cast::<Option<Parcel>>()) };
-    if let Some(Parcel::Read(Ok(Answer { token: Some(token), .. }))) = undelivered {
+    let undelivered = *unsafe { Box::from_raw(reply.cast::<Option<Reply>>()) };
+    if let Some(Reply::Read(Ok(Answer { token: Some(token), .. }))) = undelivered {
         // Its client left before hearing of it, so nobody will end it.
         guard(|| {
             with_cache(|cache| cache.revoke(token, Counter::Released, clock::now()));

@@ -6,7 +6,7 @@ use std::{ptr, slice};
 
 use redis_module::raw;
 
-use super::blocking::{self, Parcel, Reason};
+use super::blocking::{self, Reason, Reply};
 use super::context::Ctx;
 use super::state::{Global, guard, with_cache};
 use super::topology::{self, ID_BYTES};
@@ -134,7 +134,7 @@ fn ask(ctx: Ctx, id: Token, mut pending: Pending, now: Instant) {
             purges.pending.insert(id, pending);
         });
     };
-    blocking::wake(pending.client, Reason::Purge(id), Parcel::Purge(outcome));
+    blocking::wake(pending.client, Reason::Purge(id), Reply::Purge(outcome));
 }
 
 pub fn next_deadline() -> Option<Instant> {
@@ -142,7 +142,7 @@ pub fn next_deadline() -> Option<Instant> {
 }
 
 /// Retries what is due, with whoever the primaries are now.
-pub fn pursue(ctx: Ctx) {
+pub fn retry_due(ctx: Ctx) {
     let now = clock::now();
     let mut peers = None;
     while next_deadline().is_some_and(|at| at <= now) {

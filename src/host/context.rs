@@ -106,13 +106,13 @@ impl Flags {
     }
 
     /// The command comes from an AOF or from another server, which has checked it.
-    pub fn is_replayed(self) -> bool {
+    pub fn is_from_stream(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_REPLICATED)
     }
 
     /// The command comes from this server's AOF or its primary. Slot migration is flagged as replication too, but
     /// arrives at a primary.
-    pub fn is_own_history(self) -> bool {
+    pub fn is_replicated(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_LOADING)
             || (self.has(raw::REDISMODULE_CTX_FLAGS_REPLICATED) && !self.is_primary())
     }
@@ -127,7 +127,7 @@ impl Flags {
 
     /// A writable replica would take commands that its primary never sees.
     pub fn check_primary(self) -> Result<(), Error> {
-        if self.is_primary() || self.is_own_history() { Ok(()) } else { Err(Error::ReadOnly) }
+        if self.is_primary() || self.is_replicated() { Ok(()) } else { Err(Error::ReadOnly) }
     }
 }
 

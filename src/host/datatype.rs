@@ -11,7 +11,7 @@ use super::state::{guard, warn, with_cache};
 use super::{background, clock, replication};
 use crate::cache::codec::{self, Body, FORMAT, Saved};
 use crate::cache::envelope::HEAD;
-use crate::cache::{Db, Envelope, Error, Key, Provenance, Result, refuse};
+use crate::cache::{Db, EntryBytes, Error, Key, Provenance, Result, refuse};
 
 static TYPE: AtomicPtr<raw::RedisModuleType> = AtomicPtr::new(ptr::null_mut());
 /// Atomic, because a flush frees entries on another thread.
@@ -71,15 +71,15 @@ pub unsafe fn value_in(key: *mut raw::RedisModuleKey) -> *mut c_void {
 /// # Safety
 /// The value must be of our type, and nothing else may refer to it during `'a`.
 #[inline]
-pub unsafe fn envelope<'a>(value: *const c_void) -> Envelope<&'a mut [u8]> {
+pub unsafe fn envelope<'a>(value: *const c_void) -> EntryBytes<&'a mut [u8]> {
     // SAFETY: `into_value` made it, from a whole envelope.
     unsafe {
-        let length = Envelope(slice::from_raw_parts(value.cast::<u8>(), HEAD)).total_len();
-        Envelope(slice::from_raw_parts_mut(value.cast_mut().cast(), length))
+        let length = EntryBytes(slice::from_raw_parts(value.cast::<u8>(), HEAD)).total_len();
+        EntryBytes(slice::from_raw_parts_mut(value.cast_mut().cast(), length))
     }
 }
 
-fn into_value(envelope: Envelope<Box<[u8]>>) -> *mut c_void {
+fn into_value(envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
     assert_eq!(envelope.total_len(), envelope.0.len());
     ENTRIES.fetch_add(1, Relaxed);
     Box::into_raw(envelope.0).cast()
@@ -89,7 +89,7 @@ fn into_value(envelope: Envelope<Box<[u8]>>) -> *mut c_void {
 ///
 /// # Safety
 /// The key must be open for writing, and `old` its value of our type, or null.
-pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, envelope: Envelope<Box<[u8]>>) -> *mut c_void {
+pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
     let value = into_value(envelope);
     // SAFETY: the server owns the new value from here, and hands back the old one.
     unsafe {
@@ -126,7 +126,7 @@ unsafe fn with_saved(key: Key<'_>, value: *mut c_void, send: impl FnOnce(Saved<'
         #[cfg(debug_assertions)]
         assert!(key.name != b"cacheaside:test:unsaveable", "only a debug build has this fault");
         // SAFETY: by the caller.
-        let stored = Envelope(&*unsafe { envelope(value) }.0);
+        let stored = EntryBytes(&*unsafe { envelope(value) }.0);
         let keep_until = stored.entry().unwrap_or_default().keep_until();
         with_cache(|cache| cache.save(key, stored, keep_until, clock::now()))
     });
@@ -225,11 +225,11 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mu
         };
         let decoded = codec::decode(header.bytes(), Body::Sent(value.bytes()), clock::now())?;
         if Ctx::NONE.flags().is_loading() {
-            return Ok(with_cache(|cache| cache.receive(key, decoded, Provenance::OwnHistory)));
+            return Ok(with_cache(|cache| cache.receive(key, decoded, Provenance::Replicated)));
         }
         let envelope = with_cache(|cache| {
             cache.restored(key, clock::now());
-            cache.receive(key, decoded, Provenance::Journey)
+            cache.receive(key, decoded, Provenance::Imported)
         });
         background::schedule(clock::now());
         Ok(envelope)
@@ -266,8 +266,8 @@ unsafe extern "C" fn copy(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_
             )
         };
         let mut bytes: Box<[u8]> = (*stored.0).into();
-        with_cache(|cache| cache.uproot(from, &mut Envelope(&mut bytes)));
-        into_value(Envelope(bytes))
+        with_cache(|cache| cache.clear_local_state(from, &mut EntryBytes(&mut bytes)));
+        into_value(EntryBytes(bytes))
     });
     copied.unwrap_or(ptr::null_mut())
 }

@@ -142,7 +142,7 @@ fn tick(ctx: Ctx) {
             topology::read(ctx);
             with_cache(|cache| {
                 cache.set_node(node);
-                cache.rouse_all();
+                cache.schedule_all_waiters();
             });
         }
     }

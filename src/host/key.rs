@@ -10,7 +10,7 @@ use super::context::{Arg, Ctx, Flags};
 use super::state::with_cache;
 use super::{background, clock, cluster, datatype, memory, register, replication};
 use crate::cache::codec::{self, Body, Saved};
-use crate::cache::{Change, Envelope, Error, Event, Instant, Key, Provenance, Result, Site, Visit};
+use crate::cache::{Change, EntryBytes, Error, Event, Instant, Key, KeyInput, Provenance, Result, Visit};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -19,9 +19,9 @@ pub enum Access {
     /// Counts as a use for eviction.
     Write,
     /// Leaves LRU and LFU data alone.
-    Look,
+    ReadNoTouch,
     /// The same, for a key that may be changed.
-    Maintain,
+    WriteNoTouch,
 }
 
 pub struct OpenKey<'a> {
@@ -63,8 +63,8 @@ impl<'a> OpenKey<'a> {
         let mode = match access {
             Access::Read => raw::REDISMODULE_READ,
             Access::Write => raw::REDISMODULE_WRITE,
-            Access::Look => raw::REDISMODULE_READ | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
-            Access::Maintain => raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
+            Access::ReadNoTouch => raw::REDISMODULE_READ | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
+            Access::WriteNoTouch => raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH,
         };
         let key = Key { db: ctx.db(), name: name.bytes() };
         // SAFETY: the context and the name outlive the handle.
@@ -115,7 +115,7 @@ impl<'a> OpenKey<'a> {
             drop(ahead);
             visit(key.check_type().map(|()| key));
             for name in &names[declined + 1..] {
-                let mut key = Self::open(ctx, *name, Access::Maintain);
+                let mut key = Self::open(ctx, *name, Access::WriteNoTouch);
                 if !key.as_mut().is_ok_and(&mut peek) {
                     visit(key);
                 }
@@ -124,7 +124,7 @@ impl<'a> OpenKey<'a> {
     }
 
     #[inline]
-    pub fn contents(&mut self) -> (Key<'a>, Option<Envelope<&mut [u8]>>) {
+    pub fn contents(&mut self) -> (Key<'a>, Option<EntryBytes<&mut [u8]>>) {
         // SAFETY: only `commit` can free the value while `self` lives, and the borrow keeps this the only reference to it.
         (self.key, (!self.stored.is_null()).then(|| unsafe { datatype::envelope(self.stored) }))
     }
@@ -154,7 +154,7 @@ impl<'a> OpenKey<'a> {
         let memory = memory::state(self.ctx, flags);
         let (result, (change, event)) = with_cache(|cache| {
             let (key, stored) = self.contents();
-            let mut visit = cache.visit(Site { key, stored, memory, now });
+            let mut visit = cache.visit(KeyInput { key, stored, memory, now });
             let result = work(&mut visit, input);
             (result, visit.finish().settle(cache, self.contents().1))
         });
@@ -172,18 +172,18 @@ impl<'a> OpenKey<'a> {
         let decoded =
             match codec::decode(header, value.map_or(Body::Kept(kept), |value| Body::Sent(value.bytes())), now) {
                 // The server only logs an error in its AOF or from its primary, so the value before this change would stay.
-                Err(error) if flags.is_own_history() && has_entry => {
+                Err(error) if flags.is_replicated() && has_entry => {
                     self.commit(Change::Remove { ends_hold: false }, None, None, flags, now);
                     return Err(error);
                 }
                 decoded => decoded?,
             };
-        let is_own = flags.is_own_history()
+        let is_own = flags.is_replicated()
             && (flags.is_loading() || cluster::primary_node(self.ctx).is_none_or(|node| node == decoded.node()));
         let (keep_until, provenance) =
-            (decoded.keep_until, if is_own { Provenance::OwnHistory } else { Provenance::Journey });
+            (decoded.keep_until, if is_own { Provenance::Replicated } else { Provenance::Imported });
         let envelope = with_cache(|cache| cache.receive(key, decoded, provenance));
-        if !flags.is_own_history() {
+        if !flags.is_replicated() {
             return self.visit(now, &envelope, None, |visit, envelope| visit.adopt(envelope.view()));
         }
         self.commit(Change::Replace { envelope, keep_until }, value.map(|_| Event::Apply), value, flags, now);
@@ -196,7 +196,7 @@ impl<'a> OpenKey<'a> {
             return;
         }
         if !self.is_writable {
-            let Ok(writable) = Self::open(self.ctx, self.name, Access::Maintain) else { return };
+            let Ok(writable) = Self::open(self.ctx, self.name, Access::WriteNoTouch) else { return };
             self = writable;
         }
         let is_followed = replication::is_followed(flags);

@@ -11,7 +11,7 @@ use super::background::{self, Slice};
 use super::context::{Arg, Ctx};
 use super::state::{Global, guard, with_cache};
 use super::{clock, datatype};
-use crate::cache::{Db, Epoch, Errand, Key, OwnedKey, Stint};
+use crate::cache::{Db, Epoch, Key, OwnedKey, SweepWork, Task};
 
 /// Keys and buckets between two looks at the clock.
 const EFFORT_A_STEP: usize = 32;
@@ -90,8 +90,8 @@ impl Pass {
     }
 
     fn pause(self, has_more: bool, slice: &Slice, freed: usize) {
-        let stint = Stint { micros: slice.spent().as_micros() as u64, met: self.effort, freed };
-        with_cache(|cache| cache.rest_sweep(stint, clock::now()));
+        let work = SweepWork { micros: slice.spent().as_micros() as u64, met: self.effort, freed };
+        with_cache(|cache| cache.rest_sweep(work, clock::now()));
         if has_more {
             PASS.with(|paused| *paused = Some(self));
         } else {
@@ -123,7 +123,7 @@ pub fn advance(ctx: Ctx, slice: &Slice) {
     let (mut has_more, mut freed) = (true, 0);
     while (has_more || !pass.to_free.is_empty()) && slice.has_time() {
         if let Some(key) = pass.to_free.pop() {
-            background::run_errand(ctx, &key, Errand::Visit);
+            background::run_task(ctx, &key, Task::Visit);
             freed += 1;
         } else {
             has_more = pass.scan(EFFORT_A_STEP);

@@ -58,7 +58,7 @@ fn a_value_saved_by_a_clock_that_is_ahead_lives_no_longer_than_its_ttl() {
     let mut ahead = server(1, START + 24 * limits::HOUR);
     put(&mut ahead, "k", b"t");
     let mut here = server(2, START);
-    here.restore("k", &ahead.dump("k").unwrap(), Provenance::OwnHistory);
+    here.restore("k", &ahead.dump("k").unwrap(), Provenance::Replicated);
     here.now = START + (limits::HOUR - 1);
     assert_eq!(status(&mut here, "k"), Status::Hit);
     here.now = START + limits::HOUR;
@@ -76,11 +76,11 @@ fn a_purge_that_was_forgotten_during_a_journey_still_kills() {
     to.run_timer();
     assert_eq!(to.total("purges_remembered"), 0);
 
-    to.restore("k", &before, Provenance::Journey);
+    to.restore("k", &before, Provenance::Imported);
     assert_eq!(status(&mut to, "k"), Status::Miss);
     from.now = to.now;
     put(&mut from, "k", b"t");
-    to.restore("k", &from.dump("k").unwrap(), Provenance::Journey);
+    to.restore("k", &from.dump("k").unwrap(), Provenance::Imported);
     assert_eq!(status(&mut to, "k"), Status::Hit);
 }
 
@@ -121,7 +121,7 @@ fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
         let mut damaged = whole.clone();
         damaged.header[bit / 8] ^= 1 << (bit % 8);
         if codec::decode(&damaged.header, Body::Sent(&damaged.value), START).is_ok() {
-            server.restore("k", &damaged, Provenance::Journey);
+            server.restore("k", &damaged, Provenance::Imported);
             put(&mut server, "k", b"t");
             assert_eq!(status(&mut server, "k"), Status::Hit, "bit {bit}");
         }
@@ -358,5 +358,5 @@ fn the_timer_comes_to_rest_with_more_held_keys_than_max_leases() {
         assert!(server.get(name, &options, ClientId(client)).is_none());
     }
     while server.cache.step(START) {}
-    assert!(!server.cache.has_errands());
+    assert!(!server.cache.has_tasks());
 }

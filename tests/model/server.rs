@@ -69,15 +69,15 @@ impl Server {
     ) -> T {
         self.exists(name);
         let mut stored = self.keys.get_mut(name).map(|(bytes, _)| bytes);
-        let site = Site {
+        let site = KeyInput {
             key: key(name),
-            stored: stored.as_mut().map(|bytes| Envelope(&mut bytes[..])),
+            stored: stored.as_mut().map(|bytes| EntryBytes(&mut bytes[..])),
             memory: Memory::Available,
             now: self.now,
         };
         let mut visit = self.cache.visit(site);
         let result = work(&mut visit, input);
-        match visit.finish().settle(&self.cache, stored.map(|bytes| Envelope(&mut bytes[..]))).0 {
+        match visit.finish().settle(&self.cache, stored.map(|bytes| EntryBytes(&mut bytes[..]))).0 {
             Change::None => {}
             Change::Updated { keep_until } => self.keys.get_mut(name).unwrap().1 = keep_until,
             Change::Replace { envelope, keep_until } => drop(self.keys.insert(name.into(), (envelope.0, keep_until))),
@@ -89,7 +89,7 @@ impl Server {
     /// `None` if the client now waits.
     pub fn get(&mut self, name: &str, options: &ReadOptions, client: ClientId) -> Option<Reply> {
         self.exists(name);
-        let stored = self.keys.get_mut(name).map(|(bytes, _)| Envelope(&mut bytes[..]));
+        let stored = self.keys.get_mut(name).map(|(bytes, _)| EntryBytes(&mut bytes[..]));
         if let Some(answer) = self.cache.hit(key(name), stored, options, self.now) {
             return Some(answer.into());
         }
@@ -108,7 +108,7 @@ impl Server {
     /// DEL or expiry.
     pub fn delete(&mut self, name: &str) {
         if let Some((mut bytes, _)) = self.keys.remove(name) {
-            self.cache.unlinked(key(name), &mut Envelope(&mut bytes), || false, self.now);
+            self.cache.unlinked(key(name), &mut EntryBytes(&mut bytes), || false, self.now);
         }
     }
 
@@ -126,7 +126,7 @@ impl Server {
 
     pub fn dump(&self, name: &str) -> Option<Dump> {
         let (bytes, until) = self.keys.get(name)?;
-        let saved = self.cache.save(key(name), Envelope(bytes), *until, self.now);
+        let saved = self.cache.save(key(name), EntryBytes(bytes), *until, self.now);
         Some(Dump { header: saved.header, value: saved.value.to_vec() })
     }
 
@@ -143,7 +143,7 @@ impl Server {
     pub fn sweep(&mut self, mut misses: impl FnMut() -> bool) {
         let Some(through) = self.cache.wanted_sweep() else { return };
         for name in self.names().into_iter().filter(|_| !misses()) {
-            if self.cache.sweep(key(&name), Envelope(&mut self.keys.get_mut(&name).unwrap().0)) {
+            if self.cache.sweep(key(&name), EntryBytes(&mut self.keys.get_mut(&name).unwrap().0)) {
                 self.visit(&name, &(), |_, ()| ());
             }
         }
@@ -155,7 +155,7 @@ impl Server {
         loop {
             self.cache.expire_notes(self.now);
             while self.cache.step(self.now) {}
-            let Some((key, _)) = self.cache.next_errand() else { break };
+            let Some((key, _)) = self.cache.next_task() else { break };
             self.visit(str::from_utf8(&key.name).unwrap(), &(), |_, ()| ());
         }
         self.woken()

@@ -466,7 +466,7 @@ impl World {
 
     fn restore(&mut self, row: usize) {
         let Some(dump) = &self.disk.1[row] else { return };
-        self.server.restore(KEYS[row], dump, Provenance::Journey);
+        self.server.restore(KEYS[row], dump, Provenance::Imported);
         self.ledgers[row].lost_entry(self.server.now);
         self.ledgers[row]
             .lost_invalidations(self.disk.0, |means| matches!(means, Means::PurgeTag | Means::PurgePrefix));
@@ -479,7 +479,7 @@ impl World {
         self.server = Server::start(self.random.u64(..), self.settings, POLICIES, now);
         for (row, name) in KEYS.iter().enumerate() {
             if let Some(dump) = &self.disk.1[row] {
-                self.server.restore(name, dump, Provenance::OwnHistory);
+                self.server.restore(name, dump, Provenance::Replicated);
             }
             let ledger = &mut self.ledgers[row];
             ledger.lost_entry(now);

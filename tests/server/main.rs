@@ -32,7 +32,7 @@ mod policies;
 mod promotion;
 mod purge;
 mod purge_floods;
-mod purge_journeys;
+mod purge_imports;
 mod reads;
 mod replicas;
 mod scenarios;

@@ -13,7 +13,7 @@ use crate::cache::maps::{Hasher, PrefixHasher};
 use crate::cache::types::{Db, Epoch, Instant, Key, Millis, Strength};
 
 /// The time that a purge may take to reach a node, plus how far two nodes' clocks may differ.
-const JOURNEY_MARGIN: Millis = 10_000;
+const IMPORT_MARGIN: Millis = 10_000;
 /// Each generation is one more probe, so past this many only a full one is followed by another.
 const GENERATIONS_BY_AGE: usize = 8;
 
@@ -247,7 +247,7 @@ impl Log {
         self.bytes -= oldest.bytes();
         self.forgotten_at = oldest.last_at();
         for (scope, latest) in oldest.latest.into_iter().enumerate() {
-            let horizon = |epoch| oldest.time_of(epoch).map(|at| at + JOURNEY_MARGIN).unwrap_or_default();
+            let horizon = |epoch| oldest.time_of(epoch).map(|at| at + IMPORT_MARGIN).unwrap_or_default();
             self.floor[scope] = self.floor[scope].and(latest);
             self.horizon[scope] =
                 self.horizon[scope].and(Marks { soft: horizon(latest.soft), hard: horizon(latest.hard) });

@@ -10,11 +10,11 @@ mod log;
 mod pacing;
 
 pub use log::{Log, Missed};
-pub use pacing::Stint;
+pub use pacing::SweepWork;
 
 use super::Cache;
 use super::entry::Tags;
-use super::envelope::Envelope;
+use super::envelope::EntryBytes;
 use super::error::{Result, check_prefix, refuse};
 use super::stats::Counter;
 use super::types::{Epoch, Instant, Key, Strength};
@@ -50,7 +50,7 @@ impl Cache {
         self.purges.record(purge, self.generation_bytes(), self.settings.remember / 4, now);
         while self.trim_purges(now) {}
         self.filters.stop_overlapping(&purge.prefixes, now);
-        self.waited.matching(purge).for_each(|key| self.agenda.serve(key.clone()));
+        self.waited.matching(purge).for_each(|key| self.tasks.serve(key.clone()));
         self.sweep_share(purge.names())
     }
 
@@ -58,13 +58,13 @@ impl Cache {
     ///
     /// Unless `must_stamp`, one that has missed nothing is left as it is, to be checked again.
     #[inline(never)]
-    pub(super) fn catch_up(&mut self, key: Key<'_>, stored: &mut Envelope<&mut [u8]>, must_stamp: bool) -> usize {
+    pub(super) fn catch_up(&mut self, key: Key<'_>, stored: &mut EntryBytes<&mut [u8]>, must_stamp: bool) -> usize {
         let policy = stored.policy().filter(|_| stored.seen() >= self.policies_since);
         let policy = policy.unwrap_or_else(|| self.policies.index_of(key.name));
         let missed = self.missed(key, stored.view());
         if missed != Missed::default() {
             self.count_purged(key, stored.view(), missed, policy);
-            stored.strike(missed);
+            stored.apply_missed(missed);
         } else if !must_stamp {
             return policy;
         }
@@ -74,7 +74,7 @@ impl Cache {
 
     /// What an entry has missed. A purge among that is a change to its key.
     #[inline]
-    pub(super) fn missed(&mut self, key: Key<'_>, stored: Envelope<&[u8]>) -> Missed {
+    pub(super) fn missed(&mut self, key: Key<'_>, stored: EntryBytes<&[u8]>) -> Missed {
         let (seen, tags) = (stored.seen(), stored.tags());
         let latest = self.purges.remembered_after(seen, key.name, tags).and(self.purges.forgotten(tags));
         let purge = latest.after(seen);
@@ -84,11 +84,11 @@ impl Cache {
         Missed { purge, inheritance: self.purges.inheritance_after(seen, key.db) }
     }
 
-    fn count_purged(&mut self, key: Key<'_>, stored: Envelope<&[u8]>, missed: Missed, policy: usize) {
+    fn count_purged(&mut self, key: Key<'_>, stored: EntryBytes<&[u8]>, missed: Missed, policy: usize) {
         if missed.purge.is_none() || !stored.has_value() || stored.is_dropped() {
             return;
         }
-        self.policies.all[policy].tally.count(Counter::Purged);
+        self.policies.all[policy].stats.count(Counter::Purged);
         let (seen, tags) = (stored.seen(), stored.tags());
         if self.purges.forgotten(tags).after(seen).is_some() {
             let known = self.purges.remembered_after(seen, key.name, tags).after(seen);
@@ -97,7 +97,7 @@ impl Cache {
     }
 
     /// Brings one entry up to date, and says whether a visit would free memory.
-    pub fn sweep(&mut self, key: Key<'_>, mut stored: Envelope<&mut [u8]>) -> bool {
+    pub fn sweep(&mut self, key: Key<'_>, mut stored: EntryBytes<&mut [u8]>) -> bool {
         let was_leased = stored.is_leased();
         if stored.seen() != self.purges.epoch() {
             self.catch_up(key, &mut stored, true);

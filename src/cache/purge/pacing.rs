@@ -29,7 +29,7 @@ const KEYS_A_FREED_ENTRY: usize = 16;
 
 /// One stretch of the sweep's work.
 #[derive(Clone, Copy, Default)]
-pub struct Stint {
+pub struct SweepWork {
     pub micros: u64,
     pub met: usize,
     pub freed: usize,
@@ -59,7 +59,7 @@ impl Cache {
         }
         self.purges.forget_oldest();
         if !is_swept {
-            self.rouse_all();
+            self.schedule_all_waiters();
         }
         true
     }
@@ -92,7 +92,7 @@ impl Cache {
     }
 
     /// Has the sweep rest for what it did in vain.
-    pub fn rest_sweep(&mut self, Stint { micros, met, freed }: Stint, now: Instant) {
+    pub fn rest_sweep(&mut self, SweepWork { micros, met, freed }: SweepWork, now: Instant) {
         let in_vain = micros * met.saturating_sub(freed * KEYS_A_FREED_ENTRY) as u64 / met.max(1) as u64;
         let rested_since = Instant(now.0.saturating_sub(BURST_MICROS * REST_FACTOR / 1000));
         self.sweep_owes_micros += in_vain * REST_FACTOR;

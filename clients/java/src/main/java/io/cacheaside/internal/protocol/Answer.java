@@ -13,6 +13,7 @@ import java.util.List;
 public record Answer(Status status, byte[] value, byte[] token, Long version, long ageMillis) {
   public static final int FIELDS = 5;
 
+  /** Whether there is a value, and if not, what the caller is to do. */
   public enum Status {
     HIT,
     STALE,

@@ -11,6 +11,7 @@ import java.util.Objects;
 
 /** One command of the module, ready to send. */
 public record Command(Verb verb, byte[][] args) {
+  /** The command's name, after "CACHEASIDE.". */
   public enum Verb {
     GET,
     MGET,

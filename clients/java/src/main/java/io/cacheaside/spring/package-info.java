@@ -1,0 +1,5 @@
+/**
+ * Runs Spring's caching annotations on the client, and configures both in Spring Boot. It uses only
+ * the client's API.
+ */
+package io.cacheaside.spring;

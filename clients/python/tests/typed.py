@@ -2,6 +2,9 @@
 
 from typing import assert_type
 
+import redis
+import redis.asyncio
+
 from cacheaside import AsyncCache, Cache, Entry, Loaded
 
 
@@ -23,6 +26,16 @@ def names(ids: list[int]) -> dict[int, str]:
 
 def rows(ids: list[int]) -> dict[int, Loaded[str]]:
     return {}
+
+
+def constructors() -> None:
+    assert_type(Cache.from_url("redis://", ttl=3), Cache)
+    assert_type(AsyncCache.from_url("redis://", cluster=True), AsyncCache)
+    Cache(redis.Redis())
+    AsyncCache(redis.asyncio.Redis())
+    Cache.from_url("redis://", tll=3)  # type: ignore[call-arg]
+    Cache(redis.asyncio.Redis())  # type: ignore[arg-type]
+    AsyncCache(redis.Redis())  # type: ignore[arg-type]
 
 
 def threads(cache: Cache) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, Unpack, overload
 import redis.asyncio as redis
 from redis.asyncio.retry import Retry
 
-from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
+from ._base import HOLD, Base
 from ._decorator import AsyncDecorator, Binding
 from ._link import FAILURES, Answer, FirstTry
 from ._options import Options, Plan
@@ -94,38 +94,13 @@ class _Asyncio(Runtime):
             await asyncio.wait(self._tasks)
 
 
-class AsyncCache(Base):
+class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     """`Cache` for redis.asyncio: the same methods, awaited, with async loaders. One a loop."""
 
-    def __init__(
-        self,
-        client: redis.Redis | redis.RedisCluster,
-        *,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> None:
-        super().__init__(_Asyncio(client, max_waiting), max_fallback_loads, options)
-
-    @classmethod
-    def from_url(
-        cls,
-        url: str,
-        *,
-        cluster: bool = False,
-        timeout: Seconds = 1,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> Self:
-        """See `Cache.from_url`."""
-        kind = redis.RedisCluster if cluster else redis.Redis
-        client = kind.from_url(url, **impatient(timeout, Retry))
-        cache = cls(
-            client, max_fallback_loads=max_fallback_loads, max_waiting=max_waiting, **options
-        )
-        cache._owns_client = True
-        return cache
+    _runtime_class = _Asyncio
+    _standalone_class = redis.Redis
+    _cluster_class = redis.RedisCluster
+    _retry_class = Retry
 
     @overload
     async def get(

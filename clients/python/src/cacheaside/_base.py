@@ -1,6 +1,7 @@
 """What `Cache` and `AsyncCache` are made of."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack
 
 from redis import exceptions as errors
 from redis.backoff import NoBackoff
@@ -17,9 +18,26 @@ MAX_FALLBACK_LOADS = 8
 MAX_WAITING = 64
 HOLD = 10
 
+Client = TypeVar("Client")
 
-class Base:
-    def __init__(self, runtime: Runtime, max_fallback_loads: int, options: Options) -> None:
+
+class Base(Generic[Client]):
+    # Each subclass names its blocking or asyncio kind of these.
+    _runtime_class: ClassVar[Callable[..., Runtime]]
+    _standalone_class: ClassVar[Any]
+    _cluster_class: ClassVar[Any]
+    _retry_class: ClassVar[Any]
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        max_fallback_loads: int = MAX_FALLBACK_LOADS,
+        max_waiting: int = MAX_WAITING,
+        **options: Unpack[Options],
+    ) -> None:
+        """Uses the client as it is, with its time-outs and retries, and leaves it open."""
+        runtime = type(self)._runtime_class(client, max_waiting)
         if max_fallback_loads < 0:
             raise ValueError(f"max_fallback_loads is at least 0, not {max_fallback_loads!r}")
         self._runtime = runtime
@@ -30,16 +48,31 @@ class Base:
         self._writes = Writes(link)
         self._owns_client = False
 
+    @classmethod
+    def from_url(
+        cls,
+        url: str,
+        *,
+        cluster: bool = False,
+        timeout: Seconds = 1,
+        max_fallback_loads: int = MAX_FALLBACK_LOADS,
+        max_waiting: int = MAX_WAITING,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Makes its own client, which takes Redis for down after `timeout`."""
+        seconds = millis("timeout", timeout) / 1000
+        kind = cls._cluster_class if cluster else cls._standalone_class
+        # For a cache, giving up early beats redis-py's many retries.
+        retry = cls._retry_class(NoBackoff(), 1, supported_errors=(errors.ConnectionError,))
+        client = kind.from_url(
+            url, socket_timeout=seconds, socket_connect_timeout=seconds, retry=retry
+        )
+        cache = cls(
+            client, max_fallback_loads=max_fallback_loads, max_waiting=max_waiting, **options
+        )
+        cache._owns_client = True
+        return cache
+
     @property
     def stats(self) -> Stats:
         return self._counters.snapshot()
-
-
-def impatient(timeout: Seconds, retry_class: Any) -> dict[str, Any]:
-    """Client settings for a cache, where giving up early beats redis-py's many retries."""
-    seconds = millis("timeout", timeout) / 1000
-    return {
-        "socket_timeout": seconds,
-        "socket_connect_timeout": seconds,
-        "retry": retry_class(NoBackoff(), 1, supported_errors=(errors.ConnectionError,)),
-    }

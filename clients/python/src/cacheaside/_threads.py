@@ -12,7 +12,7 @@ from weakref import WeakSet
 import redis
 from redis.retry import Retry
 
-from ._base import HOLD, MAX_FALLBACK_LOADS, MAX_WAITING, Base, impatient
+from ._base import HOLD, Base
 from ._decorator import Binding, Decorator
 from ._link import FAILURES, Answer, FirstTry
 from ._options import Options, Plan
@@ -102,39 +102,13 @@ class _Threads(Runtime):
             thread.join()
 
 
-class Cache(Base):
+class Cache(Base[redis.Redis | redis.RedisCluster]):
     """Cache-aside through a redis-py client. One object serves all threads."""
 
-    def __init__(
-        self,
-        client: redis.Redis | redis.RedisCluster,
-        *,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> None:
-        """Uses the client as it is, with its time-outs and retries, and leaves it open."""
-        super().__init__(_Threads(client, max_waiting), max_fallback_loads, options)
-
-    @classmethod
-    def from_url(
-        cls,
-        url: str,
-        *,
-        cluster: bool = False,
-        timeout: Seconds = 1,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> Self:
-        """Makes its own client, which takes Redis for down after `timeout`."""
-        kind = redis.RedisCluster if cluster else redis.Redis
-        client = kind.from_url(url, **impatient(timeout, Retry))
-        cache = cls(
-            client, max_fallback_loads=max_fallback_loads, max_waiting=max_waiting, **options
-        )
-        cache._owns_client = True
-        return cache
+    _runtime_class = _Threads
+    _standalone_class = redis.Redis
+    _cluster_class = redis.RedisCluster
+    _retry_class = Retry
 
     @overload
     def get(self, key: Key, loader: Callable[[], Loaded[T]], **options: Unpack[Options]) -> T: ...

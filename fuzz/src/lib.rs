@@ -1,6 +1,6 @@
 //! A server of one key, so that what a parser accepts goes on to meet the rules.
 
-use cacheaside::cache::codec::{self, Body};
+use cacheaside::cache::entry::codec::{self, Body};
 use cacheaside::cache::{
     Batch, Cache, Change, ClientId, Db, EntryBytes, Error, Instant, Key, KeyInput, Memory, Reader, Result, Token, Visit,
 };

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use cacheaside::cache::bus::Message;
-use cacheaside::cache::topology::Topology;
+use cacheaside::cache::cluster::messages::Message;
+use cacheaside::cache::cluster::topology::Topology;
 use cacheaside_fuzz::Bench;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -3,7 +3,7 @@
 #![no_main]
 
 use cacheaside::cache::Provenance;
-use cacheaside::cache::codec::{self, Body};
+use cacheaside::cache::entry::codec::{self, Body};
 use cacheaside_fuzz::{Bench, KEY, assert_fit_to_send};
 
 /// Each leaves an entry of another shape. Damage to a real one gets past the checks of length.

@@ -7,10 +7,10 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use super::Cache;
-use super::entry::Tags;
-use super::maps::Hasher;
-use super::types::{Db, Instant, Key};
+use crate::cache::Cache;
+use crate::cache::entry::Tags;
+use crate::cache::maps::Hasher;
+use crate::cache::types::{Db, Instant, Key};
 
 const BUCKETS: usize = 8192;
 const HASH_BITS: u32 = 20;
@@ -67,7 +67,7 @@ impl Changes {
 impl Cache {
     /// Whether anything may have overtaken a view of the source that began then, and that a value with these tags came
     /// from. What happened in that same millisecond may have.
-    pub(super) fn may_have_changed(&self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
+    pub(in crate::cache) fn may_have_changed(&self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
         self.changes.last(key) >= since
             || self.purges.after(self.purges.epoch_before(since), key.name, tags).is_some()
             || self.slots.as_ref().is_some_and(|slots| !slots.has_served(key.name, since))

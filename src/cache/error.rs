@@ -75,8 +75,8 @@ pub fn quoted(bytes: &[u8]) -> String {
 
 /// Refuses a prefix that looks like a glob, which would silently match nothing.
 pub fn check_prefix(prefix: &[u8]) -> Result<()> {
-    if prefix.len() > super::limits::KEY_BYTES {
-        refuse!("prefix is longer than the limit of {} bytes", super::limits::KEY_BYTES);
+    if prefix.len() > crate::cache::limits::KEY_BYTES {
+        refuse!("prefix is longer than the limit of {} bytes", crate::cache::limits::KEY_BYTES);
     }
     if prefix.ends_with(b"*") {
         refuse!("prefix {} ends in '*', but a prefix is not a pattern: leave the '*' out", quoted(prefix));

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
-use super::entry::{Entry, Hold};
-use super::limits;
-use super::maps::{Hasher, Shards};
-use super::types::{Db, Floor, Instant, Key, Millis, Token, Version};
+use crate::cache::entry::{Entry, Hold};
+use crate::cache::limits;
+use crate::cache::maps::{Hasher, Shards};
+use crate::cache::types::{Db, Floor, Instant, Key, Millis, Token, Version};
 
 /// A note and its share of the table.
 const NOTE_BYTES: usize = 48;

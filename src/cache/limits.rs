@@ -1,6 +1,6 @@
 //! Every stated limit.
 
-use super::types::Millis;
+use crate::cache::types::Millis;
 
 pub const KEY_BYTES: usize = 4096;
 pub const VALUE_BYTES: usize = 512 << 20;

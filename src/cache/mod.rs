@@ -9,57 +9,44 @@
 //! A plain hit is `Cache::hit`. Everything else that concerns one key is a `visit`, which `read`, `write` and
 //! `invalidate` act in. `upheaval` takes the server's events, and `agenda` holds what they leave to do.
 
-mod agenda;
-mod bloom;
-pub mod bus;
 mod changes;
-pub mod codec;
-mod entry;
-pub mod envelope;
+pub mod cluster;
+pub mod entry;
 mod error;
+mod events;
 mod evicted;
 mod filter;
-mod invalidate;
-mod json;
-mod lease;
 pub mod limits;
-mod line;
+mod loads;
 mod maps;
 mod overlap;
 mod policy;
-mod pool;
 mod purge;
-mod read;
 mod report;
-mod shares;
 mod stats;
-pub mod topology;
+mod tasks;
 mod types;
-mod upheaval;
 mod visit;
-mod waited;
-mod waiters;
-mod write;
 
 use std::rc::Rc;
 
-pub use agenda::Task;
 pub use entry::Tags;
-pub use envelope::EntryBytes;
+pub use entry::layout::EntryBytes;
 pub(crate) use error::refuse;
 pub use error::{Code, Error, Result, check_prefix, quoted};
-pub use invalidate::Invalidation;
+pub use events::Provenance;
+pub use loads::slots::Batch;
+pub use loads::waiters::Wakeup;
 pub use policy::PolicySet;
-pub use pool::Batch;
 pub use purge::{Purge, SweepWork};
-pub use read::{Answer, ReadOptions, Reader, Status};
 pub use report::Report;
 pub use stats::Counter;
+pub use tasks::Task;
 pub use types::*;
-pub use upheaval::Provenance;
+pub use visit::invalidate::Invalidation;
+pub use visit::read::{Answer, ReadOptions, Reader, Status};
+pub use visit::write::{Authority, Outcome, Write};
 pub use visit::{Change, Event, KeyInput, Visit};
-pub use waiters::Wakeup;
-pub use write::{Authority, Outcome, Write};
 
 /// A token is the time in milliseconds, then this many bits that start at random.
 const TOKEN_LOW_BITS: u32 = 21;
@@ -104,14 +91,14 @@ pub struct Cache {
     /// The entry that left its key last. The server says only afterwards that it was evicted.
     last_unlinked: Option<(OwnedKey, evicted::Guards)>,
     promoted_at: Option<Instant>,
-    lines: line::Lines,
-    leases: lease::Leases,
-    waiters: waiters::Waiters,
-    waited: waited::Waited,
-    tasks: agenda::Tasks,
+    lines: loads::key_loads::Lines,
+    leases: loads::leases::Leases,
+    waiters: loads::waiters::Waiters,
+    waited: loads::waited::Waited,
+    tasks: tasks::Tasks,
     totals: Rc<stats::Counters>,
     /// `None` outside a cluster.
-    slots: Option<topology::Ownership>,
+    slots: Option<cluster::topology::Ownership>,
     purges_made: u64,
     purges_dropped: u64,
     random: fastrand::Rng,

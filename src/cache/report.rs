@@ -2,12 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::Cache;
-use super::envelope::EntryBytes;
-use super::filter::Filter;
-use super::lease::{Kind, Lease};
-use super::policy::Policy;
-use super::types::{Db, Instant, Key, Token};
+use crate::cache::Cache;
+use crate::cache::entry::layout::EntryBytes;
+use crate::cache::filter::Filter;
+use crate::cache::loads::leases::{Kind, Lease};
+use crate::cache::policy::Policy;
+use crate::cache::types::{Db, Instant, Key, Token};
 
 pub enum Report<'a> {
     Nil,

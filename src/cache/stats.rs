@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use hdrhistogram::Histogram;
 
-use super::types::Millis;
+use crate::cache::types::Millis;
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {

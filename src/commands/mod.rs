@@ -3,7 +3,7 @@
 pub mod args;
 mod filter;
 mod handlers;
-mod look;
+mod inspect;
 pub mod parse;
 mod table;
 

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::args::Args;
-use super::{filter, handlers, look};
+use super::{filter, handlers, inspect};
 use crate::host::{self, Call, Command, Ctx, Keys, Kind, Param, Rights};
 
 /// The server passes a command no data of ours, so each needs a function of its own.
@@ -292,7 +292,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: c"cacheaside.inspect",
-        handler: handler!(look::inspect),
+        handler: handler!(inspect::inspect),
         summary: c"Shows everything about a key, and changes nothing.",
         complexity: c"O(1)",
         flags: c"",
@@ -303,7 +303,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: c"cacheaside.leases",
-        handler: handler!(look::leases),
+        handler: handler!(inspect::leases),
         summary: c"Lists running loads, oldest first.",
         complexity: c"O(N) in the number of leases",
         flags: c"",
@@ -314,7 +314,7 @@ pub const COMMANDS: &[Command] = &[
     },
     Command {
         name: c"cacheaside.stats",
-        handler: handler!(look::stats),
+        handler: handler!(inspect::stats),
         summary: c"Shows each policy's counters.",
         complexity: c"O(N) in the number of policies",
         flags: c"",

@@ -1,6 +1,7 @@
 //! Cases that need hours, a wrong clock or damaged bytes, which a real server cannot cheaply give.
 
-use cacheaside::cache::codec::{self, Body};
+use cacheaside::cache::cluster::topology;
+use cacheaside::cache::entry::codec::{self, Body};
 use cacheaside::cache::*;
 
 use crate::server::{DB, Server, key};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cacheaside::cache::codec::{self, Body};
+use cacheaside::cache::entry::codec::{self, Body};
 use cacheaside::cache::*;
 
 pub const DB: Db = Db(0);

@@ -1,5 +1,6 @@
 //! Readers, writers, a source with a lagging replica, and mishaps, all drawn from one seed.
 
+use cacheaside::cache::entry::codec;
 use cacheaside::cache::*;
 use fastrand::Rng;
 

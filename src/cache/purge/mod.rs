@@ -12,12 +12,12 @@ mod pacing;
 pub use log::{Log, Missed};
 pub use pacing::SweepWork;
 
-use super::Cache;
-use super::entry::Tags;
-use super::envelope::EntryBytes;
-use super::error::{Result, check_prefix, refuse};
-use super::stats::Counter;
-use super::types::{Epoch, Instant, Key, Strength};
+use crate::cache::Cache;
+use crate::cache::entry::Tags;
+use crate::cache::entry::layout::EntryBytes;
+use crate::cache::error::{Result, check_prefix, refuse};
+use crate::cache::stats::Counter;
+use crate::cache::types::{Epoch, Instant, Key, Strength};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Purge<'a> {
@@ -58,7 +58,12 @@ impl Cache {
     ///
     /// Unless `must_stamp`, one that has missed nothing is left as it is, to be checked again.
     #[inline(never)]
-    pub(super) fn catch_up(&mut self, key: Key<'_>, stored: &mut EntryBytes<&mut [u8]>, must_stamp: bool) -> usize {
+    pub(in crate::cache) fn catch_up(
+        &mut self,
+        key: Key<'_>,
+        stored: &mut EntryBytes<&mut [u8]>,
+        must_stamp: bool,
+    ) -> usize {
         let policy = stored.policy().filter(|_| stored.seen() >= self.policies_since);
         let policy = policy.unwrap_or_else(|| self.policies.index_of(key.name));
         let missed = self.missed(key, stored.view());
@@ -74,7 +79,7 @@ impl Cache {
 
     /// What an entry has missed. A purge among that is a change to its key.
     #[inline]
-    pub(super) fn missed(&mut self, key: Key<'_>, stored: EntryBytes<&[u8]>) -> Missed {
+    pub(in crate::cache) fn missed(&mut self, key: Key<'_>, stored: EntryBytes<&[u8]>) -> Missed {
         let (seen, tags) = (stored.seen(), stored.tags());
         let latest = self.purges.remembered_after(seen, key.name, tags).and(self.purges.forgotten(tags));
         let purge = latest.after(seen);

@@ -1,0 +1,108 @@
+//! A cluster's shape, from the text of CLUSTER NODES, and since when this node has owned each slot.
+
+use std::ops::RangeInclusive;
+
+use crc::{CRC_16_XMODEM, Crc};
+
+use crate::cache::types::Instant;
+
+const SLOTS: usize = 16_384;
+const NOT_OWNED: Instant = Instant(u64::MAX);
+
+pub fn slot_of(key: &[u8]) -> usize {
+    static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+    let hash_tag = || {
+        let rest = &key[key.iter().position(|byte| *byte == b'{')? + 1..];
+        Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]).filter(|tag| !tag.is_empty())
+    };
+    usize::from(CRC.checksum(hash_tag().unwrap_or(key))) % SLOTS
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub id: String,
+    pub address: String,
+    /// It is down and has no slots. That is what a failover leaves behind, and it returns as a replica.
+    pub is_replaced: bool,
+}
+
+#[derive(Default)]
+pub struct Topology {
+    pub other_primaries: Vec<Peer>,
+    config_epoch: u64,
+    owned: Vec<RangeInclusive<usize>>,
+    /// Some of their keys are served elsewhere already.
+    migrating: Vec<usize>,
+}
+
+impl Topology {
+    pub fn parse(nodes: &str) -> Self {
+        let mut topology = Self::default();
+        for line in nodes.lines() {
+            let fields: Vec<&str> = line.splitn(9, ' ').collect();
+            let [id, address, flags, _primary, _ping, _pong, epoch, link, slots @ ..] = fields.as_slice() else {
+                continue;
+            };
+            let has = |flag| flags.split(',').any(|other| other == flag);
+            if has("myself") {
+                topology.config_epoch = epoch.parse().unwrap_or_default();
+                slots.iter().flat_map(|slots| slots.split(' ')).for_each(|word| _ = topology.add_slots(word));
+            } else if has("master") && !has("handshake") {
+                let is_down = has("fail") || has("fail?") || has("noaddr") || *link != "connected";
+                topology.other_primaries.push(Peer {
+                    id: (*id).to_owned(),
+                    address: address.split('@').next().unwrap_or_default().to_owned(),
+                    is_replaced: slots.is_empty() && is_down,
+                });
+            }
+        }
+        topology
+    }
+
+    /// `5`, `5-9`, or `[5->-id]` for a slot on its way out.
+    fn add_slots(&mut self, word: &str) -> Option<()> {
+        let slot = |text: &str| text.parse().ok().filter(|slot| *slot < SLOTS);
+        if let Some(mark) = word.strip_prefix('[') {
+            self.migrating.push(slot(mark.split_once("->-")?.0)?);
+        } else {
+            let (first, last) = word.split_once('-').unwrap_or((word, word));
+            self.owned.push(slot(first)?..=slot(last)?);
+        }
+        Some(())
+    }
+}
+
+/// No event announces a gained slot on every server, so ownership counts from the first look that saw it.
+pub struct Ownership {
+    since: Vec<Instant>,
+    /// The own node's part of the last look.
+    seen: (u64, Vec<RangeInclusive<usize>>, Vec<usize>),
+}
+
+impl Default for Ownership {
+    fn default() -> Self {
+        Self { since: vec![NOT_OWNED; SLOTS], seen: Default::default() }
+    }
+}
+
+impl Ownership {
+    pub fn update(&mut self, topology: &Topology, now: Instant) {
+        let Topology { config_epoch, owned, migrating, .. } = topology;
+        if (&self.seen.0, &self.seen.1, &self.seen.2) == (config_epoch, owned, migrating) {
+            return;
+        }
+        // Gaining a slot raises the epoch, which is all that shows of one that left and came back between two looks.
+        let is_unbroken = self.seen.0 == *config_epoch;
+        let before = std::mem::replace(&mut self.since, vec![NOT_OWNED; SLOTS]);
+        for slot in owned.iter().cloned().flatten() {
+            self.since[slot] = if is_unbroken { before[slot].min(now) } else { now };
+        }
+        migrating.iter().for_each(|slot| self.since[*slot] = NOT_OWNED);
+        self.seen = (*config_epoch, owned.clone(), migrating.clone());
+    }
+
+    /// Whether every command on the key since then has come to this node.
+    pub fn has_served(&self, key: &[u8], since: Instant) -> bool {
+        self.since[slot_of(key)] < since
+    }
+}

@@ -1,0 +1,52 @@
+//! Who holds how much of the lease table, so that a flood pushes out its own tokens and nobody else's.
+
+use std::collections::BTreeSet;
+
+use crate::cache::types::{Group, Token};
+
+/// Groups share these by hash.
+const LANES: usize = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Overdue,
+    FenceOnly,
+    Running,
+}
+
+pub struct Shares {
+    tokens: BTreeSet<(u8, Class, Token)>,
+    counts: [[u32; 3]; LANES],
+    newest_lane: usize,
+}
+
+impl Default for Shares {
+    fn default() -> Self {
+        Self { tokens: BTreeSet::new(), counts: [[0; 3]; LANES], newest_lane: 0 }
+    }
+}
+
+impl Shares {
+    pub fn add(&mut self, group: Group, class: Class, token: Token) {
+        self.newest_lane = group.0 as usize % LANES;
+        self.tokens.insert((self.newest_lane as u8, class, token));
+        self.counts[self.newest_lane][class as usize] += 1;
+    }
+
+    pub fn remove(&mut self, group: Group, class: Class, token: Token) {
+        let lane = group.0 as usize % LANES;
+        self.counts[lane][class as usize] -= u32::from(self.tokens.remove(&(lane as u8, class, token)));
+    }
+
+    /// In the group with the most: the oldest that has run out, or else the oldest of the kind that it has more of.
+    pub fn most_expendable(&self) -> Option<Token> {
+        let weight = |lane: &usize| 2 * self.counts[*lane].iter().sum::<u32>() + u32::from(*lane != self.newest_lane);
+        let lane = (0..LANES).max_by_key(weight)?;
+        let class = match self.counts[lane] {
+            [overdue, _, _] if overdue > 0 => Class::Overdue,
+            [_, fence_only, running] if fence_only >= running => Class::FenceOnly,
+            _ => Class::Running,
+        };
+        self.tokens.range((lane as u8, class, Token(0))..).next().map(|(_, _, token)| *token)
+    }
+}

@@ -1,0 +1,207 @@
+//! Ending a load: SET, SETNULL, RELEASE and FAIL. And EXTEND, which puts that off.
+
+use crate::cache::entry::{Condition, Tags, Value};
+use crate::cache::error::Result;
+use crate::cache::first_token_at;
+use crate::cache::loads::leases::Lease;
+use crate::cache::stats::Counter;
+use crate::cache::types::{Floor, Instant, Millis, Strength, Token, Version};
+use crate::cache::visit::read::{Answer, Status};
+use crate::cache::visit::{Event, Visit};
+
+/// What orders a write among others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Authority {
+    Token(Token),
+    VersionAlone,
+    Force,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Write<'a> {
+    /// `None` says that the source has no such row.
+    pub bytes: Option<&'a [u8]>,
+    pub authority: Authority,
+    /// How long before its token the load's view of the source began.
+    pub backdate: Option<Millis>,
+    pub version: Option<Version>,
+    pub if_version: Option<Version>,
+    pub ttl: Option<Millis>,
+    pub grace: Option<Millis>,
+    pub jitter_percent: Option<u64>,
+    pub tags: Tags<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Fenced,
+    Outdated,
+    Conflict,
+    Ok,
+}
+
+impl Outcome {
+    fn counter(self) -> Counter {
+        match self {
+            Self::Fenced => Counter::Fenced,
+            Self::Outdated => Counter::Outdated,
+            Self::Conflict => Counter::Conflict,
+            Self::Ok => Counter::Stored,
+        }
+    }
+}
+
+impl<'a> Visit<'_, 'a> {
+    pub fn write(&mut self, write: &Write<'a>) -> Result<Outcome> {
+        self.cache.filters.note(self.key);
+        let load = match write.authority {
+            Authority::Token(token) => self.end_lease(token, Counter::Written).map(|lease| (token, lease)),
+            _ => None,
+        };
+        let granted_at = load.as_ref().map_or(self.now, |(_, lease)| lease.granted_at);
+        let began = Instant(granted_at.0.saturating_sub(write.backdate.unwrap_or(0)));
+        let mut value = self.value_of(write, began);
+        let mut floor = self.entry.floor(self.now);
+        let (may_be_held, doubt) = self.cache.evicted.doubts(self.key, began);
+        let may_be_old = write.authority != Authority::Force && !doubt.admits(write.version);
+        let mut is_fenced = !self.entry.holds.is_empty() || may_be_held || may_be_old;
+
+        if let Some((token, lease)) = &load {
+            lease.stats.record_load(self.now.since(granted_at));
+            if write.backdate.is_some() {
+                is_fenced |= self.cache.may_have_changed(self.key, write.tags, began);
+            } else if !self.line.waiters.is_empty() && !may_be_old {
+                self.hand_over(*token, Answer::of(&value, Status::Hit, self.now));
+            }
+            // A purge of its prefix has reached the load through its entry.
+            let purge = self.cache.purges.of_tags_after(lease.seen, write.tags);
+            is_fenced |= *token <= self.line.fenced_through || purge == Some(Strength::Hard);
+            if *token <= self.line.softened_through || purge == Some(Strength::Soft) {
+                value.condition = Condition::Stale;
+            }
+            let (announced, binds_through) = self.line.binding;
+            floor = floor.and(lease.floor).and(if *token <= binds_through { announced } else { Floor::default() });
+        } else {
+            is_fenced |= matches!(write.authority, Authority::Token(_));
+        }
+
+        let outcome = if is_fenced { Outcome::Fenced } else { self.check_versions(write, floor) };
+        if outcome == Outcome::Ok {
+            self.store(write, value)?;
+        }
+        self.policy.stats.count(outcome.counter());
+        Ok(outcome)
+    }
+
+    fn value_of(&mut self, write: &Write<'a>, loaded_at: Instant) -> Value<'a> {
+        let policy = &self.policy;
+        let (usual_ttl, usual_grace) =
+            if write.bytes.is_some() { (policy.ttl, policy.grace) } else { (policy.null_ttl, 0) };
+        let longest = write.ttl.unwrap_or(usual_ttl);
+        let most_cut = longest * write.jitter_percent.unwrap_or(policy.jitter_percent) / 100;
+        let ttl = (longest - self.cache.random.u64(..=most_cut)).max(1);
+        let mut value = Value {
+            bytes: write.bytes,
+            version: write.version,
+            tags: write.tags,
+            loaded_at,
+            ttl,
+            gone_at: self.now + ttl + write.grace.unwrap_or(usual_grace),
+            load_took: self.now.since(loaded_at),
+            condition: Condition::Intact,
+            is_inherited: false,
+        };
+        let limit = self.cache.overlap_limit(loaded_at).filter(|_| write.authority != Authority::Force);
+        if let Some(limit) = limit {
+            value.is_inherited = limit < loaded_at + ttl;
+            value.ttl = ttl.min(limit.since(loaded_at));
+            if self.cache.settings.inherited == Some(Strength::Hard) {
+                value.gone_at = value.gone_at.min(limit);
+            }
+        }
+        value
+    }
+
+    fn check_versions(&self, write: &Write<'_>, floor: Floor) -> Outcome {
+        let is_outdated = match write.authority {
+            Authority::Token(_) => !floor.admits(write.version),
+            Authority::VersionAlone => {
+                !floor.admits(write.version) || (self.entry.superseded && write.version == floor.version)
+            }
+            Authority::Force => false,
+        };
+        if is_outdated {
+            Outcome::Outdated
+        } else if write.if_version.is_some() && write.if_version != self.entry.value.and_then(|value| value.version) {
+            Outcome::Conflict
+        } else {
+            Outcome::Ok
+        }
+    }
+
+    fn store(&mut self, write: &Write<'_>, value: Value<'a>) -> Result<()> {
+        let authority = write.authority;
+        self.cache.changes.note(self.key, self.now);
+        match authority {
+            // A load that got its token earlier may still have the later view.
+            Authority::Token(_) if write.backdate.is_some() => self.line.fence_through(first_token_at(value.loaded_at)),
+            Authority::Token(token) => self.line.fence_through(token),
+            Authority::VersionAlone | Authority::Force => self.line.fence(),
+        }
+        let remember_until = self.now + self.cache.settings.remember;
+        if let Err(error) = self.check_memory() {
+            // The old value must not outlive a newer one that did not fit.
+            self.entry.drop_value(remember_until);
+            self.event = Some(Event::Invalidate);
+            return Err(error);
+        }
+
+        let entry = &mut self.entry;
+        if authority == Authority::Force {
+            entry.remembered = None;
+        } else if value.version.is_none() {
+            entry.remember(None, remember_until.max(value.gone_at));
+        } else {
+            entry.remembered.take_if(|old| old.until <= value.gone_at && old.announced_until <= self.now);
+            if let Some(old) = entry.remembered {
+                entry.remember(value.version, old.until);
+            }
+        }
+        // A load that a SOFT invalidation overtook does not show that its version is still the source's.
+        entry.superseded &= value.version.is_none() || value.condition == Condition::Stale;
+        entry.value = Some(value);
+        self.line.has_new_value = true;
+        self.event = Some(Event::Set);
+        Ok(())
+    }
+
+    fn end_lease(&mut self, token: Token, how: Counter) -> Option<Lease> {
+        let is_known = self.cache.leases.is_known(token, self.key, self.cache.settings.remember, self.now);
+        if is_known { self.cache.end_lease(token, &mut self.line, how) } else { None }
+    }
+
+    /// Says whether the token was known.
+    pub fn release(&mut self, token: Token) -> bool {
+        self.end_lease(token, Counter::Released).is_some()
+    }
+
+    /// Says whether the token was known.
+    pub fn fail(&mut self, token: Token, backoff: Option<Millis>) -> bool {
+        if self.line.live() == Some(token) {
+            self.line.backoff_until = self.now + backoff.unwrap_or(self.policy.backoff);
+            self.line.backoff_seen = self.cache.purges.epoch();
+        }
+        self.end_lease(token, Counter::Failed).is_some()
+    }
+
+    /// Says whether the lease was the live one.
+    pub fn extend(&mut self, token: Token, length: Option<Millis>) -> bool {
+        let is_live = self.line.live() == Some(token);
+        if is_live {
+            let length = length.unwrap_or(self.policy.lease);
+            self.cache.leases.extend(token, self.now + length);
+            self.keep_entry_for_lease(length);
+        }
+        is_live
+    }
+}

@@ -1,0 +1,72 @@
+//! The module's time: the wall clock, except that it neither stops nor goes back when that is set back.
+//!
+//! Otherwise a value would stay fresh, and a lease live, for as long as the clock had lost.
+
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use redis_module::raw;
+
+use crate::cache::{Instant, Millis};
+
+#[cfg(target_os = "linux")]
+const STEADY: libc::clockid_t = libc::CLOCK_BOOTTIME;
+#[cfg(not(target_os = "linux"))]
+const STEADY: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
+/// Two clocks cannot be read at one moment, so a difference this small is not a step.
+const NOISE_MS: i64 = 100;
+
+/// From the steady clock to ours. It only grows.
+static OFFSET_MICROS: AtomicI64 = AtomicI64::new(i64::MIN);
+/// How far ours is ahead of the wall clock.
+static AHEAD_MS: AtomicI64 = AtomicI64::new(0);
+
+#[inline]
+fn micros(clock: libc::clockid_t) -> i64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a whole timespec.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
+}
+
+#[inline]
+pub fn now() -> Instant {
+    Instant((micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) as u64 / 1000)
+}
+
+/// The server's cached time, in steps of 64 µs, when `recent` last read the clock; and what it read.
+static RECENT: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
+
+/// The time for a hit, which need only be later than the read's arrival. From 7.2 the server tells us the time that it
+/// took for this command, so pipelined reads share one look at the clock.
+#[inline]
+pub fn recent() -> Instant {
+    // SAFETY: it only reads the server's state.
+    let Some(step) = (unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached() >> 6) }) else { return now() };
+    if RECENT[0].load(Relaxed) != step {
+        RECENT[0].store(step, Relaxed);
+        RECENT[1].store(now().0 as i64, Relaxed);
+    }
+    Instant(RECENT[1].load(Relaxed) as u64)
+}
+
+/// Called on loading and on every tick of the server. Says how far the time has jumped ahead by that.
+pub fn follow_wall_clock() -> Millis {
+    RECENT[0].store(0, Relaxed);
+    let (before, wall, after) = (micros(STEADY), micros(libc::CLOCK_REALTIME), micros(STEADY));
+    let earlier = OFFSET_MICROS.fetch_max(wall - after, Relaxed);
+    let offset = earlier.max(wall - after);
+    let ahead = (offset - (wall - before)) / 1000;
+    AHEAD_MS.store(if ahead > NOISE_MS { ahead } else { 0 }, Relaxed);
+    offset.abs_diff(earlier) / 1000
+}
+
+/// For the server, which expires keys by the wall clock.
+pub fn to_wall(instant: Instant) -> i64 {
+    (instant.0 as i64 - AHEAD_MS.load(Relaxed)).max(0)
+}
+
+pub fn from_wall(millis: i64) -> Instant {
+    Instant(millis.saturating_add(AHEAD_MS.load(Relaxed)).max(0) as u64)
+}

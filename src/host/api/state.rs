@@ -1,0 +1,69 @@
+//! The module's global state, and the guard that keeps a panic from the server.
+
+use std::cell::{LazyCell, RefCell};
+use std::ffi::CString;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::cache::Cache;
+use crate::host::api::clock;
+
+/// A value that is touched only under the server's global lock.
+pub struct Global<T>(LazyCell<RefCell<T>>);
+
+// SAFETY: the server holds its global lock in every callback but `free`, which touches no `Global`. A thread-local
+// would not do: another module's thread may take that lock and call our commands.
+unsafe impl<T> Sync for Global<T> {}
+
+impl<T> Global<T> {
+    pub const fn new() -> Self
+    where
+        T: Default,
+    {
+        Self(LazyCell::new(RefCell::default))
+    }
+
+    #[inline]
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        work(&mut self.0.borrow_mut())
+    }
+
+    /// For a crash report, which can come at any moment.
+    pub fn try_with<R>(&self, work: impl FnOnce(&T) -> R) -> Option<R> {
+        self.0.try_borrow().ok().map(|value| work(&value))
+    }
+}
+
+pub static CACHE: Global<Cache> = Global(LazyCell::new(|| RefCell::new(Cache::new(random_seed(), clock::now()))));
+pub static PANICS: AtomicU64 = AtomicU64::new(0);
+
+fn random_seed() -> u64 {
+    let mut seed = [0; 8];
+    // SAFETY: the server fills exactly that many bytes.
+    unsafe { api!(RedisModule_GetRandomBytes(seed.as_mut_ptr(), seed.len())) };
+    u64::from_le_bytes(seed)
+}
+
+#[inline]
+pub fn with_cache<R>(work: impl FnOnce(&mut Cache) -> R) -> R {
+    CACHE.with(work)
+}
+
+pub fn warn(message: &str) {
+    let message = CString::new(format!("cacheaside: {message}")).unwrap_or_default();
+    // SAFETY: the log takes a null context, and the text is an argument, not the format.
+    unsafe { api!(RedisModule_Log(ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), message.as_ptr())) };
+}
+
+/// Wraps everything that the server calls. `None` means that it panicked.
+#[inline]
+pub fn guard<R>(work: impl FnOnce() -> R) -> Option<R> {
+    catch_unwind(AssertUnwindSafe(work))
+        .map_err(|panic| {
+            PANICS.fetch_add(1, Ordering::Relaxed);
+            let reason = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            warn(&format!("internal error, please report it: {}", reason.unwrap_or_default().escape_debug()));
+        })
+        .ok()
+}

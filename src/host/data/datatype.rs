@@ -1,0 +1,296 @@
+//! The `cacheitem` data type. A value is a thin pointer to an envelope, whose head gives its length.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::{mem, ptr, slice};
+
+use redis_module::raw;
+
+use crate::cache::entry::codec::{self, Body, FORMAT, Saved};
+use crate::cache::entry::layout::HEAD;
+use crate::cache::{Db, EntryBytes, Error, Key, Provenance, Result, refuse};
+use crate::host::api::clock;
+use crate::host::api::context::{Arg, Ctx};
+use crate::host::api::state::{guard, warn, with_cache};
+use crate::host::data::replication;
+use crate::host::drivers::background;
+
+static TYPE: AtomicPtr<raw::RedisModuleType> = AtomicPtr::new(ptr::null_mut());
+/// Atomic, because a flush frees entries on another thread.
+static ENTRIES: AtomicUsize = AtomicUsize::new(0);
+
+pub fn entries() -> usize {
+    ENTRIES.load(Relaxed)
+}
+
+pub fn register(ctx: Ctx) -> Result<()> {
+    let mut methods = raw::RedisModuleTypeMethods {
+        version: raw::REDISMODULE_TYPE_METHOD_VERSION.into(),
+        rdb_load: Some(rdb_load),
+        rdb_save: Some(rdb_save),
+        aof_rewrite: Some(aof_rewrite),
+        mem_usage: Some(mem_usage),
+        digest: Some(digest),
+        free: Some(free),
+        defrag: Some(defrag),
+        unlink2: Some(unlink),
+        copy2: Some(copy),
+        // SAFETY: the rest are optional callbacks and a bit set.
+        ..unsafe { mem::zeroed() }
+    };
+    // SAFETY: called while loading; the server copies the methods.
+    let created =
+        unsafe { api!(RedisModule_CreateDataType(ctx.0, c"cacheitem".as_ptr(), FORMAT.into(), &raw mut methods)) };
+    if created.is_null() {
+        refuse!("another module has the data type cacheitem");
+    }
+    TYPE.store(created, Relaxed);
+    Ok(())
+}
+
+/// The key's value if it is of our type, else null. Its first bytes are on their way to the CPU when this returns.
+///
+/// # Safety
+/// The key must be open or null.
+#[inline]
+pub unsafe fn value_in(key: *mut raw::RedisModuleKey) -> *mut c_void {
+    // SAFETY: both calls check for a null key and for other types.
+    unsafe {
+        if api!(RedisModule_ModuleTypeGetType(key)) != TYPE.load(Relaxed) {
+            return ptr::null_mut();
+        }
+        let value = api!(RedisModule_ModuleTypeGetValue(key));
+        // A prefetch past the end of a block is harmless.
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..5 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(value.wrapping_byte_add(64 * line).cast());
+        }
+        value
+    }
+}
+
+/// # Safety
+/// The value must be of our type, and nothing else may refer to it during `'a`.
+#[inline]
+pub unsafe fn envelope<'a>(value: *const c_void) -> EntryBytes<&'a mut [u8]> {
+    // SAFETY: `into_value` made it, from a whole envelope.
+    unsafe {
+        let length = EntryBytes(slice::from_raw_parts(value.cast::<u8>(), HEAD)).total_len();
+        EntryBytes(slice::from_raw_parts_mut(value.cast_mut().cast(), length))
+    }
+}
+
+fn into_value(envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
+    assert_eq!(envelope.total_len(), envelope.0.len());
+    ENTRIES.fetch_add(1, Relaxed);
+    Box::into_raw(envelope.0).cast()
+}
+
+/// Stores an envelope. Replacing in place keeps the key's LFU count.
+///
+/// # Safety
+/// The key must be open for writing, and `old` its value of our type, or null.
+pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
+    let value = into_value(envelope);
+    // SAFETY: the server owns the new value from here, and hands back the old one.
+    unsafe {
+        if old.is_null() {
+            api!(RedisModule_ModuleTypeSetValue(key, TYPE.load(Relaxed), value));
+        } else {
+            api!(RedisModule_ModuleTypeReplaceValue(key, TYPE.load(Relaxed), value, ptr::null_mut()));
+            free(old);
+        }
+    }
+    value
+}
+
+unsafe extern "C" fn free(value: *mut c_void) {
+    ENTRIES.fetch_sub(1, Relaxed);
+    // SAFETY: the server frees a value once, and `into_value` made it from a box of this length.
+    drop(unsafe { Box::from_raw(ptr::from_mut(envelope(value).0)) });
+}
+
+/// # Safety
+/// The name must be alive for `'a`, or null.
+unsafe fn key_of<'a>(db: c_int, name: *const raw::RedisModuleString) -> Key<'a> {
+    // SAFETY: by the caller.
+    Key { db: Db(db), name: unsafe { Arg::new(name) }.bytes() }
+}
+
+/// The server cannot be told that saving failed, and would end with a file that does not load. So an entry that cannot
+/// be saved goes as an empty one.
+///
+/// # Safety
+/// As for `envelope`.
+unsafe fn with_saved(key: Key<'_>, value: *mut c_void, send: impl FnOnce(Saved<'_>)) {
+    let saved = guard(|| {
+        #[cfg(debug_assertions)]
+        assert!(key.name != b"cacheaside:test:unsaveable", "only a debug build has this fault");
+        // SAFETY: by the caller.
+        let stored = EntryBytes(&*unsafe { envelope(value) }.0);
+        let keep_until = stored.entry().unwrap_or_default().keep_until();
+        with_cache(|cache| cache.save(key, stored, keep_until, clock::now()))
+    });
+    guard(|| send(saved.unwrap_or_else(|| Saved::empty(clock::now()))));
+}
+
+unsafe extern "C" fn rdb_save(io: *mut raw::RedisModuleIO, value: *mut c_void) {
+    // SAFETY: the server passes a live stream and a value of our type.
+    unsafe {
+        with_saved(
+            key_of(api!(RedisModule_GetDbIdFromIO(io)), api!(RedisModule_GetKeyNameFromIO(io))),
+            value,
+            |saved| {
+                for part in [&saved.header, saved.value] {
+                    api!(RedisModule_SaveStringBuffer(io, part.as_ptr().cast(), part.len()));
+                }
+            },
+        );
+    }
+}
+
+unsafe extern "C" fn aof_rewrite(io: *mut raw::RedisModuleIO, name: *mut raw::RedisModuleString, value: *mut c_void) {
+    // SAFETY: the server passes a live stream, a name and a value of our type. The arguments match the format.
+    unsafe {
+        with_saved(key_of(api!(RedisModule_GetDbIdFromIO(io)), name), value, |Saved { header, value }| {
+            api!(RedisModule_EmitAOF(
+                io,
+                replication::APPLY.as_ptr(),
+                c"sbb".as_ptr(),
+                name,
+                header.as_ptr(),
+                header.len(),
+                value.as_ptr(),
+                value.len()
+            ));
+        });
+    }
+}
+
+unsafe extern "C" fn digest(digest: *mut raw::RedisModuleDigest, value: *mut c_void) {
+    // SAFETY: the server passes a live digest and a value of our type.
+    unsafe {
+        with_saved(
+            key_of(api!(RedisModule_GetDbIdFromDigest(digest)), api!(RedisModule_GetKeyNameFromDigest(digest))),
+            value,
+            |saved| {
+                for part in [&saved.shared_meta(), saved.value] {
+                    api!(RedisModule_DigestAddStringBuffer(digest, part.as_ptr().cast(), part.len()));
+                }
+                api!(RedisModule_DigestEndSequence(digest));
+            },
+        );
+    }
+}
+
+/// A string that the server read for us.
+struct Loaded(*mut u8, usize);
+
+impl Loaded {
+    /// # Safety
+    /// The stream must be live.
+    unsafe fn read(io: *mut raw::RedisModuleIO) -> Result<Self> {
+        let mut length = 0;
+        // SAFETY: with HANDLE_IO_ERRORS set, a short read gives null rather than an abort.
+        let bytes = unsafe { api!(RedisModule_LoadStringBuffer(io, &raw mut length)) };
+        if bytes.is_null() {
+            Err(Error::Refused("payload is cut short".into()))
+        } else {
+            Ok(Self(bytes.cast(), length))
+        }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: the server allocated this many for us.
+        unsafe { slice::from_raw_parts(self.0, self.1) }
+    }
+}
+
+impl Drop for Loaded {
+    fn drop(&mut self) {
+        // SAFETY: the buffer is ours, from the server's allocator.
+        unsafe { api!(RedisModule_Free(self.0.cast())) }
+    }
+}
+
+unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mut c_void {
+    let load = || {
+        codec::check_format(format as u64)?;
+        // SAFETY: the server passes a live stream, which keeps its key's name.
+        let (header, value, key) = unsafe {
+            (
+                Loaded::read(io)?,
+                Loaded::read(io)?,
+                key_of(api!(RedisModule_GetDbIdFromIO(io)), api!(RedisModule_GetKeyNameFromIO(io))),
+            )
+        };
+        let decoded = codec::decode(header.bytes(), Body::Sent(value.bytes()), clock::now())?;
+        if Ctx::NONE.flags().is_loading() {
+            return Ok(with_cache(|cache| cache.receive(key, decoded, Provenance::Replicated)));
+        }
+        let envelope = with_cache(|cache| {
+            cache.restored(key, clock::now());
+            cache.receive(key, decoded, Provenance::Imported)
+        });
+        background::schedule(clock::now());
+        Ok(envelope)
+    };
+    let loaded =
+        guard(|| load().map(into_value).map_err(|error: Error| warn(&format!("cannot load an entry: {error}"))).ok());
+    loaded.flatten().unwrap_or(ptr::null_mut())
+}
+
+unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) {
+    guard(|| {
+        // SAFETY: the server passes a live context and a value of our type, which it does not look into.
+        let (key, mut stored) = unsafe {
+            (
+                key_of(api!(RedisModule_GetDbIdFromOptCtx(site)), api!(RedisModule_GetKeyNameFromOptCtx(site))),
+                envelope(value),
+            )
+        };
+        let is_replayed = || Some(Ctx::NONE.flags()).is_some_and(|flags| flags.is_loading() || !flags.is_primary());
+        let now = clock::now();
+        if with_cache(|cache| cache.unlinked(key, &mut stored, is_replayed, now)) {
+            background::schedule(now);
+        }
+    });
+}
+
+unsafe extern "C" fn copy(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
+    let copied = guard(|| {
+        // SAFETY: the server passes a live context and a value of our type.
+        let (from, stored) = unsafe {
+            (
+                key_of(api!(RedisModule_GetDbIdFromOptCtx(site)), api!(RedisModule_GetKeyNameFromOptCtx(site))),
+                envelope(value),
+            )
+        };
+        let mut bytes: Box<[u8]> = (*stored.0).into();
+        with_cache(|cache| cache.clear_local_state(from, &mut EntryBytes(&mut bytes)));
+        into_value(EntryBytes(bytes))
+    });
+    copied.unwrap_or(ptr::null_mut())
+}
+
+unsafe extern "C" fn mem_usage(value: *const c_void) -> usize {
+    // SAFETY: a value is one block from the server's allocator.
+    unsafe { api!(RedisModule_MallocSize(value.cast_mut())) }
+}
+
+unsafe extern "C" fn defrag(
+    ctx: *mut raw::RedisModuleDefragCtx,
+    _: *mut raw::RedisModuleString,
+    value: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: a value is one block from the server's allocator, with no pointer in it or to it.
+    unsafe {
+        let moved = api!(RedisModule_DefragAlloc(ctx, *value));
+        if !moved.is_null() {
+            *value = moved;
+        }
+    }
+    0
+}

@@ -1,0 +1,5 @@
+pub mod datatype;
+pub mod key;
+pub mod memory;
+pub mod replication;
+pub mod routing;

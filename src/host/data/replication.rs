@@ -1,0 +1,105 @@
+//! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::cache::{Purge, Strength};
+use crate::host::api::clock;
+use crate::host::api::context::{Arg, Ctx, Flags, OwnedArg};
+use crate::host::api::state::{Global, with_cache};
+use crate::host::data::{datatype, memory};
+use crate::host::drivers::{background, sweep};
+
+pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
+
+/// Inheritance happens in an event, where nothing may be replicated. It goes out before whatever does next.
+static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
+
+/// False only while the server has no replica and no backlog that one could resume from.
+static MAY_HAVE_REPLICA: AtomicBool = AtomicBool::new(true);
+
+/// Whether anything takes the stream of changes. The server skips it for its own commands if not, but a module pays a
+/// quarter of a write to build it regardless. Save points count, because replicating is what marks the data as changed.
+pub fn is_followed(flags: Flags) -> bool {
+    MAY_HAVE_REPLICA.load(Relaxed) || flags.persists()
+}
+
+/// A replica starts from a snapshot, or from history that this server loaded or was sent. An event comes before each.
+pub fn expect_replica() {
+    MAY_HAVE_REPLICA.store(true, Relaxed);
+}
+
+pub fn check_for_replicas(ctx: Ctx) {
+    let flags = ctx.flags();
+    // Slot migration takes the stream without a backlog.
+    if MAY_HAVE_REPLICA.load(Relaxed)
+        && flags.is_primary()
+        && !(flags.in_cluster() || flags.has_child() || flags.is_loading())
+    {
+        MAY_HAVE_REPLICA.store(ctx.info(c"replication", c"repl_backlog_active") != Some(0), Relaxed);
+    }
+}
+
+macro_rules! replicate {
+    ($ctx:expr, $command:expr, $format:literal $(, $argument:expr)*) => {
+        // SAFETY: the arguments match the format, and the server copies or retains them. Callers are write commands,
+        // or have checked that writes are not paused.
+        unsafe { api!(RedisModule_Replicate($ctx.0, $command.as_ptr(), $format.as_ptr() $(, $argument)*)) }
+    };
+}
+
+pub fn send_inheritance(ctx: Ctx) {
+    if let Some(strength) = UNSENT_INHERITANCE.with(Option::take) {
+        let word = if strength == Strength::Soft { c"STALE" } else { c"DROP" };
+        replicate!(ctx, c"CACHEASIDE.INHERIT", c"c", word.as_ptr());
+    }
+}
+
+pub fn cancel_inheritance() {
+    UNSENT_INHERITANCE.with(|unsent| *unsent = None);
+}
+
+/// Doubts every value here now, and on replicas through `sender` or as soon as they can be told.
+pub fn inherit(strength: Option<Strength>, sender: Option<Ctx>) {
+    let now = clock::now();
+    with_cache(|cache| cache.inherit(strength, now));
+    if datatype::entries() > 0 {
+        UNSENT_INHERITANCE.with(|unsent| *unsent = strength.max(*unsent));
+    }
+    sender.into_iter().for_each(send_inheritance);
+    background::follow_up_soon(now);
+}
+
+/// A value that did not change is not sent again.
+pub fn entry(ctx: Ctx, key: Arg<'_>, header: &[u8], new_value: Option<&[u8]>, as_argument: Option<Arg<'_>>) {
+    send_inheritance(ctx);
+    match (new_value, as_argument) {
+        (None, _) => replicate!(ctx, APPLY, c"sb", key.0, header.as_ptr(), header.len()),
+        (Some(value), Some(argument)) if value.len() == argument.bytes().len() => {
+            replicate!(ctx, APPLY, c"sbs", key.0, header.as_ptr(), header.len(), argument.0)
+        }
+        (Some(value), _) => {
+            replicate!(ctx, APPLY, c"sbb", key.0, header.as_ptr(), header.len(), value.as_ptr(), value.len())
+        }
+    };
+}
+
+pub fn removal(ctx: Ctx, key: Arg<'_>) {
+    replicate!(ctx, c"DEL", c"s", key.0);
+}
+
+/// Purges this node and its replicas.
+pub fn purge_here(ctx: Ctx, purge: &Purge<'_>) {
+    let now = clock::now();
+    memory::read_free(ctx.flags());
+    sweep::pay(with_cache(|cache| cache.purge(purge, now)));
+    background::follow_up_soon(now);
+
+    let tags = purge.tags.iter().flat_map(|tag| [b"TAG".as_slice(), tag]);
+    let prefixes = purge.prefixes.iter().flat_map(|prefix| [b"PREFIX".as_slice(), prefix]);
+    let soft = (purge.strength == Strength::Soft).then_some(b"SOFT".as_slice());
+    let words: Vec<OwnedArg> = tags.chain(prefixes).chain(soft).map(OwnedArg::new).collect();
+    let words: Vec<Arg<'_>> = words.iter().map(OwnedArg::arg).collect();
+    replicate!(ctx, c"CACHEASIDE.PURGE", c"vc", words.as_ptr(), words.len(), c"LOCAL".as_ptr());
+}

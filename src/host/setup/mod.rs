@@ -1,0 +1,3 @@
+pub mod config;
+pub mod info;
+pub mod register;

@@ -160,16 +160,16 @@ class OutageTest extends ClientTest {
               threads.add(Thread.currentThread());
               return texts.get(key, () -> "new");
             });
-    Waits.until(() -> threads.size() == 20 && threads.stream().allMatch(OutageTest::hasBoarded));
+    Waits.until(() -> threads.size() == 20 && threads.stream().allMatch(OutageTest::isInGroup));
     old.open("old");
     assertThat(first.join()).isEqualTo("old");
     assertThat(Waits.join(later)).containsOnly("new");
     assertThat(cache.count(Counter.COALESCED)).isEqualTo(19);
   }
 
-  private static boolean hasBoarded(Thread thread) {
+  private static boolean isInGroup(Thread thread) {
     return Stream.of(thread.getStackTrace())
-        .anyMatch(frame -> Set.of("fly", "ride").contains(frame.getMethodName()));
+        .anyMatch(frame -> Set.of("lead", "follow").contains(frame.getMethodName()));
   }
 
   @Test

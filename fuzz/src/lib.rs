@@ -1,8 +1,9 @@
 //! A server of one key, so that what a parser accepts goes on to meet the rules.
 
-use cacheaside::cache::entry::codec::{self, Body};
+use cacheaside::cache::entry::codec;
 use cacheaside::cache::{
-    Batch, Cache, Change, ClientId, Db, EntryBytes, Error, Instant, Key, KeyInput, Memory, Reader, Result, Token, Visit,
+    Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, Reader, Result, Store,
+    Token, Visit,
 };
 use cacheaside::commands::args::{AN_HOUR, Args};
 use cacheaside::commands::parse::{self, Reading};
@@ -100,7 +101,7 @@ impl Bench {
             b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
             b"EVICT" => {
                 if let Some(mut stored) = self.stored.take() {
-                    self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || true, self.now);
+                    self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || true, || self.now);
                 }
             }
             b"OOM" => self.memory = Memory::Full,
@@ -117,22 +118,25 @@ impl Bench {
         if self.cache.hit(KEY, lend(&mut self.stored), &options, self.now).is_none() {
             self.clients += 1;
             let client = ClientId(self.clients);
-            let mut reader = Reader { options: &options, client, ticket: None, batch: &mut Batch::default() };
+            let mut reader = Reader { options: &options, client, batch: &mut Batch::default() };
             let token = self.visit(&(), |visit, ()| visit.read(&mut reader).map(|answer| answer?.token))?;
             self.last_token = token.unwrap_or(self.last_token);
         }
         Ok(())
     }
 
+    fn visit<I, T>(&mut self, input: &I, work: impl for<'v> FnOnce(&mut Visit<'_, 'v>, &'v I) -> T) -> T {
+        self.change(|cache, key| cache.visit(key, input, work))
+    }
+
     /// Does what the module's host does with a key.
-    pub fn visit<I, T>(&mut self, input: &I, work: impl for<'v> FnOnce(&mut Visit<'_, 'v>, &'v I) -> T) -> T {
-        let site = KeyInput { key: KEY, stored: lend(&mut self.stored), memory: self.memory, now: self.now };
-        let mut visit = self.cache.visit(site);
-        let result = work(&mut visit, input);
-        match visit.finish().settle(&self.cache, lend(&mut self.stored)).0 {
-            Change::Replace { envelope, .. } => self.stored = Some(envelope),
-            Change::Remove { .. } => self.stored = None,
-            Change::None | Change::Updated { .. } => {}
+    pub fn change<T>(&mut self, decide: impl FnOnce(&mut Cache, KeyInput<'_>) -> (T, Effects)) -> T {
+        let key = KeyInput { key: KEY, stored: lend(&mut self.stored), memory: self.memory, now: self.now };
+        let (result, effects) = decide(&mut self.cache, key);
+        match effects.store {
+            Store::Entry(bytes, _) => self.stored = Some(bytes),
+            Store::Removal => self.stored = None,
+            Store::Nothing | Store::Expiry(_) => {}
         }
         result
     }
@@ -150,8 +154,8 @@ impl Bench {
             assert_eq!(stored.total_len(), stored.0.len());
         }
         if let Some((header, value)) = self.save() {
-            let decoded = codec::decode(&header, Body::Sent(&value), self.now).expect("a saved entry decodes");
-            assert_eq!(decoded.envelope.view().value_bytes(), value);
+            let decoded = codec::decode(&header, Some(&value), None, self.now).expect("a saved entry decodes");
+            assert_eq!(decoded.join(Some(&value), None).view().value_bytes(), value);
         }
     }
 }

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use cacheaside::cache::Provenance;
-use cacheaside::cache::entry::codec::{self, Body};
+use cacheaside::cache::entry::codec;
+use cacheaside::cache::{Effects, Provenance};
 use cacheaside_fuzz::{Bench, KEY, assert_fit_to_send};
 
 /// Each leaves an entry of another shape. Damage to a real one gets past the checks of length.
@@ -27,16 +27,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     value.resize(value.len().saturating_add_signed((value_change as i8).into()), 0);
     header.iter_mut().zip(damage).for_each(|(byte, flips)| *byte ^= flips);
 
-    let body = if mode & 1 == 0 { Body::Sent(&value) } else { Body::Kept(&value) };
+    let sent = (mode & 1 == 0).then_some(value.as_slice());
     let provenance = if mode & 2 == 0 { Provenance::Replicated } else { Provenance::Imported };
-    let envelope = match codec::decode(&header, body, bench.now) {
-        Ok(decoded) => bench.cache.receive(KEY, decoded, provenance),
-        Err(error) => return assert_fit_to_send(&error),
-    };
-    if mode & 4 == 0 {
-        bench.stored = Some(envelope);
-    } else {
-        bench.visit(&envelope, |visit, envelope| visit.adopt(envelope.view()));
+    let applied = bench.change(|cache, input| match codec::decode(&header, sent, input.stored.as_ref(), input.now) {
+        Ok(decoded) if mode & 4 == 0 => (Ok(()), cache.replay((KEY, input.stored), decoded, sent, provenance)),
+        Ok(decoded) => (Ok(()), cache.adopt(input, decoded, sent)),
+        Err(error) => (Err(error), Effects::default()),
+    });
+    if let Err(error) = applied {
+        return assert_fit_to_send(&error);
     }
     bench.assert_entry_can_be_sent();
     bench.run(USES);

@@ -17,7 +17,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     bench.run(b"GET");
     bench.cache.set_policies(&policies);
     bench.run(b"SET value TOKEN $;GET RELOAD;EXTEND $;FAIL $;SLEEP 3600000;GET;SETNULL TOKEN $;GET RELOAD");
-    bench.cache.stats(b"").to_json();
+    bench.cache.stats(b"", bench.now).to_json();
     bench.cache.set_policies(&PolicySet::parse(b"{}").expect("no policies"));
     bench.run(b"INSPECT;SET value TOKEN $;GET");
 });

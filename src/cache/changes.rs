@@ -70,6 +70,6 @@ impl Cache {
     pub(in crate::cache) fn may_have_changed(&self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
         self.changes.last(key) >= since
             || self.purges.after(self.purges.epoch_before(since), key.name, tags).is_some()
-            || self.slots.as_ref().is_some_and(|slots| !slots.has_served(key.name, since))
+            || self.ownership.as_ref().is_some_and(|owned| !owned.has_served(key.name, since))
     }
 }

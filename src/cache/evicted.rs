@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use crate::cache::entry::{Entry, Hold};
 use crate::cache::limits;
 use crate::cache::maps::{Hasher, Shards};
-use crate::cache::types::{Db, Floor, Instant, Key, Millis, Token, Version};
+use crate::cache::types::{Db, Floor, Instant, Key, Millis, OwnedKey, Token, Version};
 
 /// A note and its share of the table.
 const NOTE_BYTES: usize = 48;
@@ -72,7 +73,7 @@ impl Guards {
 struct Notes {
     bytes: usize,
     /// With their keys' names, since the end of a hold must be made known.
-    holds: Shards<(Note, Box<[u8]>)>,
+    holds: Shards<(Note, Rc<[u8]>)>,
     versions: Shards<Note>,
 }
 
@@ -181,20 +182,22 @@ impl Evicted {
         (began <= cell.held_until, Floor { version: required.then_some(Version(cell.version)), required })
     }
 
-    /// Drops a share of the notes that are over, and reports each hold among them with the time of its end.
-    pub fn expire_some(&mut self, remember: Millis, now: Instant, mut ran_out: impl FnMut(Key<'_>, Instant)) {
+    /// Drops a share of the notes that are over, and gives the key and the end of each hold among them.
+    pub fn expire_some(&mut self, remember: Millis, now: Instant) -> Vec<(OwnedKey, Instant)> {
+        let mut ran_out = Vec::new();
         self.next_shard = self.next_shard.wrapping_add(1);
         self.by_db.retain(|db, Notes { bytes, holds, versions }| {
             *bytes -= NOTE_BYTES * versions.remove_in_shard(self.next_shard, |note| note.until <= now).len();
             for (note, name) in holds.remove_in_shard(self.next_shard, |(note, _)| note.until <= now) {
                 *bytes -= hold_bytes(&name);
-                ran_out(Key { db: *db, name: &name }, note.until);
+                ran_out.push((OwnedKey { db: *db, name }, note.until));
             }
             *bytes > 0
         });
         if self.merged_until + remember <= now {
             (self.merged, self.forgotten_until) = (Vec::new(), self.merged_until);
         }
+        ran_out
     }
 
     /// `None` stands for every database.

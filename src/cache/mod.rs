@@ -3,12 +3,13 @@
 //!
 //! | lives in | what | survives a restart |
 //! |---|---|---|
-//! | the key | `entry`, as an `envelope` of bytes, stored by `codec` | yes |
-//! | `Cache` | `lease`s, `waiters`, each key's `line`, `pool`s, `purge`s, `filter`s, recent `changes`, notes of the `evicted` | no |
+//! | the key | its `entry` | yes |
+//! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes`, notes of the `evicted` | no |
 //!
-//! A plain hit is `Cache::hit`. Everything else that concerns one key is a `visit`, which `read`, `write` and
-//! `invalidate` act in. `upheaval` takes the server's events, and `agenda` holds what they leave to do.
+//! A plain `hit` changes nothing. Everything else that concerns one key is a `visit`. `events` takes what happens from
+//! outside, and `tasks` hands out the work that no command asked for.
 
+mod answer;
 mod changes;
 pub mod cluster;
 pub mod entry;
@@ -16,45 +17,35 @@ mod error;
 mod events;
 mod evicted;
 mod filter;
+mod hit;
 pub mod limits;
 mod loads;
 mod maps;
-mod overlap;
 mod policy;
 mod purge;
 mod report;
 mod stats;
 mod tasks;
+mod tokens;
 mod types;
 mod visit;
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 
+pub use answer::{Answer, ReadOptions, Status};
 pub use entry::Tags;
 pub use entry::layout::EntryBytes;
 pub(crate) use error::refuse;
 pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use events::Provenance;
-pub use loads::slots::Batch;
-pub use loads::waiters::Wakeup;
+pub use loads::{Batch, Ending, Wakeup};
 pub use policy::PolicySet;
-pub use purge::{Purge, SweepWork};
+pub use purge::{Pass, Purge, SweepWork, Sweeper};
 pub use report::Report;
-pub use stats::Counter;
 pub use tasks::Task;
 pub use types::*;
-pub use visit::invalidate::Invalidation;
-pub use visit::read::{Answer, ReadOptions, Reader, Status};
-pub use visit::write::{Authority, Outcome, Write};
-pub use visit::{Change, Event, KeyInput, Visit};
-
-/// A token is the time in milliseconds, then this many bits that start at random.
-const TOKEN_LOW_BITS: u32 = 21;
-
-/// Every lower token was issued before then.
-fn first_token_at(instant: Instant) -> Token {
-    Token(instant.0.min((limits::NUMBER >> TOKEN_LOW_BITS) - limits::HOUR) << TOKEN_LOW_BITS)
-}
+pub use visit::{Authority, Effects, Event, Invalidation, KeyInput, Outcome, Reader, Replicate, Store, Visit, Write};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -74,6 +65,9 @@ impl Default for Settings {
 #[derive(Default)]
 pub struct Cache {
     pub settings: Settings,
+    pub tokens: tokens::Tokens,
+    pub loads: loads::Loads,
+    pub cluster_purges: cluster::purges::ClusterPurges,
     pub filters: filter::Filters,
     /// What the server can still take before it evicts.
     pub free_memory: usize,
@@ -91,18 +85,14 @@ pub struct Cache {
     /// The entry that left its key last. The server says only afterwards that it was evicted.
     last_unlinked: Option<(OwnedKey, evicted::Guards)>,
     promoted_at: Option<Instant>,
-    lines: loads::key_loads::Lines,
-    leases: loads::leases::Leases,
-    waiters: loads::waiters::Waiters,
-    waited: loads::waited::Waited,
-    tasks: tasks::Tasks,
+    /// Keys that RESTORE has made, and that need a `Task::Republish`.
+    restored: VecDeque<OwnedKey>,
     totals: Rc<stats::Counters>,
     /// `None` outside a cluster.
-    slots: Option<cluster::topology::Ownership>,
+    ownership: Option<cluster::topology::Ownership>,
     purges_made: u64,
     purges_dropped: u64,
     random: fastrand::Rng,
-    last_token: Token,
     /// Tells this process's saved entries from those of others. In a cluster its upper half names the node.
     origin: u64,
     /// The meta that the last visit encoded.
@@ -117,6 +107,7 @@ impl Cache {
             purges: purge::Log::new(hasher()),
             changes: changes::Changes::new(hasher(), now),
             evicted: evicted::Evicted::new(hasher()),
+            tokens: tokens::Tokens::new(random.u64(..)),
             origin: random.u64(..),
             random,
             ..Self::default()
@@ -128,24 +119,13 @@ impl Cache {
     pub fn set_policies(&mut self, set: &PolicySet) {
         self.policies.replace(set, &self.totals);
         self.policies_since = self.purges.advance();
-        self.schedule_all_waiters();
+        self.loads.schedule_all_waiters();
     }
 
-    /// Rises strictly, and by random steps, so that a primary whose clock is behind does not repeat another's.
-    pub fn next_token(&mut self, now: Instant) -> Token {
-        let random = self.random.u64(..1 << (TOKEN_LOW_BITS - 1));
-        let by_clock = first_token_at(now).0 + random;
-        self.last_token =
-            Token(if by_clock > self.last_token.0 { by_clock } else { self.last_token.0 + 1 + random % 128 });
-        self.last_token
-    }
-
-    /// The answers for blocked clients since the last call.
-    pub fn take_woken(&mut self) -> Vec<Wakeup> {
-        std::mem::take(&mut self.waiters.woken)
-    }
-
-    pub fn has_waiters_on(&self, key: Key<'_>) -> bool {
-        !self.waiters.is_empty() && self.lines.get(key).is_some_and(|line| !line.waiters.is_empty())
+    /// The key's row has changed, or may have been inserted.
+    #[inline]
+    fn row_changed(&mut self, key: Key<'_>, at: Instant) {
+        self.changes.note(key, at);
+        self.filters.note(key);
     }
 }

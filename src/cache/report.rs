@@ -5,7 +5,6 @@ use serde_json::{Value as Json, json};
 use crate::cache::Cache;
 use crate::cache::entry::layout::EntryBytes;
 use crate::cache::filter::Filter;
-use crate::cache::loads::leases::{Kind, Lease};
 use crate::cache::policy::Policy;
 use crate::cache::types::{Db, Instant, Key, Token};
 
@@ -59,16 +58,15 @@ impl Cache {
         now: Instant,
     ) -> Option<Report<'a>> {
         let (stored, policy) = self.check_entry(key, stored);
-        let line = self.lines.get(key);
-        if stored.is_none() && line.is_none() {
+        let loads = self.loads.view(key);
+        if stored.is_none() && loads.is_none() {
             return None;
         }
 
-        let mut entry = stored.and_then(EntryBytes::entry).unwrap_or_default();
+        let (mut entry, loads) = (stored.and_then(EntryBytes::entry).unwrap_or_default(), loads.unwrap_or_default());
         let is_unfenced =
             entry.age(now, self.settings.remember).is_none() && stored.is_some_and(|stored| stored.is_leased());
-        let live = line.and_then(|line| line.live()).filter(|_| is_unfenced);
-        let live = live.and_then(|token| Some((token, self.leases.get(token).filter(|lease| now < lease.deadline)?)));
+        let live = loads.live.filter(|_| is_unfenced).and_then(|token| self.describe_lease(token, now));
         let (value, remembered) = (entry.value, entry.remembered);
 
         let state = value.map_or("empty", |value| if value.freshness_left(now) > 0 { "fresh" } else { "stale" });
@@ -89,21 +87,22 @@ impl Cache {
             ("remembered_left_ms", Report::maybe(remembered, |remembered| Report::Int(remembered.until.since(now)))),
             ("version_required", Report::Int(entry.floor(now).required.into())),
             ("holds", Report::List(holds.collect())),
-            ("lease", Report::maybe(live, |(token, lease)| Self::describe_lease(token, lease, now))),
-            ("tokens", Report::Int(line.map_or(0, |line| line.leases.count() as u64))),
-            ("waiters", Report::Int(line.map_or(0, |line| line.waiters.len() as u64))),
-            ("backoff_left_ms", Report::Int(line.map_or(0, |line| line.backoff_until.since(now)))),
+            ("lease", live.unwrap_or(Report::Nil)),
+            ("tokens", Report::Int(loads.tokens as u64)),
+            ("waiters", Report::Int(loads.waiters as u64)),
+            ("backoff_left_ms", Report::Int(loads.backoff_until.since(now))),
             ("policy", Report::Bytes(&self.policies.all[policy].prefix)),
         ]))
     }
 
-    fn describe_lease(token: Token, lease: &Lease, now: Instant) -> Report<'static> {
-        Report::map([
+    fn describe_lease(&self, token: Token, now: Instant) -> Option<Report<'static>> {
+        let lease = self.loads.lease(token).filter(|lease| now < lease.deadline)?;
+        Some(Report::map([
             ("token", Report::Number(token.0)),
             ("age_ms", Report::Int(now.since(lease.granted_at))),
             ("left_ms", Report::Int(lease.deadline.since(now))),
             ("client", Report::Int(lease.client.0)),
-        ])
+        ]))
     }
 
     /// Loads that have not ended, the overdue among them, oldest first.
@@ -114,20 +113,11 @@ impl Cache {
         may_see: impl Fn(&[u8]) -> bool,
         now: Instant,
     ) -> Report<'_> {
-        let is_wanted = |(_, lease): &(&Token, &Lease)| {
-            lease.kind != Kind::FenceOnly
-                && lease.key.db == prefix.db
-                && lease.key.name.starts_with(prefix.name)
-                && may_see(&lease.key.name)
-        };
-        let tables = [&self.leases.running, &self.leases.run_out];
-        let mut leases: Vec<_> =
-            tables.into_iter().flat_map(|table| table.iter().filter(is_wanted).take(count)).collect();
-        leases.sort_by_key(|(token, _)| **token);
-        let rows = leases.into_iter().take(count).map(|(_, lease)| {
-            let waiters = self.lines.get(lease.key.borrow()).map_or(0, |line| line.waiters.len() as u64);
+        let is_wanted = |key: Key<'_>| key.db == prefix.db && key.name.starts_with(prefix.name) && may_see(key.name);
+        let rows = self.loads.unfinished().filter(|lease| is_wanted(lease.key)).take(count).map(|lease| {
+            let waiters = self.loads.view(lease.key).unwrap_or_default().waiters as u64;
             Report::List(vec![
-                Report::Bytes(&lease.key.name),
+                Report::Bytes(lease.key.name),
                 Report::Int(now.since(lease.granted_at)),
                 Report::Int(lease.client.0),
                 Report::Int(waiters),
@@ -137,7 +127,7 @@ impl Cache {
     }
 
     /// The policies under a prefix or, if there are none, the one over it.
-    pub fn stats(&self, prefix: &[u8]) -> Report<'_> {
+    pub fn stats(&self, prefix: &[u8], now: Instant) -> Report<'_> {
         self.policies.count_hits();
         let mut policies: Vec<&Policy> = self
             .policies
@@ -150,7 +140,7 @@ impl Cache {
             policies.push(&self.policies.all[self.policies.index_of(prefix)]);
         }
         let counters = |policy: &Policy| {
-            Report::map(policy.stats.own.fields().into_iter().map(|(name, count)| (name, Report::Int(count))))
+            Report::map(policy.stats.own.fields(now).into_iter().map(|(name, count)| (name, Report::Int(count))))
         };
         Report::Map(policies.into_iter().map(|policy| (&*policy.prefix, counters(policy))).collect())
     }
@@ -184,11 +174,11 @@ impl Cache {
     pub fn totals(&self, now: Instant) -> Vec<(&'static str, u64)> {
         let committed = || self.filters.all.values().filter(|filter| filter.expires_at.is_some());
         let answering = committed().filter(|filter| filter.bloom_at(now).is_ok()).count();
-        let lease_bytes = self.lease_bytes() + self.waiters.bytes();
+        let lease_bytes = self.loads.bytes();
         let gauges = [
-            ("tokens", self.leases.count()),
+            ("tokens", self.loads.tokens()),
             ("purges_remembered", self.purges.remembered()),
-            ("sweep_pending", self.wanted_sweep().is_some().into()),
+            ("sweep_pending", self.purges.wanted_sweep().is_some().into()),
             ("filters_answering", answering),
             ("filters_stopped", committed().count() - answering),
             ("policies", self.policies.all.len()),
@@ -200,7 +190,7 @@ impl Cache {
             ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes() + self.evicted.bytes()),
         ];
         self.policies.count_hits();
-        let mut fields = self.totals.fields();
+        let mut fields = self.totals.fields(now);
         fields.extend([
             ("purges", self.purges_made),
             ("purges_dropped", self.purges_dropped),

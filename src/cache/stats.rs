@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use hdrhistogram::Histogram;
 
-use crate::cache::types::Millis;
+use crate::cache::types::{Instant, Millis};
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
@@ -52,16 +52,43 @@ counters! {
 const PERCENTILES: [(&str, f64); 4] =
     [("load_ms_p50", 0.5), ("load_ms_p90", 0.9), ("load_ms_p99", 0.99), ("load_ms_max", 1.0)];
 
+/// Percentiles cover this minute and the one before, so that they show how loads are doing now.
+const WINDOW: Millis = 60_000;
+
+/// Each with the number of its window.
+struct LoadTimes([(u64, Histogram<u64>); 2]);
+
+impl LoadTimes {
+    fn new() -> Self {
+        Self([(); 2].map(|()| (0, Histogram::new(2).expect("two digits are supported"))))
+    }
+
+    fn record(&mut self, took: Millis, now: Instant) {
+        let window = now.0 / WINDOW;
+        let (held, times) = &mut self.0[window as usize % 2];
+        if std::mem::replace(held, window) != window {
+            times.reset();
+        }
+        // It grows to fit, so only an absurd time is refused.
+        let _ = times.record(took);
+    }
+
+    fn recent(&self, now: Instant) -> Option<Histogram<u64>> {
+        let recent = self.0.iter().filter(|(window, _)| window + 1 >= now.0 / WINDOW);
+        recent.map(|(_, times)| times.clone()).reduce(|all, times| all + times)
+    }
+}
+
 #[derive(Default)]
 pub struct Counters {
     counts: [Cell<u64>; NAMES.len()],
     /// Made on first use: most of many policies are idle.
-    load_times: RefCell<Option<Histogram<u64>>>,
+    load_times: RefCell<Option<Box<LoadTimes>>>,
 }
 
 impl Counters {
-    pub fn fields(&self) -> Vec<(&'static str, u64)> {
-        let times = self.load_times.borrow();
+    pub fn fields(&self, now: Instant) -> Vec<(&'static str, u64)> {
+        let times = self.load_times.borrow().as_ref().and_then(|times| times.recent(now));
         let percentiles =
             PERCENTILES.map(|(name, rank)| (name, times.as_ref().map_or(0, |times| times.value_at_quantile(rank))));
         NAMES.iter().copied().zip(self.counts.iter().map(Cell::get)).chain(percentiles).collect()
@@ -92,13 +119,10 @@ impl PolicyStats {
         self.add(counter, 1);
     }
 
-    pub fn record_load(&self, took: Millis) {
+    pub fn record_load(&self, took: Millis, now: Instant) {
         self.add(Counter::LoadMillis, took as i64);
         for counters in [&self.own, &self.total] {
-            let mut times = counters.load_times.borrow_mut();
-            let times = times.get_or_insert_with(|| Histogram::new(2).expect("two digits are supported"));
-            // It grows to fit, so only an absurd time is refused.
-            let _ = times.record(took);
+            counters.load_times.borrow_mut().get_or_insert_with(|| Box::new(LoadTimes::new())).record(took, now);
         }
     }
 }

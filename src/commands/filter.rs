@@ -4,7 +4,7 @@ use super::args::{A_DECADE, Args};
 use super::handlers::Request;
 use super::parse;
 use crate::cache::{Key, Result, Token, check_prefix, refuse};
-use crate::host::{self, Allowed, Ctx, Permission, with_cache};
+use crate::host::{self, Allowed, Ctx, Keyspace, Permission, with_cache};
 
 /// Filters are neither replicated nor moved with slots, so only a lone primary can keep one complete.
 fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<Request<'r, 'a>> {
@@ -34,7 +34,7 @@ fn build(ctx: Ctx, args: &mut Request<'_, '_>) -> Result<Token> {
 }
 
 /// `BEGIN prefix capacity [ERROR rate]`
-pub fn begin(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn begin(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let mut args = admit(ctx, args)?;
     let prefix = prefix(ctx, &mut args)?;
     let (capacity, error_rate) = parse::filter_size(args)?;
@@ -43,7 +43,7 @@ pub fn begin(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 }
 
 /// `ADD id key [key ...]`
-pub fn add(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn add(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let mut args = admit(ctx, args)?;
     let id = build(ctx, &mut args)?;
     let keys: Vec<&[u8]> = args.keys(args.0.len())?.iter().map(|key| key.bytes()).collect();
@@ -53,7 +53,7 @@ pub fn add(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 }
 
 /// `COMMIT id (EX s | PX ms)`
-pub fn commit(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn commit(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let mut args = admit(ctx, args)?;
     let (id, ttl) = (build(ctx, &mut args)?, args.last_expiry(A_DECADE)?);
     with_cache(|cache| cache.filters.commit(ctx.db(), id, ttl, host::now()))?;
@@ -62,28 +62,28 @@ pub fn commit(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
 }
 
 /// `ABORT id`
-pub fn abort(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn abort(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let id = build(ctx, &mut admit(ctx, args)?)?;
     ctx.reply_int(with_cache(|cache| cache.filters.abort(ctx.db(), id)).into());
     Ok(())
 }
 
 /// `DROP prefix`
-pub fn drop(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn drop(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let prefix = prefix(ctx, &mut admit(ctx, args)?)?;
     ctx.reply_int(with_cache(|cache| cache.filters.drop_prefix(prefix)).into());
     Ok(())
 }
 
 /// `LIST`
-pub fn list(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
+pub fn list(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
     let allowed = Allowed::to(Permission::Read, ctx);
     with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), |prefix| allowed.prefix(prefix), host::now())));
     Ok(())
 }
 
 /// `HELP`, which the server's own errors point to.
-pub fn help(ctx: Ctx, _: Request<'_, '_>) -> Result<()> {
+pub fn help(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
     let lines = [
         c"BEGIN prefix capacity [ERROR rate]",
         c"ADD id key [key ...]",

@@ -2,35 +2,35 @@
 
 use super::args::{AN_HOUR, Args};
 use super::parse::{self, Reach, Reading};
-use crate::cache::{Batch, Instant, ReadOptions, Reader, Result, Strength, Visit, refuse};
-use crate::host::{self, Access, Allowed, Arg, Ctx, OpenKey, Permission, with_cache};
+use crate::cache::{Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, refuse};
+use crate::host::{self, Access, Allowed, Arg, Ctx, Keyspace, OpenKey, Permission, with_cache};
 
 pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
 
 /// `CACHEASIDE.GET key [options]`
 #[inline]
-pub fn get(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn get(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let options = read_options(ctx, args, Reading::One)?;
-    let mut open = OpenKey::open(ctx, key, Access::Read)?;
-    if reply_hit(ctx, &mut open, &options, host::recent()) {
+    let mut open = keys.open(key, Access::Read)?;
+    let now = host::recent();
+    if reply_hit(ctx, open.contents(), &options, now) {
         Ok(())
     } else {
-        read_with_lease(ctx, open, options, &mut Batch::default(), host::now())
+        read_with_lease(ctx, open, options, &mut Batch::default(), now)
     }
 }
 
 /// `CACHEASIDE.MGET numkeys key [key ...] [options]`
-pub fn mget(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
-    let keys = args.counted_keys()?;
+pub fn mget(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    let names = args.counted_keys()?;
     let options = read_options(ctx, args, Reading::Batch)?;
-    host::check_batch(ctx, keys)?;
+    keys.check_batch(names)?;
     let (mut batch, now) = (Batch::default(), host::now());
-    ctx.reply_array(keys.len());
-    OpenKey::read_each(
-        ctx,
-        keys,
-        |open| reply_hit(ctx, open, &options, now),
+    ctx.reply_array(names.len());
+    keys.read_each(
+        names,
+        |contents| reply_hit(ctx, contents, &options, now),
         |open| {
             if let Err(error) = open.and_then(|open| read_with_lease(ctx, open, options, &mut batch, now)) {
                 ctx.reply_error(&error);
@@ -53,8 +53,12 @@ fn read_options(ctx: Ctx, args: Request<'_, '_>, reading: Reading) -> Result<Rea
 }
 
 #[inline(always)]
-fn reply_hit(ctx: Ctx, open: &mut OpenKey<'_>, options: &ReadOptions, now: Instant) -> bool {
-    let (key, stored) = open.contents();
+fn reply_hit(
+    ctx: Ctx,
+    (key, stored): (Key<'_>, Option<EntryBytes<&mut [u8]>>),
+    options: &ReadOptions,
+    now: Instant,
+) -> bool {
     with_cache(|cache| cache.hit(key, stored, options, now).map(|answer| ctx.reply_answer(&answer))).is_some()
 }
 
@@ -67,7 +71,7 @@ fn read_with_lease(
     now: Instant,
 ) -> Result<()> {
     options.block.take_if(|_| !ctx.flags().may_block());
-    let mut reader = Reader { options: &options, client: ctx.client(), ticket: None, batch };
+    let mut reader = Reader { options: &options, client: ctx.client(), batch };
     let answered = open.visit(now, &(), None, |visit, ()| {
         visit.read(&mut reader).map(|answer| answer.map(|answer| ctx.reply_answer(&answer)))
     })??;
@@ -78,84 +82,86 @@ fn read_with_lease(
 }
 
 /// `CACHEASIDE.PEEK key`
-pub fn peek(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
-    let mut open = OpenKey::open(ctx, *args.key()?, Access::Read)?;
+pub fn peek(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    let mut open = keys.open(*args.key()?, Access::Read)?;
     let (key, stored) = open.contents();
     ctx.reply_answer(&with_cache(|cache| cache.peek(key, stored, host::now())));
     Ok(())
 }
 
 /// `CACHEASIDE.SET key value [options]`
-pub fn set(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn set(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, value) = (*args.key()?, *args.arg("value")?);
-    write(ctx, key, Some(value), args)
+    write(ctx, keys, key, Some(value), args)
 }
 
 /// `CACHEASIDE.SETNULL key [options]`
-pub fn set_null(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
-    write(ctx, *args.key()?, None, args)
+pub fn set_null(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    write(ctx, keys, *args.key()?, None, args)
 }
 
-fn write(ctx: Ctx, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) -> Result<()> {
+fn write(ctx: Ctx, keys: &mut Keyspace, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) -> Result<()> {
     let mut tags = Vec::new();
     let write = parse::write(args, value.map(Arg::bytes), &mut tags)?;
     if write.backdate.is_some() {
         host::check_slots(ctx);
     }
-    ctx.reply_outcome(OpenKey::open(ctx, key, Access::Write)?.visit(
-        host::now(),
-        &write,
-        value,
-        |visit, write| visit.write(write),
-    )??);
+    ctx.reply_outcome(
+        keys.open(key, Access::Write)?.visit(host::recent(), &write, value, |visit, write| visit.write(write))??,
+    );
     Ok(())
 }
 
-fn visit<T>(ctx: Ctx, key: Arg<'_>, access: Access, work: impl FnOnce(&mut Visit<'_, '_>) -> T) -> Result<T> {
-    OpenKey::open(ctx, key, access)?.visit(host::now(), &(), None, |visit, ()| work(visit))
+fn visit<T>(
+    keys: &mut Keyspace,
+    key: Arg<'_>,
+    access: Access,
+    work: impl FnOnce(&mut Visit<'_, '_>) -> T,
+) -> Result<T> {
+    keys.open(key, access)?.visit(host::now(), &(), None, |visit, ()| work(visit))
 }
 
 /// `CACHEASIDE.EXTEND key token [LEASE ms]`
-pub fn extend(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn extend(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let length = args.last_option("LEASE", |args| args.millis("LEASE", 0, AN_HOUR))?;
-    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.extend(token, length))?.into());
+    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.extend(token, length))?.into());
     Ok(())
 }
 
 /// `CACHEASIDE.RELEASE key token`
-pub fn release(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn release(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
-    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.release(token))?.into());
+    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.release(token))?.into());
     Ok(())
 }
 
 /// `CACHEASIDE.FAIL key token [BACKOFF ms]`
-pub fn fail(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn fail(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
     let backoff = args.last_option("BACKOFF", |args| args.millis("BACKOFF", 0, AN_HOUR))?;
-    ctx.reply_int(visit(ctx, key, Access::WriteNoTouch, |visit| visit.fail(token, backoff))?.into());
+    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.fail(token, backoff))?.into());
     Ok(())
 }
 
 /// `CACHEASIDE.INVALIDATE key [SOFT] [VERSION v] [HOLD token]`
-pub fn invalidate(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn invalidate(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let invalidation = parse::invalidation(args)?;
     let access = if invalidation.version.is_some() { Access::Write } else { Access::WriteNoTouch };
-    ctx.reply_int(visit(ctx, key, access, |visit| visit.invalidate(&invalidation))??.into());
+    ctx.reply_int(visit(keys, key, access, |visit| visit.invalidate(&invalidation))??.into());
     Ok(())
 }
 
 /// `CACHEASIDE.HOLD key (EX s | PX ms)`
-pub fn hold(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn hold(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, length) = (*args.key()?, args.last_expiry(AN_HOUR)?);
-    ctx.reply_number(Some(visit(ctx, key, Access::Write, |visit| visit.hold(length))??.0));
+    ctx.reply_number(Some(visit(keys, key, Access::Write, |visit| visit.hold(length))??.0));
     Ok(())
 }
 
 /// `CACHEASIDE.PURGE [TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL]`
-pub fn purge(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
+pub fn purge(ctx: Ctx, keys: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let (purge, reach) = parse::purge(args)?;
     let flags = ctx.flags();
     flags.check_primary()?;
@@ -169,25 +175,30 @@ pub fn purge(ctx: Ctx, args: Request<'_, '_>) -> Result<()> {
                 "in a cluster, PURGE inside MULTI or a script cannot wait for the other primaries: add LOCAL, and send it to each"
             );
         }
-        return host::purge_everywhere(ctx, purge);
+        return host::purge_everywhere(keys, purge);
     }
-    host::purge_here(ctx, &purge);
+    host::purge_here(keys, &purge);
     ctx.reply_word(c"OK");
     Ok(())
 }
 
 /// `CACHEASIDE.APPLY key header [value]`
-pub fn apply(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn apply(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     // RENAME can give an entry a longer name than the other commands take, and its AOF must still load.
     let (key, header, value) = (*args.arg("key")?, args.bytes("header")?, args.arg("value").ok().copied());
     args.end()?;
-    OpenKey::open(ctx, key, Access::Write)?.apply(header, value, host::now())?;
+    let open = keys.open(key, Access::Write)?;
+    if ctx.flags().is_replicated() {
+        open.replay(header, value, host::now())
+    } else {
+        open.adopt(header, value, host::now())
+    }?;
     ctx.reply_word(c"OK");
     Ok(())
 }
 
 /// `CACHEASIDE.INHERIT (STALE | DROP)`
-pub fn inherit(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn inherit(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let strength = match args.word() {
         Some(word) if word.name() == b"STALE" => Strength::Soft,
         Some(word) if word.name() == b"DROP" => Strength::Hard,

@@ -1,15 +1,15 @@
-//! The commands that only look.
+//! The commands that show what is going on, and change nothing.
 
 use super::handlers::Request;
 use crate::cache::{Key, Result, check_prefix, limits};
-use crate::host::{self, Access, Allowed, Ctx, OpenKey, Permission, with_cache};
+use crate::host::{self, Access, Allowed, Ctx, Keyspace, Permission, with_cache};
 
 const LISTED_BY_DEFAULT: usize = 100;
 
 /// `CACHEASIDE.INSPECT key [JSON]`
-pub fn inspect(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn inspect(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, as_json) = (*args.key()?, args.last_option("JSON", |_| Ok(()))?);
-    let mut open = OpenKey::open(ctx, key, Access::ReadNoTouch)?;
+    let mut open = keys.open(key, Access::ReadNoTouch)?;
     let (key, stored) = open.contents();
     with_cache(|cache| match (cache.inspect(key, stored, host::now()), as_json) {
         (None, _) => ctx.reply_bytes(None),
@@ -25,7 +25,7 @@ fn prefix<'r>(args: &mut Request<'r, '_>) -> Result<&'r [u8]> {
 }
 
 /// `CACHEASIDE.LEASES [prefix] [COUNT n]`
-pub fn leases(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn leases(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let name = if args.0.len() % 2 == 1 { prefix(&mut args)? } else { &[] };
     let count =
         args.last_option("COUNT", |args| args.count("COUNT", limits::LISTED_LEASES))?.unwrap_or(LISTED_BY_DEFAULT);
@@ -35,9 +35,9 @@ pub fn leases(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
 }
 
 /// `CACHEASIDE.STATS [prefix]`
-pub fn stats(ctx: Ctx, mut args: Request<'_, '_>) -> Result<()> {
+pub fn stats(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let prefix = prefix(&mut args)?;
     args.end()?;
-    with_cache(|cache| ctx.reply_report(&cache.stats(prefix)));
+    with_cache(|cache| ctx.reply_report(&cache.stats(prefix, host::now())));
     Ok(())
 }

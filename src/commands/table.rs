@@ -13,7 +13,7 @@ use crate::host::{self, Call, Command, Ctx, Keys, Kind, Param, Rights};
 macro_rules! handler {
     ($handler:path) => {{
         extern "C" fn enter(ctx: Ctx, call: Call, count: c_int) -> c_int {
-            host::run(ctx, call, count, |ctx, args| $handler(ctx, Args(args)))
+            host::run(ctx, call, count, |keys, args| $handler(ctx, keys, Args(args)))
         }
         Some(enter)
     }};

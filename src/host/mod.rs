@@ -1,5 +1,7 @@
 //! The server: its API, keys, blocking, replication, events and the cluster bus. All `unsafe` is here.
 //!
+//! Imports run one way: `setup`, `drivers`, `data`, `api`.
+//!
 //! Two rules keep it sound. Module state is touched only under the server's global lock. And the cache is borrowed only
 //! around calls that cannot come back into the module: opening, deleting or notifying of a key can.
 
@@ -19,12 +21,15 @@ mod setup;
 
 pub use api::acl::{Allowed, Permission};
 pub use api::clock::{now, recent};
-pub use api::context::{Arg, Ctx};
-pub use api::state::with_cache;
+pub use api::context::Ctx;
+pub use api::strings::Arg;
+pub use data::cache::with_cache;
 pub use data::key::{Access, OpenKey};
-pub use data::replication::{inherit, purge_here};
-pub use data::routing::check_batch;
+pub use data::keyspace::Keyspace;
+pub use data::replication::inherit;
 pub use drivers::blocking::wait_for_answer;
-pub use drivers::cluster::purge_everywhere;
+pub use drivers::command::{Call, run};
+pub use drivers::purge::{purge_everywhere, purge_here};
 pub use drivers::topology::read_unless_recent as check_slots;
-pub use setup::register::{Call, Command, Keys, Kind, Param, Rights, load, run};
+pub use setup::commands::{Command, Keys, Kind, Param, Rights};
+pub use setup::load;

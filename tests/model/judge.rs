@@ -85,10 +85,23 @@ impl Ledger {
             self.announced = Some((version, invalidated.at + REMEMBER));
         } else {
             self.blind_at = invalidated.at;
-            let kept = invalidated.at + REMEMBER;
-            self.known.iter_mut().for_each(|(_, until)| *until = kept.min(*until));
+            self.value_dropped(invalidated.at);
         }
         self.invalidations.push(invalidated);
+    }
+
+    /// A version outlasts its value only by `REMEMBER`.
+    pub fn value_dropped(&mut self, now: Instant) {
+        self.known.iter_mut().for_each(|(_, until)| *until = (now + REMEMBER).min(*until));
+    }
+
+    /// Loaders carry on, with tokens that the server no longer knows.
+    pub fn lost_leases(&mut self, now: Instant) {
+        self.may_fence();
+        self.waiting.clear();
+        for load in &mut self.loads {
+            (load.client, load.runs_until, load.is_bound) = (ClientId(0), load.runs_until.min(now), false);
+        }
     }
 
     fn learn(&mut self, version: Version, until: Instant, now: Instant) {

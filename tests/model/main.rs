@@ -1,6 +1,8 @@
 //! The rules alone, on a virtual clock.
 
+mod bus;
 mod judge;
+mod pacing;
 mod promises;
 mod scenarios;
 mod server;

@@ -6,7 +6,7 @@ use crate::world::{Sabotage, World};
 const STEPS: usize = 600;
 
 fn seeds() -> u64 {
-    std::env::var("CACHEASIDE_SEEDS").map_or(400, |count| count.parse().unwrap())
+    std::env::var("CACHEASIDE_SEEDS").map_or(800, |count| count.parse().unwrap())
 }
 
 fn run(world: &mut World) -> Verdict {
@@ -16,7 +16,7 @@ fn run(world: &mut World) -> Verdict {
 
 #[test]
 fn the_promises_hold_in_random_histories() {
-    let mut reached = [0; 7];
+    let mut reached = [0; 8];
     for seed in 0..seeds() {
         let mut world = World::new(seed, None);
         assert_eq!(run(&mut world), Ok(()), "seed {seed}");
@@ -29,6 +29,7 @@ fn the_promises_hold_in_random_histories() {
             seen.taken_over,
             seen.filtered,
             seen.backdated,
+            seen.refused,
         ];
         reached.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }

@@ -1,12 +1,12 @@
 //! Cases that need hours, a wrong clock or damaged bytes, which a real server cannot cheaply give.
 
 use cacheaside::cache::cluster::topology;
-use cacheaside::cache::entry::codec::{self, Body};
+use cacheaside::cache::entry::codec;
 use cacheaside::cache::*;
 
-use crate::server::{DB, Server, key};
+use crate::server::{DB, Dump, Server, key};
 
-const START: Instant = Instant(1_800_000_000_000);
+pub const START: Instant = Instant(1_800_000_000_000);
 
 fn server(seed: u64, now: Instant) -> Server {
     Server::start(seed, Settings { inherited: None, ..Settings::default() }, "{}", now)
@@ -26,13 +26,13 @@ fn write(authority: Authority, tags: &[u8]) -> Write<'_> {
     }
 }
 
-fn put(server: &mut Server, name: &str, tag: &[u8]) {
+pub fn put(server: &mut Server, name: &str, tag: &[u8]) {
     let mut tags = Vec::new();
     Tags::pack(&mut tags, tag);
     assert_eq!(server.set(name, &write(Authority::Force, &tags)), Outcome::Ok);
 }
 
-fn status(server: &mut Server, name: &str) -> Status {
+pub fn status(server: &mut Server, name: &str) -> Status {
     server.get(name, &ReadOptions { lease: Some(0), ..ReadOptions::default() }, ClientId(1)).unwrap().status
 }
 
@@ -40,7 +40,7 @@ fn status(server: &mut Server, name: &str) -> Status {
 fn tokens_rise_even_when_the_clock_does_not() {
     let mut cache = Cache::new(1, START);
     let times = (0..100_000).map(|step| Instant(START.0 - step / 1000)).chain([Instant(u64::MAX); 1000]);
-    let tokens: Vec<Token> = times.map(|now| cache.next_token(now)).collect();
+    let tokens: Vec<Token> = times.map(|now| cache.tokens.next(now)).collect();
     assert!(tokens.is_sorted_by(|a, b| a < b));
     assert!(tokens.iter().all(|token| token.0 < 1 << 63));
 }
@@ -49,7 +49,7 @@ fn tokens_rise_even_when_the_clock_does_not() {
 fn two_primaries_at_the_same_time_issue_different_tokens() {
     let tokens = |seed| {
         let mut cache = Cache::new(seed, START);
-        (0..1000).map(move |step| cache.next_token(START + step))
+        (0..1000).map(move |step| cache.tokens.next(START + step))
     };
     assert!(tokens(1).zip(tokens(2)).all(|(a, b)| a != b));
 }
@@ -67,7 +67,7 @@ fn a_value_saved_by_a_clock_that_is_ahead_lives_no_longer_than_its_ttl() {
 }
 
 #[test]
-fn a_purge_that_was_forgotten_during_a_journey_still_kills() {
+fn a_purge_that_was_forgotten_while_an_entry_moved_still_kills() {
     let (mut from, mut to) = (server(1, START), server(2, START + 1));
     put(&mut from, "k", b"t");
     let before = from.dump("k").unwrap();
@@ -116,12 +116,12 @@ fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
     server.invalidate("k", Invalidation { strength: Strength::Soft, version: Some(Version(9)), ends_hold: None });
     let whole = server.dump("k").unwrap();
     for length in 0..whole.header.len() {
-        assert!(codec::decode(&whole.header[..length], Body::Sent(&whole.value), START).is_err(), "cut to {length}");
+        assert!(codec::decode(&whole.header[..length], Some(&whole.value), None, START).is_err(), "cut to {length}");
     }
     for bit in 0..8 * whole.header.len() {
         let mut damaged = whole.clone();
         damaged.header[bit / 8] ^= 1 << (bit % 8);
-        if codec::decode(&damaged.header, Body::Sent(&damaged.value), START).is_ok() {
+        if codec::decode(&damaged.header, Some(&damaged.value), None, START).is_ok() {
             server.restore("k", &damaged, Provenance::Imported);
             put(&mut server, "k", b"t");
             assert_eq!(status(&mut server, "k"), Status::Hit, "bit {bit}");
@@ -313,7 +313,10 @@ fn readers_of_inherited_values_wait_no_longer_than_5_s_for_refreshes_that_do_not
     server.now = START + 4999;
     assert!(server.run_timer().is_empty());
     server.now = START + 5000;
-    assert_eq!(server.run_timer().iter().map(|(_, reply)| reply.status).collect::<Vec<_>>(), [Status::Miss; 2]);
+    assert_eq!(
+        server.run_timer().iter().map(|(_, reply)| reply.as_ref().unwrap().status).collect::<Vec<_>>(),
+        [Status::Miss; 2]
+    );
 }
 
 #[test]
@@ -359,5 +362,35 @@ fn the_timer_comes_to_rest_with_more_held_keys_than_max_leases() {
         assert!(server.get(name, &options, ClientId(client)).is_none());
     }
     while server.cache.step(START) {}
-    assert!(!server.cache.has_tasks());
+    assert!(!server.cache.loads.has_due());
+}
+
+#[test]
+fn load_times_are_those_of_the_last_minute_or_two() {
+    let mut server = server(1, START);
+    let mut load = |took: Millis| {
+        let authority = lease_0(&mut server, &took.to_string());
+        server.now = server.now + took;
+        server.set(&took.to_string(), &write(authority, &[]));
+        let longest = server.total("load_ms_max");
+        server.now = server.now + 59_000;
+        longest
+    };
+    assert_eq!([100, 20, 10].map(&mut load), [100, 100, 100]);
+    assert_eq!([5, 4].map(&mut load), [10, 5]);
+    server.now = server.now + 120_000;
+    assert_eq!((server.total("load_ms_p50"), server.total("load_ms_sum")), (0, 139));
+}
+
+#[test]
+fn a_replica_takes_a_longer_lease_without_copying_the_value() {
+    let mut server = server(1, START);
+    put(&mut server, "k", b"t");
+    let Dump { header, value } = server.dump("k").unwrap();
+    let mut entry = codec::decode(&header, Some(&value), None, START).unwrap().join(Some(&value), None);
+    let stored = Some(EntryBytes(&mut *entry.0));
+    let decoded = codec::decode(&header, None, stored.as_ref(), START).unwrap();
+    let effects = server.cache.replay((key("k"), stored), decoded, None, Provenance::Replicated);
+    assert!(matches!(effects.store, Store::Expiry(_)) && effects.replicate == Replicate::Header, "{effects:?}");
+    assert_eq!(entry.view().value_bytes(), b"value");
 }

@@ -62,6 +62,7 @@ pub struct Seen {
     pub taken_over: u64,
     pub filtered: u64,
     pub backdated: u64,
+    pub refused: u64,
 }
 
 impl World {
@@ -115,6 +116,9 @@ impl World {
         self.pass_time(1 + pause)?;
         self.pass_time(1)?;
         let row = self.random.usize(..KEYS.len());
+        if self.chance(10) {
+            self.server.memory = Memory::Available;
+        }
         if self.chance(6) {
             self.view = (self.server.now, self.source);
             return Ok(());
@@ -173,6 +177,10 @@ impl World {
                 .enumerate()
                 .find_map(|(row, ledger)| Some((row, ledger.waiting.extract_if(.., waits).next()?)));
             let (row, waiting) = found.expect("only a waiting client is woken");
+            let Ok(reply) = reply else {
+                self.refused_for_memory()?;
+                continue;
+            };
             self.seen.taken_over += u64::from(reply.status == Status::Miss);
             self.answered(row, &reply, waiting, false)?;
         }
@@ -224,7 +232,10 @@ impl World {
             reload: self.chance(12),
         };
         let had_entry = self.server.exists(KEYS[row]);
-        let Some(reply) = self.server.get(KEYS[row], &options, asked.client) else {
+        let Ok(reply) = self.server.try_get(KEYS[row], &options, asked.client) else {
+            return self.refused_for_memory();
+        };
+        let Some(reply) = reply else {
             self.ledgers[row].waiting.push(asked);
             return Ok(());
         };
@@ -245,7 +256,7 @@ impl World {
         version: u64,
         began: Instant,
         backdate: Option<Millis>,
-    ) -> Outcome {
+    ) -> Result<Outcome> {
         let (bytes, mut tags) = (began.0.to_le_bytes(), Vec::new());
         if !self.is(Sabotage::IgnoreWriteBackTags) {
             Tags::pack(&mut tags, TAGS[row % 2]);
@@ -261,7 +272,19 @@ impl World {
             jitter_percent: None,
             tags: Tags(&tags),
         };
-        self.server.set(KEYS[row], &write)
+        self.server.try_set(KEYS[row], &write)
+    }
+
+    fn refused_for_memory(&mut self) -> Verdict {
+        self.seen.refused += 1;
+        require(self.server.memory == Memory::Full, "progress", || "an error with memory to spare".into())
+    }
+
+    /// It has fenced the loads before it, and taken the old value away.
+    fn write_refused(&mut self, row: usize) -> Verdict {
+        self.ledgers[row].may_fence();
+        self.ledgers[row].value_dropped(self.server.now);
+        self.refused_for_memory()
     }
 
     fn end_load(&mut self, row: usize) -> Verdict {
@@ -279,6 +302,7 @@ impl World {
         let (began, version) = load.view.unwrap_or((load.began, self.source[row].saturating_sub(lag)));
         let authority = if self.is(Sabotage::IgnoreTokens) { Authority::Force } else { Authority::Token(load.token) };
         let outcome = self.store(row, authority, version, began, load.view.map(|_| load.began.since(began)));
+        let Ok(outcome) = outcome else { return self.write_refused(row) };
         self.seen.backdated += u64::from(outcome == Outcome::Ok && load.view.is_some());
         self.seen.fenced += u64::from(outcome == Outcome::Fenced);
         self.seen.outdated += u64::from(outcome == Outcome::Outdated);
@@ -369,13 +393,17 @@ impl World {
         }
         let sent =
             Invalidation { version: version.filter(|_| !self.is(Sabotage::ForgetAnnouncedVersions)), ..invalidation };
-        self.server.invalidate(KEYS[row], sent);
+        if self.server.try_invalidate(KEYS[row], sent).is_err() {
+            // There was no memory to remember the version in.
+            let at = self.server.now;
+            return self.ledgers[row].invalidated(Invalidated { at, strength, version: None, means: Means::Command });
+        }
         self.ledgers[row].invalidated(Invalidated { at: self.server.now, strength, version, means: Means::Command });
     }
 
     fn purge(&mut self, means: Means, purge: Purge<'_>, covers: impl Fn(usize) -> bool) {
         let at = self.server.now;
-        self.server.cache.purge(&purge, at);
+        self.server.purge(&purge);
         for (_, ledger) in self.ledgers.iter_mut().enumerate().filter(|(row, _)| covers(*row)) {
             ledger.invalidated(Invalidated { at, strength: purge.strength, version: None, means });
         }
@@ -383,14 +411,14 @@ impl World {
 
     fn hold(&mut self, row: usize) {
         let (at, length) = (self.server.now, self.random.u64(1..60));
-        let token = self.server.visit(KEYS[row], &(), |visit, ()| visit.hold(length).unwrap());
+        let token = self.server.visit(KEYS[row], &(), |visit, ()| visit.hold(length));
         self.ledgers[row].invalidated(Invalidated {
             at,
             strength: Strength::Hard,
             version: None,
             means: Means::Command,
         });
-        self.ledgers[row].holds.push((token, at + length));
+        self.ledgers[row].holds.extend(token.map(|token| (token, at + length)));
     }
 
     fn end_hold(&mut self, row: usize) {
@@ -408,16 +436,17 @@ impl World {
             return Ok(());
         }
         let outcome = self.store(row, Authority::VersionAlone, version, read_at, None);
+        let Ok(outcome) = outcome else { return self.write_refused(row) };
         self.ledgers[row].wrote(None, Some(Version(version)), outcome, now)
     }
 
     fn disconnect(&mut self, row: usize) {
         let (now, ledger) = (self.server.now, &mut self.ledgers[row]);
         if let Some(waiting) = ledger.waiting.pop() {
-            self.server.cache.stop_waiting(waiting.client, now).expect("it was waiting");
+            self.server.cache.loads.stop_waiting(waiting.client, now).expect("it was waiting");
         } else if let Some(load) = ledger.loads.last_mut().filter(|load| load.is_bound) {
             load.runs_until = load.runs_until.min(now);
-            self.server.cache.disconnected(load.client);
+            self.server.cache.loads.disconnected(load.client);
         }
     }
 
@@ -432,13 +461,17 @@ impl World {
 
     fn mishap(&mut self, row: usize) {
         let now = self.server.now;
-        match self.random.u8(..16) {
+        match self.random.u8(..22) {
             0 => {
                 self.server.flush();
                 self.ledgers.iter_mut().for_each(|ledger| ledger.lost_entry(now));
             }
             1 => self.crash(),
-            2 => self.restore(row),
+            2 | 16 => self.restore(row),
+            17 => self.server.memory = Memory::Full,
+            18 => self.step_down_and_return(),
+            19 => self.swap_databases(),
+            20 => self.server.sweep_if_due(2),
             3..7 => self.disk = (now, KEYS.iter().map(|name| self.server.dump(name)).collect()),
             7..12 => {
                 if self.is(Sabotage::ForgetEvictedVersions) && self.ledgers[row].holds.is_empty() {
@@ -456,22 +489,55 @@ impl World {
     }
 
     /// The judge learns of the holds and the inherited value that come back with an entry.
-    fn take_holds_from_disk(&mut self, row: usize) {
-        let Some(dump) = &self.disk.1[row] else { return };
-        let decoded = codec::decode(&dump.header, codec::Body::Sent(&dump.value), self.server.now).unwrap();
+    fn take_holds(&mut self, row: usize, dump: Option<Dump>) {
+        let Some(dump) = dump else { return };
+        let decoded = codec::decode(&dump.header, Some(&dump.value), None, self.server.now).unwrap();
         self.inherited_until = self.server.now + TTL + LONGEST_GRACE + LONGEST_WAIT;
-        let holds = decoded.envelope.view().entry().unwrap().holds;
+        let holds = decoded.meta.view().entry().unwrap().holds;
         self.ledgers[row].holds =
             holds.iter().map(|hold| (hold.token, hold.until)).filter(|(_, until)| *until > self.server.now).collect();
     }
 
     fn restore(&mut self, row: usize) {
-        let Some(dump) = &self.disk.1[row] else { return };
-        self.server.restore(KEYS[row], dump, Provenance::Imported);
+        let Some(dump) = self.disk.1[row].clone() else { return };
+        if self.random.bool() {
+            self.server.restore(KEYS[row], &dump, Provenance::Imported);
+        } else {
+            self.server.adopt(KEYS[row], &dump);
+        }
         self.ledgers[row].lost_entry(self.server.now);
         self.ledgers[row]
             .lost_invalidations(self.disk.0, |means| matches!(means, Means::PurgeTag | Means::PurgePrefix));
-        self.take_holds_from_disk(row);
+        self.take_holds(row, Some(dump));
+    }
+
+    /// What comes in has missed any invalidation since it went out, or since it was first stored there.
+    fn swap_databases(&mut self) {
+        let now = self.server.now;
+        self.server.swap_databases();
+        for (row, name) in KEYS.iter().enumerate() {
+            let ledger = &mut self.ledgers[row];
+            ledger.lost_entry(now);
+            ledger
+                .lost_invalidations(Instant::NEVER_SET, |means| matches!(means, Means::PurgeTag | Means::PurgePrefix));
+            self.take_holds(row, self.server.dump(name));
+        }
+    }
+
+    /// The server becomes a replica, and is promoted again with nothing written elsewhere.
+    fn step_down_and_return(&mut self) {
+        let now = self.server.now;
+        self.server.cache.demoted(now);
+        let dismissed = self.server.woken().len();
+        assert_eq!(dismissed, self.ledgers.iter().map(|ledger| ledger.waiting.len()).sum::<usize>());
+        assert_eq!(self.server.total("tokens"), 0);
+        self.server.cache.promoted(now);
+        self.server.cache.inherit(self.settings.inherited, now);
+        self.inherited_until = now + TTL + LONGEST_GRACE + LONGEST_WAIT;
+        for ledger in &mut self.ledgers {
+            ledger.lost_leases(now);
+            ledger.value_dropped(now);
+        }
     }
 
     /// Restarts from the last snapshot. Loaders carry on, with tokens that the new process never granted.
@@ -485,12 +551,8 @@ impl World {
             let ledger = &mut self.ledgers[row];
             ledger.lost_entry(now);
             ledger.lost_invalidations(self.disk.0, |_| false);
-            ledger.waiting.clear();
-            for load in &mut ledger.loads {
-                *load =
-                    Load { client: ClientId(0), runs_until: load.runs_until.min(now), is_bound: false, ..load.clone() };
-            }
-            self.take_holds_from_disk(row);
+            ledger.lost_leases(now);
+            self.take_holds(row, self.disk.1[row].clone());
         }
         self.server.cache.inherit(self.settings.inherited, now);
     }

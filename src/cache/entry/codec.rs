@@ -1,7 +1,7 @@
 //! An entry as it is stored and sent: in RDB, AOF, DUMP and the replication stream.
 //!
 //! Format 1 is two strings. The *header* is the format (1 byte), the saving process's id (8), the time of saving
-//! (6), the key's expiry (6) and the envelope's meta. The second is the value's bytes. Purges are applied first.
+//! (6), the key's expiry (6) and the entry's meta. The second is the value's bytes. Purges are applied first.
 
 use crate::cache::cluster::messages::Node;
 use crate::cache::entry::layout::{self, EntryBytes, HEAD, INSTANT, put, take};
@@ -43,22 +43,21 @@ impl Saved<'_> {
     }
 }
 
-/// Where a value's bytes come from.
-#[derive(Clone, Copy)]
-pub enum Body<'a> {
-    Sent(&'a [u8]),
-    /// They did not change, so only the header was sent. These are the bytes that the key has now.
-    Kept(&'a [u8]),
-}
-
 pub struct Decoded {
-    pub envelope: EntryBytes<Box<[u8]>>,
+    /// The value's bytes stay where they came.
+    pub meta: EntryBytes<Vec<u8>>,
     pub origin: u64,
     pub saved_at: Instant,
     pub keep_until: Instant,
 }
 
 impl Decoded {
+    /// The whole entry, from the bytes that it was decoded with.
+    pub fn join(&self, sent: Option<&[u8]>, kept: Option<&EntryBytes<&mut [u8]>>) -> EntryBytes<Box<[u8]>> {
+        let value = sent.or(kept.map(|kept| kept.view().value_bytes())).unwrap_or_default();
+        EntryBytes::join(&self.meta.0, &value[..self.meta.value_len()])
+    }
+
     /// The cluster node that saved it. It means nothing if that was not in a cluster.
     pub fn node(&self) -> Node {
         Node((self.origin >> 32) as u32)
@@ -99,30 +98,34 @@ pub fn check_format(format: u64) -> Result<()> {
 }
 
 /// Checks every field: any client can send these bytes.
-pub fn decode(mut header: &[u8], body: Body<'_>, now: Instant) -> Result<Decoded> {
+///
+/// Without `sent`, the value did not change, and its bytes are those of the entry that is `kept` in the key.
+pub fn decode(
+    mut header: &[u8],
+    sent: Option<&[u8]>,
+    kept: Option<&EntryBytes<&mut [u8]>>,
+    now: Instant,
+) -> Result<Decoded> {
     check_format(take(&mut header, 1).ok_or_else(damaged)?)?;
     let origin = take(&mut header, 8).ok_or_else(damaged)?;
     let saved_at = Instant(take(&mut header, INSTANT).ok_or_else(damaged)?);
     let keep_until = Instant(take(&mut header, INSTANT).ok_or_else(damaged)?);
 
-    let sent = EntryBytes(header);
-    if header.len() < HEAD || header.len() != sent.meta_len() || sent.value_len() > limits::VALUE_BYTES {
+    let meta = EntryBytes(header);
+    if header.len() < HEAD || header.len() != meta.meta_len() || meta.value_len() > limits::VALUE_BYTES {
         return Err(damaged());
     }
-    let (value, is_lost) = match body {
-        Body::Sent(bytes) | Body::Kept(bytes) if bytes.len() == sent.value_len() => (bytes, false),
-        Body::Sent(_) => return Err(damaged()),
-        Body::Kept(_) => (&[][..], sent.value_len() > 0),
+    let (value, is_lost) = match sent.or(kept.map(|kept| kept.view().value_bytes())).unwrap_or_default() {
+        bytes if bytes.len() == meta.value_len() => (bytes, false),
+        _ if sent.is_some() => return Err(damaged()),
+        _ => (&[][..], meta.value_len() > 0),
     };
-    let mut entry = sent.entry().filter(is_sound).ok_or_else(damaged)?;
-    let value = match &mut entry.value {
-        Some(Value { bytes: Some(bytes), .. }) => {
-            *bytes = value;
-            value
-        }
-        _ if value.is_empty() => value,
+    let (mut entry, seen) = (meta.entry().filter(is_sound).ok_or_else(damaged)?, meta.seen());
+    match &mut entry.value {
+        Some(Value { bytes: Some(bytes), .. }) => *bytes = value,
+        _ if value.is_empty() => {}
         _ => return Err(damaged()),
-    };
+    }
 
     // Times from a clock that is ahead would keep a value fresh, and a key held, for too long.
     let ahead = Some(saved_at.since(now)).filter(|ahead| *ahead > CLOCK_TOLERANCE).unwrap_or(0);
@@ -133,16 +136,11 @@ pub fn decode(mut header: &[u8], body: Body<'_>, now: Instant) -> Result<Decoded
 
     let mut scratch = Vec::with_capacity(header.len());
     let mut meta = layout::encode_meta(&entry, &mut scratch);
-    meta.stamp(sent.seen(), None);
+    meta.stamp(seen, None);
     if is_lost {
         meta.lose_value();
     }
-    Ok(Decoded {
-        envelope: EntryBytes::join(meta.0, value),
-        origin,
-        saved_at: rewind(saved_at),
-        keep_until: rewind(keep_until),
-    })
+    Ok(Decoded { meta: EntryBytes(scratch), origin, saved_at: rewind(saved_at), keep_until: rewind(keep_until) })
 }
 
 fn is_sound(entry: &Entry<'_>) -> bool {

@@ -124,6 +124,16 @@ impl<B: AsRef<[u8]>> EntryBytes<B> {
         self.get(FLAGS) & HELD != 0
     }
 
+    /// It holds nothing, and stands for no lease.
+    pub fn is_empty(&self) -> bool {
+        self.get(FLAGS) | self.get(LOCAL_FLAGS) == 0
+    }
+
+    /// Whether this meta could take the place of its own, before the same value.
+    pub fn has_shape_of(&self, meta: &EntryBytes<impl AsRef<[u8]>>) -> bool {
+        (self.meta_len(), self.value_len()) == (meta.meta_len(), meta.value_len())
+    }
+
     /// The part of the meta that replicas share.
     pub fn shared_meta(&self) -> &[u8] {
         &self.0.as_ref()[FLAGS.0..self.meta_len()]
@@ -221,6 +231,11 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
         self.set(POLICY, policy.map_or(NO_POLICY, |index| index as u64));
     }
 
+    /// With a meta of the same shape.
+    pub fn overwrite_meta(&mut self, meta: &[u8]) {
+        self.0.as_mut()[..meta.len()].copy_from_slice(meta);
+    }
+
     pub fn mark_leased(&mut self) {
         self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | LEASED);
     }
@@ -271,7 +286,10 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
 
 impl EntryBytes<Box<[u8]>> {
     pub fn join(meta: &[u8], value: &[u8]) -> Self {
-        Self([meta, value].concat().into_boxed_slice())
+        let mut bytes = Vec::with_capacity(meta.len() + value.len());
+        bytes.extend_from_slice(meta);
+        bytes.extend_from_slice(value);
+        Self(bytes.into_boxed_slice())
     }
 }
 

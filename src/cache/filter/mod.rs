@@ -1,10 +1,11 @@
 //! Existence filters. One that could have missed an addition stops answering, and says why.
 
-pub mod bloom;
+mod bloom;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use crate::cache::Cache;
 use crate::cache::error::{Result, quoted, refuse};
 use crate::cache::filter::bloom::{Bloom, Shape};
 use crate::cache::limits::{self, HOUR};
@@ -86,7 +87,7 @@ impl Filters {
 
     /// Refuses a build that would not fit even in the place of its prefix's earlier ones. Otherwise it discards as many
     /// of those as it must, oldest first: their builders may have died.
-    pub fn make_room(&mut self, prefix: Key<'_>, shape: Shape, maxmemory: Option<usize>) -> Result<()> {
+    fn make_room(&mut self, prefix: Key<'_>, shape: Shape, maxmemory: Option<usize>) -> Result<()> {
         let (most_bytes, limit) = match maxmemory {
             Some(maxmemory) if maxmemory / 2 < limits::FILTER_BYTES => (maxmemory / 2, "half of maxmemory"),
             _ => (limits::FILTER_BYTES, "1 GiB"),
@@ -109,7 +110,7 @@ impl Filters {
         Ok(())
     }
 
-    pub fn begin(
+    fn begin(
         &mut self,
         id: Token,
         prefix: Key<'_>,
@@ -253,5 +254,16 @@ impl Filters {
             |filter: &Filter| (filter.expires_at.is_none() || filter.bloom.is_err()) && filter.touched_at + HOUR <= now;
         let idle: Vec<Token> = self.all.iter().filter(|(_, filter)| is_idle(filter)).map(|(id, _)| *id).collect();
         idle.into_iter().for_each(|id| self.remove(id));
+    }
+}
+
+impl Cache {
+    pub fn begin_filter(&mut self, prefix: Key<'_>, capacity: u64, error_rate: f64, now: Instant) -> Result<Token> {
+        let shape = Shape::new(capacity, error_rate);
+        self.filters.make_room(prefix, shape, self.settings.maxmemory)?;
+        let id = self.tokens.next(now);
+        let (bloom, trusted_until) = (Bloom::new(shape, self.random.u64(..)), self.overlap_limit(now));
+        self.filters.begin(id, prefix, capacity, bloom, trusted_until, now);
+        Ok(id)
     }
 }

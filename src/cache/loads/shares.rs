@@ -8,14 +8,16 @@ use crate::cache::types::{Group, Token};
 const LANES: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Class {
+pub enum Stage {
+    /// It has run out, and its token can still write.
     Overdue,
+    /// `LEASE 0`.
     FenceOnly,
     Running,
 }
 
 pub struct Shares {
-    tokens: BTreeSet<(u8, Class, Token)>,
+    tokens: BTreeSet<(u8, Stage, Token)>,
     counts: [[u32; 3]; LANES],
     newest_lane: usize,
 }
@@ -27,26 +29,26 @@ impl Default for Shares {
 }
 
 impl Shares {
-    pub fn add(&mut self, group: Group, class: Class, token: Token) {
+    pub fn add(&mut self, group: Group, stage: Stage, token: Token) {
         self.newest_lane = group.0 as usize % LANES;
-        self.tokens.insert((self.newest_lane as u8, class, token));
-        self.counts[self.newest_lane][class as usize] += 1;
+        self.tokens.insert((self.newest_lane as u8, stage, token));
+        self.counts[self.newest_lane][stage as usize] += 1;
     }
 
-    pub fn remove(&mut self, group: Group, class: Class, token: Token) {
+    pub fn remove(&mut self, group: Group, stage: Stage, token: Token) {
         let lane = group.0 as usize % LANES;
-        self.counts[lane][class as usize] -= u32::from(self.tokens.remove(&(lane as u8, class, token)));
+        self.counts[lane][stage as usize] -= u32::from(self.tokens.remove(&(lane as u8, stage, token)));
     }
 
     /// In the group with the most: the oldest that has run out, or else the oldest of the kind that it has more of.
     pub fn most_expendable(&self) -> Option<Token> {
         let weight = |lane: &usize| 2 * self.counts[*lane].iter().sum::<u32>() + u32::from(*lane != self.newest_lane);
         let lane = (0..LANES).max_by_key(weight)?;
-        let class = match self.counts[lane] {
-            [overdue, _, _] if overdue > 0 => Class::Overdue,
-            [_, fence_only, running] if fence_only >= running => Class::FenceOnly,
-            _ => Class::Running,
+        let stage = match self.counts[lane] {
+            [overdue, _, _] if overdue > 0 => Stage::Overdue,
+            [_, fence_only, running] if fence_only >= running => Stage::FenceOnly,
+            _ => Stage::Running,
         };
-        self.tokens.range((lane as u8, class, Token(0))..).next().map(|(_, _, token)| *token)
+        self.tokens.range((lane as u8, stage, Token(0))..).next().map(|(_, _, token)| *token)
     }
 }

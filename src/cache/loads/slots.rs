@@ -4,25 +4,52 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
+use super::Loads;
+use super::key_loads::{KeyLoads, State};
+use crate::cache::answer::Status;
 use crate::cache::types::{Group, Instant, Millis, OwnedKey, Token};
-use crate::cache::visit::read::Status;
 
 /// Full for this long with no slot changing hands, a pool's loads may be stuck, or waiting for readers in its queue.
 const STALL: Millis = 5000;
 
+/// Where no policy sets `max-refreshes`.
+const REFRESHES_A_GROUP: u64 = 64;
+const REFRESHES_A_SERVER: u64 = 256;
+
+/// Why a reader would load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Load,
+    Refresh,
+    /// A load in place of an inherited value. All of those are stale at once, so they take their turns as refreshes.
+    Replace,
+}
+
+/// The pools that a policy's loads draw on. It shares each with the shorter prefix that set it, if it did not itself.
+#[derive(Clone, Default)]
+pub struct Limits {
+    pub loads: Option<Rc<Pool>>,
+    /// `None` if no policy sets `max-refreshes`, and `Some(None)` if one lifts it.
+    pub refreshes: Option<Option<Rc<Pool>>>,
+}
+
 #[derive(Default)]
 pub struct Pool {
-    pub limit: Cell<u64>,
+    limit: Cell<u64>,
     is_for_refreshes: bool,
     used: Cell<u64>,
     last_taken: Cell<Instant>,
     /// Keys that wait for a slot, by the ticket of the waiter that would load.
-    pub queue: RefCell<BTreeMap<Token, OwnedKey>>,
+    queue: RefCell<BTreeMap<Token, OwnedKey>>,
 }
 
 impl Pool {
     pub fn for_refreshes(limit: u64) -> Rc<Self> {
         Rc::new(Self { limit: limit.into(), is_for_refreshes: true, ..Self::default() })
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.set(limit);
     }
 
     /// What a reader with no value is told when it is full. Only `max-loads` is a reason to fail a request.
@@ -31,12 +58,12 @@ impl Pool {
     }
 
     /// When a pool of refreshes stops holding up readers who have no value, unless a slot is taken before.
-    pub fn stalls_at(&self) -> Option<Instant> {
+    pub(super) fn stalls_at(&self) -> Option<Instant> {
         self.is_for_refreshes.then(|| self.last_taken.get() + STALL)
     }
 
     /// Whether their turn may never come. It never does where refreshes are switched off.
-    pub fn is_stalled(&self, now: Instant) -> bool {
+    fn is_stalled(&self, now: Instant) -> bool {
         self.limit.get() == 0 || (!self.has_room() && self.stalls_at().is_some_and(|at| at <= now))
     }
 
@@ -52,39 +79,44 @@ impl Pool {
     }
 
     /// The key whose turn it is, if there is room for it.
-    pub fn next_in_turn(&self) -> Option<OwnedKey> {
+    fn next_in_turn(&self) -> Option<OwnedKey> {
         self.queue.borrow().first_key_value().filter(|_| self.has_room()).map(|(_, key)| key.clone())
     }
 }
 
-/// A pool of refreshes for each group that has one running or queued.
-#[derive(Default)]
-pub struct GroupPools {
-    pools: BTreeMap<Group, Weak<Pool>>,
+/// The pools of refreshes where no policy sets their limit: the server's, and one for each group that is using it.
+pub(super) struct DefaultPools {
+    server: Rc<Pool>,
+    by_group: BTreeMap<Group, Weak<Pool>>,
     prune_at: usize,
 }
 
-impl GroupPools {
-    pub fn of(&mut self, group: Group, limit: u64) -> Rc<Pool> {
-        self.pools.get(&group).and_then(Weak::upgrade).unwrap_or_else(|| {
-            if self.pools.len() >= self.prune_at {
-                self.pools.retain(|_, pool| pool.strong_count() > 0);
-                self.prune_at = 2 * self.pools.len() + 8;
+impl Default for DefaultPools {
+    fn default() -> Self {
+        Self { server: Pool::for_refreshes(REFRESHES_A_SERVER), by_group: BTreeMap::new(), prune_at: 0 }
+    }
+}
+
+impl DefaultPools {
+    fn of(&mut self, group: Group) -> [Option<Rc<Pool>>; 2] {
+        let own = self.by_group.get(&group).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if self.by_group.len() >= self.prune_at {
+                self.by_group.retain(|_, pool| pool.strong_count() > 0);
+                self.prune_at = 2 * self.by_group.len() + 8;
             }
-            let pool = Pool::for_refreshes(limit);
-            self.pools.insert(group, Rc::downgrade(&pool));
+            let pool = Pool::for_refreshes(REFRESHES_A_GROUP);
+            self.by_group.insert(group, Rc::downgrade(&pool));
             pool
-        })
+        });
+        [Some(own), Some(self.server.clone())]
     }
 }
 
-pub struct Slot(Rc<Pool>);
+struct Slot(Rc<Pool>);
 
-impl Slot {
-    pub fn pool(&self) -> Rc<Pool> {
-        self.0.clone()
-    }
-}
+/// A lease's share of each pool that limits it.
+#[derive(Default)]
+pub struct Slots([Option<Rc<Slot>>; 3]);
 
 impl Drop for Slot {
     fn drop(&mut self) {
@@ -101,11 +133,11 @@ impl Batch {
         self.0.get(&Rc::as_ptr(pool))?.upgrade()
     }
 
-    pub fn is_admitted(&self, pool: &Rc<Pool>, ticket: Option<Token>) -> bool {
+    fn is_admitted(&self, pool: &Rc<Pool>, ticket: Option<Token>) -> bool {
         pool.admits(ticket) || self.taken(pool).is_some()
     }
 
-    pub fn take(&mut self, pool: &Rc<Pool>, now: Instant) -> Rc<Slot> {
+    fn take(&mut self, pool: &Rc<Pool>, now: Instant) -> Rc<Slot> {
         self.taken(pool).unwrap_or_else(|| {
             pool.used.set(pool.used.get() + 1);
             pool.last_taken.set(now);
@@ -113,5 +145,66 @@ impl Batch {
             self.0.insert(Rc::as_ptr(pool), Rc::downgrade(&slot));
             slot
         })
+    }
+}
+
+impl Loads {
+    /// Takes a slot in every pool or in none, and fails with the first that has no room.
+    #[inline]
+    pub fn take_slots(
+        &mut self,
+        limits: &Limits,
+        (group, need): (Group, Need),
+        batch: &mut Batch,
+        ticket: Option<Token>,
+        now: Instant,
+    ) -> Result<Slots, Rc<Pool>> {
+        let refreshes = match (need, &limits.refreshes) {
+            (Need::Load, _) if limits.loads.is_none() => return Ok(Slots::default()),
+            (Need::Load, _) => [None, None],
+            (_, Some(pool)) => [pool.clone(), None],
+            (_, None) => self.default_pools.of(group),
+        };
+        let [first, second] = refreshes.map(|pool| pool.filter(|pool| need != Need::Replace || !pool.is_stalled(now)));
+        let pools = [limits.loads.clone(), first, second];
+        if let Some(full) = pools.iter().flatten().find(|pool| !batch.is_admitted(pool, ticket)) {
+            return Err(full.clone());
+        }
+        Ok(Slots(pools.map(|pool| pool.map(|pool| batch.take(&pool, now)))))
+    }
+
+    #[inline]
+    pub(super) fn hand_on(&mut self, slots: Slots) {
+        for slot in slots.0.into_iter().flatten() {
+            let pool = slot.0.clone();
+            drop(slot);
+            self.offer_slot(&pool);
+        }
+    }
+
+    /// Gives the key this place in a pool's queue, or none.
+    pub fn queue(&mut self, loads: &mut KeyLoads<'_>, place: Option<(Rc<Pool>, Token)>) {
+        if let Some((pool, ticket)) = &place {
+            pool.queue.borrow_mut().insert(*ticket, loads.owned_key());
+        }
+        self.move_in_queues(&mut loads.state, place);
+    }
+
+    pub(super) fn leave_queue(&mut self, state: &mut State) {
+        self.move_in_queues(state, None);
+    }
+
+    fn move_in_queues(&mut self, state: &mut State, place: Option<(Rc<Pool>, Token)>) {
+        let Some((pool, ticket)) = std::mem::replace(&mut state.queued, place) else { return };
+        if !state.queued.as_ref().is_some_and(|(new, same)| Rc::ptr_eq(new, &pool) && *same == ticket) {
+            pool.queue.borrow_mut().remove(&ticket);
+        }
+        self.offer_slot(&pool);
+    }
+
+    fn offer_slot(&mut self, pool: &Pool) {
+        if let Some(key) = pool.next_in_turn() {
+            self.due.serve(key);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Policies: the defaults for keys under a prefix, read from JSON.
 
-pub mod json;
+mod json;
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::cache::error::{Error, Result, check_prefix, quoted, refuse};
 use crate::cache::limits::{self, HOUR, TEN_YEARS};
-use crate::cache::loads::slots::{GroupPools, Pool};
+use crate::cache::loads::{Limits, Pool};
 use crate::cache::maps::{Hasher, NameMap};
 use crate::cache::policy::json::Object;
 use crate::cache::stats::{Counter, Counters, PolicyStats};
@@ -19,9 +19,6 @@ use crate::cache::types::{Group, Millis};
 
 const FIELDS: &str =
     "ttl-ms, null-ttl-ms, grace-ms, jitter-percent, lease-ms, backoff-ms, max-loads, max-refreshes, bypass";
-/// Where no policy sets `max-refreshes`.
-const REFRESHES_A_GROUP: u64 = 64;
-const REFRESHES_A_SERVER: u64 = 256;
 
 #[derive(Clone)]
 pub struct Policy {
@@ -32,11 +29,7 @@ pub struct Policy {
     pub jitter_percent: u64,
     pub lease: Millis,
     pub backoff: Millis,
-    /// Shared with the shorter prefix that set it, if this one did not.
-    pub loads: Option<Rc<Pool>>,
-    refreshes: Option<Rc<Pool>>,
-    /// No prefix has set `max-refreshes`.
-    limits_each_group: bool,
+    pub limits: Limits,
     pub bypass: bool,
     pub stats: Rc<PolicyStats>,
     /// The pools for loads and refreshes that this prefix would set. They last through a change of policies, so that
@@ -107,15 +100,14 @@ impl Fields {
         policy.lease = self.lease.unwrap_or(policy.lease);
         policy.backoff = self.backoff.unwrap_or(policy.backoff);
         policy.bypass = self.bypass.unwrap_or(policy.bypass);
-        policy.limits_each_group &= self.max_refreshes.is_none();
-        let limits = [(self.max_loads, &mut policy.loads), (self.max_refreshes, &mut policy.refreshes)];
-        for ((limit, pool), own) in limits.into_iter().zip(&policy.own_pools) {
-            if let Some(limit) = limit {
-                *pool = limit.map(|limit| {
-                    own.limit.set(limit);
-                    own.clone()
-                });
-            }
+        let [loads, refreshes] = &policy.own_pools;
+        let limited =
+            |pool: &Rc<Pool>, limit: Option<u64>| limit.map(|limit| pool.set_limit(limit)).map(|()| pool.clone());
+        if let Some(limit) = self.max_loads {
+            policy.limits.loads = limited(loads, limit);
+        }
+        if let Some(limit) = self.max_refreshes {
+            policy.limits.refreshes = Some(limited(refreshes, limit));
         }
     }
 }
@@ -172,17 +164,13 @@ pub struct Policies {
     pub all: Vec<Rc<Policy>>,
     pub hot: Vec<HotPolicy>,
     index: NameMap<usize>,
-    group_pools: GroupPools,
-    /// For the keys whose policies leave refreshes to the default.
-    server_pool: Option<Rc<Pool>>,
 }
 
 impl Policies {
     /// A prefix that is in both the old and the new set keeps its counters and its running loads.
     pub fn replace(&mut self, set: &PolicySet, totals: &Rc<Counters>) {
         self.count_hits();
-        let mut old = std::mem::take(self);
-        (self.group_pools, self.server_pool) = (std::mem::take(&mut old.group_pools), old.server_pool.take());
+        let old = std::mem::take(self);
         for (prefix, fields) in &set.0 {
             let prefix: Rc<[u8]> = prefix.as_bytes().into();
             let (stats, own_pools) = match old.index.get(&prefix).map(|index| &old.all[*index]) {
@@ -199,11 +187,7 @@ impl Policies {
                     jitter_percent: 10,
                     lease: 10_000,
                     backoff: 250,
-                    loads: None,
-                    refreshes: Some(
-                        self.server_pool.get_or_insert_with(|| Pool::for_refreshes(REFRESHES_A_SERVER)).clone(),
-                    ),
-                    limits_each_group: true,
+                    limits: Limits::default(),
                     bypass: false,
                     stats,
                     own_pools,
@@ -214,11 +198,6 @@ impl Policies {
             self.hot.push(HotPolicy { bypass: policy.bypass, hits: Cell::new(0) });
             self.all.push(Rc::new(policy));
         }
-    }
-
-    /// The pools that a refresh needs a slot in, beside that of `max-loads`.
-    pub fn refresh_pools(&mut self, policy: &Policy, group: Group) -> [Option<Rc<Pool>>; 2] {
-        [policy.limits_each_group.then(|| self.group_pools.of(group, REFRESHES_A_GROUP)), policy.refreshes.clone()]
     }
 
     pub fn count_hits(&self) {

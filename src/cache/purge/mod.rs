@@ -8,16 +8,18 @@
 mod generation;
 mod log;
 mod pacing;
+mod sweep;
 
 pub use log::{Log, Missed};
 pub use pacing::SweepWork;
+pub use sweep::{Pass, Sweeper};
 
 use crate::cache::Cache;
 use crate::cache::entry::Tags;
 use crate::cache::entry::layout::EntryBytes;
 use crate::cache::error::{Result, check_prefix, refuse};
 use crate::cache::stats::Counter;
-use crate::cache::types::{Epoch, Instant, Key, Strength};
+use crate::cache::types::{Instant, Key, Strength};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Purge<'a> {
@@ -50,7 +52,7 @@ impl Cache {
         self.purges.record(purge, self.generation_bytes(), self.settings.remember / 4, now);
         while self.trim_purges(now) {}
         self.filters.stop_overlapping(&purge.prefixes, now);
-        self.waited.matching(purge).for_each(|key| self.tasks.serve(key.clone()));
+        self.loads.purged(purge);
         self.sweep_share(purge.names())
     }
 
@@ -99,19 +101,5 @@ impl Cache {
             let known = self.purges.remembered_after(seen, key.name, tags).after(seen);
             self.purges_dropped += u64::from(known < missed.purge);
         }
-    }
-
-    /// Brings one entry up to date, and says whether a visit would free memory.
-    pub fn sweep(&mut self, key: Key<'_>, mut stored: EntryBytes<&mut [u8]>) -> bool {
-        let was_leased = stored.is_leased();
-        if stored.seen() != self.purges.epoch() {
-            self.catch_up(key, &mut stored, true);
-        }
-        stored.is_dropped() || (was_leased && !stored.is_leased())
-    }
-
-    /// Every entry is up to date through that epoch. Leftovers, which are not yet freed, call for another sweep.
-    pub fn swept(&mut self, through: Epoch, has_leftovers: bool) {
-        self.purges.swept(through, has_leftovers);
     }
 }

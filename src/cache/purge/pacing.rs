@@ -3,7 +3,7 @@
 //! The sweep idles along until most of the budget awaits it. From then on each purge pays for a share of it, which grows
 //! with the backlog. So purges cannot outrun it, even where no timer runs, as while an AOF is replayed.
 
-use crate::cache::types::{Epoch, Instant, Millis};
+use crate::cache::types::{Instant, Millis};
 use crate::cache::{Cache, limits};
 
 /// In a full cache the log takes the place of entries, so it keeps well under 1% of `maxmemory`.
@@ -53,13 +53,13 @@ impl Cache {
     pub(in crate::cache) fn trim_purges(&mut self, now: Instant) -> bool {
         let (bytes, is_swept) = (self.purges.bytes(), self.purges.oldest_is_swept());
         let most = if is_swept { self.purge_budget() } else { 2 * self.budget_with(|most| most / SHARE_WITH_ROOM) };
-        let is_spent = || self.purges.oldest_is_spent(self.leases.oldest_epoch(), self.settings.remember, now);
+        let is_spent = || self.purges.oldest_is_spent(self.loads.oldest_epoch(), self.settings.remember, now);
         if bytes <= most && !(is_swept && is_spent()) {
             return false;
         }
         self.purges.forget_oldest();
         if !is_swept {
-            self.schedule_all_waiters();
+            self.loads.schedule_all_waiters();
         }
         true
     }
@@ -74,15 +74,10 @@ impl Cache {
         (names * keys).min(MOST_KEYS_A_PURGE)
     }
 
-    /// The epoch that a sweep starting now would cover, if one is needed.
-    pub fn wanted_sweep(&self) -> Option<Epoch> {
-        self.purges.wanted_sweep()
-    }
-
     /// When the sweep should next work. It writes to every entry, which would make a forked child's pages be copied, so
     /// it waits for one if it can.
     pub fn next_sweep(&self, now: Instant) -> Option<Instant> {
-        self.wanted_sweep()?;
+        self.purges.wanted_sweep()?;
         let (open, closed) = self.purges.unswept_bytes();
         if open + closed > self.purge_budget() {
             Some(now)

@@ -1,11 +1,11 @@
 //! INVALIDATE and HOLD.
 
+use super::{Event, Visit};
 use crate::cache::entry::{Condition, Hold};
-use crate::cache::error::{Error, Result, refuse};
+use crate::cache::error::{Result, refuse};
 use crate::cache::limits;
 use crate::cache::stats::Counter;
-use crate::cache::types::{Floor, Instant, Memory, Millis, Strength, Token, Version};
-use crate::cache::visit::{Event, Visit};
+use crate::cache::types::{Millis, Strength, Token, Version};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Invalidation {
@@ -19,14 +19,13 @@ impl Visit<'_, '_> {
     pub fn invalidate(&mut self, invalidation: &Invalidation) -> Result<bool> {
         let Invalidation { strength, version, ends_hold } = *invalidation;
         self.policy.stats.count(Counter::Invalidations);
-        self.cache.changes.note(self.key, self.now);
-        self.cache.filters.note(self.key);
+        self.cache.row_changed(self.key, self.now);
         self.event = Some(Event::Invalidate);
         let entry = &mut self.entry;
         entry.holds.retain(|hold| Some(hold.token) != ends_hold);
 
         let is_current = version.is_some() && entry.value.is_some_and(|value| value.version >= version);
-        let was_hit = self.line.has_unfenced_leases() || (entry.value.is_some() && !is_current);
+        let was_hit = self.loads.has_unfenced_leases() || (entry.value.is_some() && !is_current);
         // A hold invalidates again when it runs out, and nothing may be there to see it.
         let remember_until = self.now.max(entry.held_until()) + self.cache.settings.remember;
         entry.superseded = version.is_none() || (entry.superseded && version <= entry.version());
@@ -36,20 +35,14 @@ impl Visit<'_, '_> {
             (Strength::Hard, _) if !is_current => entry.drop_value(remember_until),
             _ => {}
         }
-        match strength {
-            Strength::Soft => self.line.soften(),
-            Strength::Hard => {
-                self.line.fence();
-                // The load that failed was of another row than the one that is there now.
-                self.line.backoff_until = Instant::NEVER_SET;
-            }
+        self.loads.overtake(strength);
+        if strength == Strength::Hard {
+            // The load that failed was of another row than the one that is there now.
+            self.loads.end_backoff();
         }
         if let Some(version) = version {
-            if self.line.has_unfenced_leases() {
-                let announced = self.line.binding.0.and(Floor { version: Some(version), required: true });
-                self.line.binding = (announced, self.line.leases.newest().unwrap_or_default());
-            }
-            if !self.has_entry() {
+            self.loads.bind(version);
+            if self.stored.is_none() {
                 self.check_memory()?;
             }
             self.entry.announce(version, self.now + self.cache.settings.remember, remember_until);
@@ -63,19 +56,11 @@ impl Visit<'_, '_> {
         }
         self.invalidate(&Invalidation::default())?;
         self.check_memory()?;
-        let hold = Hold { token: self.cache.next_token(self.now), until: self.now + length };
+        let hold = Hold { token: self.cache.tokens.next(self.now), until: self.now + length };
         self.entry.holds.push(hold);
         self.entry.remember(None, hold.until + self.cache.settings.remember);
         self.policy.stats.count(Counter::Holds);
         self.event = Some(Event::Hold);
         Ok(hold.token)
-    }
-
-    pub(in crate::cache) fn check_memory(&self) -> Result<()> {
-        if self.memory == Memory::Full {
-            self.policy.stats.count(Counter::OutOfMemory);
-            return Err(Error::OutOfMemory);
-        }
-        Ok(())
     }
 }

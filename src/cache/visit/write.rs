@@ -1,13 +1,13 @@
 //! Ending a load: SET, SETNULL, RELEASE and FAIL. And EXTEND, which puts that off.
 
+use super::{Event, Visit};
+use crate::cache::answer::{Answer, Status};
 use crate::cache::entry::{Condition, Tags, Value};
 use crate::cache::error::Result;
-use crate::cache::first_token_at;
-use crate::cache::loads::leases::Lease;
+use crate::cache::loads::{Ending, Load};
 use crate::cache::stats::Counter;
+use crate::cache::tokens::first_token_at;
 use crate::cache::types::{Floor, Instant, Millis, Strength, Token, Version};
-use crate::cache::visit::read::{Answer, Status};
-use crate::cache::visit::{Event, Visit};
 
 /// What orders a write among others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +55,10 @@ impl<'a> Visit<'_, 'a> {
     pub fn write(&mut self, write: &Write<'a>) -> Result<Outcome> {
         self.cache.filters.note(self.key);
         let load = match write.authority {
-            Authority::Token(token) => self.end_lease(token, Counter::Written).map(|lease| (token, lease)),
+            Authority::Token(token) => self.end(token, Ending::Written).map(|load| (token, load)),
             _ => None,
         };
-        let granted_at = load.as_ref().map_or(self.now, |(_, lease)| lease.granted_at);
+        let granted_at = load.as_ref().map_or(self.now, |(_, load)| load.granted_at);
         let began = Instant(granted_at.0.saturating_sub(write.backdate.unwrap_or(0)));
         let mut value = self.value_of(write, began);
         let mut floor = self.entry.floor(self.now);
@@ -66,21 +66,20 @@ impl<'a> Visit<'_, 'a> {
         let may_be_old = write.authority != Authority::Force && !doubt.admits(write.version);
         let mut is_fenced = !self.entry.holds.is_empty() || may_be_held || may_be_old;
 
-        if let Some((token, lease)) = &load {
-            lease.stats.record_load(self.now.since(granted_at));
+        if let Some((token, load)) = &load {
+            load.stats.record_load(self.now.since(granted_at), self.now);
             if write.backdate.is_some() {
                 is_fenced |= self.cache.may_have_changed(self.key, write.tags, began);
-            } else if !self.line.waiters.is_empty() && !may_be_old {
+            } else if self.loads.has_waiters() && !may_be_old {
                 self.hand_over(*token, Answer::of(&value, Status::Hit, self.now));
             }
             // A purge of its prefix has reached the load through its entry.
-            let purge = self.cache.purges.of_tags_after(lease.seen, write.tags);
-            is_fenced |= *token <= self.line.fenced_through || purge == Some(Strength::Hard);
-            if *token <= self.line.softened_through || purge == Some(Strength::Soft) {
-                value.condition = Condition::Stale;
+            match self.cache.purges.of_tags_after(load.seen, write.tags).max(self.loads.overtaken(*token)) {
+                Some(Strength::Hard) => is_fenced = true,
+                Some(Strength::Soft) => value.condition = Condition::Stale,
+                None => {}
             }
-            let (announced, binds_through) = self.line.binding;
-            floor = floor.and(lease.floor).and(if *token <= binds_through { announced } else { Floor::default() });
+            floor = floor.and(load.floor).and(self.loads.binding(*token));
         } else {
             is_fenced |= matches!(write.authority, Authority::Token(_));
         }
@@ -144,9 +143,11 @@ impl<'a> Visit<'_, 'a> {
         self.cache.changes.note(self.key, self.now);
         match authority {
             // A load that got its token earlier may still have the later view.
-            Authority::Token(_) if write.backdate.is_some() => self.line.fence_through(first_token_at(value.loaded_at)),
-            Authority::Token(token) => self.line.fence_through(token),
-            Authority::VersionAlone | Authority::Force => self.line.fence(),
+            Authority::Token(_) if write.backdate.is_some() => {
+                self.loads.fence_through(first_token_at(value.loaded_at))
+            }
+            Authority::Token(token) => self.loads.fence_through(token),
+            Authority::VersionAlone | Authority::Force => self.loads.overtake(Strength::Hard),
         }
         let remember_until = self.now + self.cache.settings.remember;
         if let Err(error) = self.check_memory() {
@@ -170,37 +171,34 @@ impl<'a> Visit<'_, 'a> {
         // A load that a SOFT invalidation overtook does not show that its version is still the source's.
         entry.superseded &= value.version.is_none() || value.condition == Condition::Stale;
         entry.value = Some(value);
-        self.line.has_new_value = true;
-        self.event = Some(Event::Set);
+        self.loads.mark_new_value();
+        (self.has_new_bytes, self.event) = (true, Some(Event::Set));
         Ok(())
     }
 
-    fn end_lease(&mut self, token: Token, how: Counter) -> Option<Lease> {
-        let is_known = self.cache.leases.is_known(token, self.key, self.cache.settings.remember, self.now);
-        if is_known { self.cache.end_lease(token, &mut self.line, how) } else { None }
+    fn end(&mut self, token: Token, ending: Ending) -> Option<Load> {
+        self.cache.loads.end(&mut self.loads, token, ending, &self.cache.settings, self.now)
     }
 
     /// Says whether the token was known.
     pub fn release(&mut self, token: Token) -> bool {
-        self.end_lease(token, Counter::Released).is_some()
+        self.end(token, Ending::Released).is_some()
     }
 
     /// Says whether the token was known.
     pub fn fail(&mut self, token: Token, backoff: Option<Millis>) -> bool {
-        if self.line.live() == Some(token) {
-            self.line.backoff_until = self.now + backoff.unwrap_or(self.policy.backoff);
-            self.line.backoff_seen = self.cache.purges.epoch();
+        if self.loads.live() == Some(token) {
+            self.loads.start_backoff(self.now + backoff.unwrap_or(self.policy.backoff), self.cache.purges.epoch());
         }
-        self.end_lease(token, Counter::Failed).is_some()
+        self.end(token, Ending::Failed).is_some()
     }
 
     /// Says whether the lease was the live one.
     pub fn extend(&mut self, token: Token, length: Option<Millis>) -> bool {
-        let is_live = self.line.live() == Some(token);
+        let until = self.now + length.unwrap_or(self.policy.lease);
+        let is_live = self.cache.loads.extend(&mut self.loads, token, until, &self.cache.settings);
         if is_live {
-            let length = length.unwrap_or(self.policy.lease);
-            self.cache.leases.extend(token, self.now + length);
-            self.keep_entry_for_lease(length);
+            self.renew_expiry();
         }
         is_live
     }

@@ -4,9 +4,10 @@ use std::ffi::{CString, c_int};
 
 use redis_module::raw;
 
+use super::context::{self, Ctx};
+use super::state::Global;
+use super::strings::OwnedArg;
 use crate::cache::{Code, Error, Result, quoted};
-use crate::host::api::context::{self, Ctx, OwnedArg};
-use crate::host::api::state::Global;
 
 #[derive(Clone, Copy)]
 pub enum Permission {

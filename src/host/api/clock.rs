@@ -32,21 +32,23 @@ fn micros(clock: libc::clockid_t) -> i64 {
 
 #[inline]
 pub fn now() -> Instant {
-    Instant((micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) as u64 / 1000)
+    let now = (micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) / 1000;
+    RECENT[1].store(now, Relaxed);
+    Instant(now as u64)
 }
 
-/// The server's cached time, in steps of 64 µs, when `recent` last read the clock; and what it read.
+/// The server's cached time, in steps of 64 µs, when `recent` last read the clock; and the latest reading.
 static RECENT: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
 
-/// The time for a hit, which need only be later than the read's arrival. From 7.2 the server tells us the time that it
-/// took for this command, so pipelined reads share one look at the clock.
+/// The time for a read or a write-back, which need only be later than its arrival. From 7.2 the server tells us the time that it
+/// took for this command, so pipelined commands share one look at the clock.
 #[inline]
 pub fn recent() -> Instant {
     // SAFETY: it only reads the server's state.
     let Some(step) = (unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached() >> 6) }) else { return now() };
     if RECENT[0].load(Relaxed) != step {
         RECENT[0].store(step, Relaxed);
-        RECENT[1].store(now().0 as i64, Relaxed);
+        return now();
     }
     Instant(RECENT[1].load(Relaxed) as u64)
 }

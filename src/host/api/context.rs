@@ -1,69 +1,11 @@
-//! A callback's context and arguments, and replies through them. Raw calls, because these allocate nothing.
+//! A callback's context: its flags, its database and client, and calls to the server's own commands.
 
-use std::ffi::{CStr, CString};
-use std::marker::PhantomData;
+use std::ffi::CStr;
 use std::{ptr, slice};
 
 use redis_module::raw;
 
-use crate::cache::{Answer, ClientId, Db, Error, Outcome, Report, Status};
-
-/// A string of the server's, valid for `'a`.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Arg<'a>(pub(in crate::host) *mut raw::RedisModuleString, PhantomData<&'a [u8]>);
-
-impl<'a> Arg<'a> {
-    /// # Safety
-    /// The string must stay alive and unchanged for `'a`.
-    pub(in crate::host) unsafe fn new(string: *const raw::RedisModuleString) -> Self {
-        Self(string.cast_mut(), PhantomData)
-    }
-
-    #[inline]
-    pub fn bytes(self) -> &'a [u8] {
-        let mut length = 0;
-        // SAFETY: the string is alive for 'a. For a null string the server gives a static text.
-        unsafe { slice::from_raw_parts(api!(RedisModule_StringPtrLen(self.0, &raw mut length)).cast(), length) }
-    }
-}
-
-impl AsRef<[u8]> for Arg<'_> {
-    #[inline]
-    fn as_ref(&self) -> &[u8] {
-        self.bytes()
-    }
-}
-
-pub struct OwnedArg(*mut raw::RedisModuleString);
-
-impl OwnedArg {
-    pub fn new(bytes: &[u8]) -> Self {
-        // SAFETY: the server copies the bytes, and takes a null context for a string that the module frees.
-        Self(unsafe { api!(RedisModule_CreateString(ptr::null_mut(), bytes.as_ptr().cast(), bytes.len())) })
-    }
-
-    /// # Safety
-    /// The string must be ours to free, or null.
-    pub(in crate::host) unsafe fn from_server(string: *mut raw::RedisModuleString) -> Option<Self> {
-        (!string.is_null()).then(|| Self(string))
-    }
-
-    pub fn arg(&self) -> Arg<'_> {
-        Arg(self.0, PhantomData)
-    }
-
-    pub fn give_to_server(self) -> *mut raw::RedisModuleString {
-        std::mem::ManuallyDrop::new(self).0
-    }
-}
-
-impl Drop for OwnedArg {
-    fn drop(&mut self) {
-        // SAFETY: this is our one reference; the server counts any that it took.
-        unsafe { api!(RedisModule_FreeString(ptr::null_mut(), self.0)) }
-    }
-}
+use crate::cache::{ClientId, Db, Error};
 
 #[derive(Clone, Copy)]
 pub struct Flags(u32);
@@ -97,8 +39,8 @@ impl Flags {
         self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
     }
 
-    pub fn persists(self) -> bool {
-        self.has(raw::REDISMODULE_CTX_FLAGS_AOF | raw::REDISMODULE_CTX_FLAGS_RDB)
+    pub fn has_aof(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_AOF)
     }
 
     pub fn has_child(self) -> bool {
@@ -135,14 +77,6 @@ impl Flags {
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Ctx(pub(in crate::host) *mut raw::RedisModuleCtx);
-
-/// Calls an API function whose other arguments are plain numbers, or memory that it reads before it returns.
-macro_rules! ask {
-    ($ctx:expr, $name:ident($($argument:expr),*)) => {
-        // SAFETY: the context is alive, and the server keeps no pointer that it is given.
-        unsafe { api!($name($ctx.0 $(, $argument)*)) }
-    };
-}
 
 impl Ctx {
     /// Good only for the flags that are about the server.
@@ -187,87 +121,6 @@ impl Ctx {
         let reply = ask!(self, RedisModule_Call(command.as_ptr(), c"b".as_ptr(), argument.as_ptr(), argument.len()));
         // SAFETY: the reply is ours.
         (!reply.is_null()).then(|| unsafe { take_reply(reply) })?
-    }
-
-    #[inline]
-    pub fn reply_word(self, word: &CStr) {
-        ask!(self, RedisModule_ReplyWithSimpleString(word.as_ptr()));
-    }
-
-    #[inline]
-    pub fn reply_int(self, number: i64) {
-        ask!(self, RedisModule_ReplyWithLongLong(number));
-    }
-
-    #[inline]
-    pub fn reply_array(self, length: usize) {
-        ask!(self, RedisModule_ReplyWithArray(length as _));
-    }
-
-    #[inline]
-    pub fn reply_bytes(self, bytes: Option<&[u8]>) {
-        match bytes {
-            Some(bytes) => ask!(self, RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len())),
-            None => ask!(self, RedisModule_ReplyWithNull()),
-        };
-    }
-
-    /// Tokens and versions go as text, because JavaScript and Lua round big integers.
-    #[inline]
-    pub fn reply_number(self, number: Option<u64>) {
-        let mut digits = itoa::Buffer::new();
-        self.reply_bytes(number.map(|number| digits.format(number).as_bytes()));
-    }
-
-    pub fn reply_error(self, error: &Error) {
-        let text = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
-        ask!(self, RedisModule_ReplyWithError(text.as_ptr()));
-    }
-
-    #[inline(always)]
-    pub fn reply_answer(self, answer: &Answer<impl AsRef<[u8]>>) {
-        self.reply_array(5);
-        self.reply_word(match answer.status {
-            Status::Hit => c"hit",
-            Status::Stale => c"stale",
-            Status::Miss => c"miss",
-            Status::Wait => c"wait",
-            Status::Unavailable => c"unavailable",
-        });
-        self.reply_bytes(answer.value.as_ref().map(AsRef::as_ref));
-        self.reply_number(answer.token.map(|token| token.0));
-        self.reply_number(answer.version.map(|version| version.0));
-        self.reply_int(answer.age.map_or(-1, |age| age as i64));
-    }
-
-    pub fn reply_outcome(self, outcome: Outcome) {
-        self.reply_word(match outcome {
-            Outcome::Fenced => c"FENCED",
-            Outcome::Outdated => c"OUTDATED",
-            Outcome::Conflict => c"CONFLICT",
-            Outcome::Ok => c"OK",
-        });
-    }
-
-    pub fn reply_report(self, report: &Report<'_>) {
-        match report {
-            Report::Nil => self.reply_bytes(None),
-            Report::Int(number) => self.reply_int(*number as i64),
-            Report::Real(number) => _ = ask!(self, RedisModule_ReplyWithDouble(*number)),
-            Report::Number(number) => self.reply_number(Some(*number)),
-            Report::Bytes(bytes) => self.reply_bytes(Some(bytes)),
-            Report::List(items) => {
-                self.reply_array(items.len());
-                items.iter().for_each(|item| self.reply_report(item));
-            }
-            Report::Map(fields) => {
-                ask!(self, RedisModule_ReplyWithMap(fields.len() as _));
-                for (name, report) in fields {
-                    self.reply_bytes(Some(name));
-                    self.reply_report(report);
-                }
-            }
-        }
     }
 }
 

@@ -1,13 +1,10 @@
-//! The module's global state, and the guard that keeps a panic from the server.
+//! Global state, and the guard that keeps a panic from the server.
 
 use std::cell::{LazyCell, RefCell};
 use std::ffi::CString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use crate::cache::Cache;
-use crate::host::api::clock;
 
 /// A value that is touched only under the server's global lock.
 pub struct Global<T>(LazyCell<RefCell<T>>);
@@ -24,6 +21,10 @@ impl<T> Global<T> {
         Self(LazyCell::new(RefCell::default))
     }
 
+    pub const fn made_by(make: fn() -> RefCell<T>) -> Self {
+        Self(LazyCell::new(make))
+    }
+
     #[inline]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         work(&mut self.0.borrow_mut())
@@ -35,20 +36,7 @@ impl<T> Global<T> {
     }
 }
 
-pub static CACHE: Global<Cache> = Global(LazyCell::new(|| RefCell::new(Cache::new(random_seed(), clock::now()))));
 pub static PANICS: AtomicU64 = AtomicU64::new(0);
-
-fn random_seed() -> u64 {
-    let mut seed = [0; 8];
-    // SAFETY: the server fills exactly that many bytes.
-    unsafe { api!(RedisModule_GetRandomBytes(seed.as_mut_ptr(), seed.len())) };
-    u64::from_le_bytes(seed)
-}
-
-#[inline]
-pub fn with_cache<R>(work: impl FnOnce(&mut Cache) -> R) -> R {
-    CACHE.with(work)
-}
 
 pub fn warn(message: &str) {
     let message = CString::new(format!("cacheaside: {message}")).unwrap_or_default();

@@ -1,20 +1,23 @@
-//! The `cacheitem` data type. A value is a thin pointer to an envelope, whose head gives its length.
+//! The `cacheitem` data type. A value is a thin pointer to an entry, whose head gives its length.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::{mem, ptr, slice};
 
 use redis_module::raw;
 
-use crate::cache::entry::codec::{self, Body, FORMAT, Saved};
+use super::cache::{schedule, with_cache};
+use crate::cache::entry::codec::{self, FORMAT, Saved};
 use crate::cache::entry::layout::HEAD;
 use crate::cache::{Db, EntryBytes, Error, Key, Provenance, Result, refuse};
 use crate::host::api::clock;
-use crate::host::api::context::{Arg, Ctx};
-use crate::host::api::state::{guard, warn, with_cache};
-use crate::host::data::replication;
-use crate::host::drivers::background;
+use crate::host::api::context::Ctx;
+use crate::host::api::state::{guard, warn};
+use crate::host::api::strings::Arg;
+
+/// The command that carries an entry to a replica, or into the AOF.
+pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
 
 static TYPE: AtomicPtr<raw::RedisModuleType> = AtomicPtr::new(ptr::null_mut());
 /// Atomic, because a flush frees entries on another thread.
@@ -74,26 +77,26 @@ pub unsafe fn value_in(key: *mut raw::RedisModuleKey) -> *mut c_void {
 /// # Safety
 /// The value must be of our type, and nothing else may refer to it during `'a`.
 #[inline]
-pub unsafe fn envelope<'a>(value: *const c_void) -> EntryBytes<&'a mut [u8]> {
-    // SAFETY: `into_value` made it, from a whole envelope.
+pub unsafe fn entry_at<'a>(value: *const c_void) -> EntryBytes<&'a mut [u8]> {
+    // SAFETY: `into_value` made it, from a whole entry.
     unsafe {
         let length = EntryBytes(slice::from_raw_parts(value.cast::<u8>(), HEAD)).total_len();
         EntryBytes(slice::from_raw_parts_mut(value.cast_mut().cast(), length))
     }
 }
 
-fn into_value(envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
-    assert_eq!(envelope.total_len(), envelope.0.len());
+fn into_value(entry: EntryBytes<Box<[u8]>>) -> *mut c_void {
+    assert_eq!(entry.total_len(), entry.0.len());
     ENTRIES.fetch_add(1, Relaxed);
-    Box::into_raw(envelope.0).cast()
+    Box::into_raw(entry.0).cast()
 }
 
-/// Stores an envelope. Replacing in place keeps the key's LFU count.
+/// Stores an entry. Replacing in place keeps the key's LFU count.
 ///
 /// # Safety
 /// The key must be open for writing, and `old` its value of our type, or null.
-pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, envelope: EntryBytes<Box<[u8]>>) -> *mut c_void {
-    let value = into_value(envelope);
+pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, entry: EntryBytes<Box<[u8]>>) -> *mut c_void {
+    let value = into_value(entry);
     // SAFETY: the server owns the new value from here, and hands back the old one.
     unsafe {
         if old.is_null() {
@@ -109,7 +112,7 @@ pub unsafe fn put(key: *mut raw::RedisModuleKey, old: *mut c_void, envelope: Ent
 unsafe extern "C" fn free(value: *mut c_void) {
     ENTRIES.fetch_sub(1, Relaxed);
     // SAFETY: the server frees a value once, and `into_value` made it from a box of this length.
-    drop(unsafe { Box::from_raw(ptr::from_mut(envelope(value).0)) });
+    drop(unsafe { Box::from_raw(ptr::from_mut(entry_at(value).0)) });
 }
 
 /// # Safety
@@ -123,13 +126,13 @@ unsafe fn key_of<'a>(db: c_int, name: *const raw::RedisModuleString) -> Key<'a> 
 /// be saved goes as an empty one.
 ///
 /// # Safety
-/// As for `envelope`.
+/// As for `entry_at`.
 unsafe fn with_saved(key: Key<'_>, value: *mut c_void, send: impl FnOnce(Saved<'_>)) {
     let saved = guard(|| {
         #[cfg(debug_assertions)]
         assert!(key.name != b"cacheaside:test:unsaveable", "only a debug build has this fault");
         // SAFETY: by the caller.
-        let stored = EntryBytes(&*unsafe { envelope(value) }.0);
+        let stored = EntryBytes(&*unsafe { entry_at(value) }.0);
         let keep_until = stored.entry().unwrap_or_default().keep_until();
         with_cache(|cache| cache.save(key, stored, keep_until, clock::now()))
     });
@@ -157,7 +160,7 @@ unsafe extern "C" fn aof_rewrite(io: *mut raw::RedisModuleIO, name: *mut raw::Re
         with_saved(key_of(api!(RedisModule_GetDbIdFromIO(io)), name), value, |Saved { header, value }| {
             api!(RedisModule_EmitAOF(
                 io,
-                replication::APPLY.as_ptr(),
+                APPLY.as_ptr(),
                 c"sbb".as_ptr(),
                 name,
                 header.as_ptr(),
@@ -226,16 +229,14 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mu
                 key_of(api!(RedisModule_GetDbIdFromIO(io)), api!(RedisModule_GetKeyNameFromIO(io))),
             )
         };
-        let decoded = codec::decode(header.bytes(), Body::Sent(value.bytes()), clock::now())?;
-        if Ctx::NONE.flags().is_loading() {
-            return Ok(with_cache(|cache| cache.receive(key, decoded, Provenance::Replicated)));
+        let mut decoded = codec::decode(header.bytes(), Some(value.bytes()), None, clock::now())?;
+        let provenance = if Ctx::NONE.flags().is_loading() { Provenance::Replicated } else { Provenance::Imported };
+        with_cache(|cache| cache.receive(key, &mut decoded, provenance));
+        if provenance == Provenance::Imported {
+            with_cache(|cache| cache.restored(key, clock::now()));
+            schedule(clock::now());
         }
-        let envelope = with_cache(|cache| {
-            cache.restored(key, clock::now());
-            cache.receive(key, decoded, Provenance::Imported)
-        });
-        background::schedule(clock::now());
-        Ok(envelope)
+        Ok(decoded.join(Some(value.bytes()), None))
     };
     let loaded =
         guard(|| load().map(into_value).map_err(|error: Error| warn(&format!("cannot load an entry: {error}"))).ok());
@@ -248,13 +249,12 @@ unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const 
         let (key, mut stored) = unsafe {
             (
                 key_of(api!(RedisModule_GetDbIdFromOptCtx(site)), api!(RedisModule_GetKeyNameFromOptCtx(site))),
-                envelope(value),
+                entry_at(value),
             )
         };
         let is_replayed = || Some(Ctx::NONE.flags()).is_some_and(|flags| flags.is_loading() || !flags.is_primary());
-        let now = clock::now();
-        if with_cache(|cache| cache.unlinked(key, &mut stored, is_replayed, now)) {
-            background::schedule(now);
+        if with_cache(|cache| cache.unlinked(key, &mut stored, is_replayed, clock::now)) {
+            schedule(clock::now());
         }
     });
 }
@@ -265,11 +265,11 @@ unsafe extern "C" fn copy(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_
         let (from, stored) = unsafe {
             (
                 key_of(api!(RedisModule_GetDbIdFromOptCtx(site)), api!(RedisModule_GetKeyNameFromOptCtx(site))),
-                envelope(value),
+                entry_at(value),
             )
         };
         let mut bytes: Box<[u8]> = (*stored.0).into();
-        with_cache(|cache| cache.clear_local_state(from, &mut EntryBytes(&mut bytes)));
+        with_cache(|cache| cache.prepare_for_other_key(from, &mut EntryBytes(&mut bytes)));
         into_value(EntryBytes(bytes))
     });
     copied.unwrap_or(ptr::null_mut())

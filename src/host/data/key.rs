@@ -1,19 +1,19 @@
-//! An open key, and the one place where a change to it is committed.
+//! An open key, and the one place where effects on it are carried out.
 
 use std::ffi::{CStr, c_void};
 use std::{mem, ptr};
 
-use arrayvec::ArrayVec;
 use redis_module::raw;
 
-use crate::cache::entry::codec::{self, Body, Saved};
-use crate::cache::{Change, EntryBytes, Error, Event, Instant, Key, KeyInput, Provenance, Result, Visit};
-use crate::host::api::clock;
-use crate::host::api::context::{Arg, Ctx, Flags};
-use crate::host::api::state::with_cache;
-use crate::host::data::{datatype, memory, replication};
-use crate::host::drivers::{background, cluster};
-use crate::host::setup::register;
+use super::cache::{follow_up_soon, with_cache};
+use super::{datatype, memory, replication};
+use crate::cache::entry::codec::{self, Saved};
+use crate::cache::{
+    Cache, Effects, EntryBytes, Error, Event, Instant, Key, KeyInput, Provenance, Replicate, Result, Store, Visit,
+};
+use crate::host::api::context::{Ctx, Flags};
+use crate::host::api::strings::Arg;
+use crate::host::api::{clock, nodes, options};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -27,6 +27,7 @@ pub enum Access {
     WriteNoTouch,
 }
 
+/// It comes from a `Keyspace`, which it borrows.
 pub struct OpenKey<'a> {
     ctx: Ctx,
     name: Arg<'a>,
@@ -45,13 +46,13 @@ impl Drop for OpenKey<'_> {
     }
 }
 
-/// How many of a batch's keys are open at once.
-const WINDOW: usize = 16;
-
 impl<'a> OpenKey<'a> {
+    /// # Safety
+    /// As for `look_up`.
     #[inline]
-    pub fn open(ctx: Ctx, name: Arg<'a>, access: Access) -> Result<Self> {
-        let mut opened = Self::look_up(ctx, name, access);
+    pub(super) unsafe fn open(ctx: Ctx, name: Arg<'a>, access: Access) -> Result<Self> {
+        // SAFETY: by the caller.
+        let mut opened = unsafe { Self::look_up(ctx, name, access) };
         opened.find_value();
         opened.check_type()?;
         if !opened.is_writable {
@@ -61,8 +62,10 @@ impl<'a> OpenKey<'a> {
         Ok(opened)
     }
 
+    /// # Safety
+    /// While this lives, nothing else may change the key, nor read its entry at the same time as this does.
     #[inline]
-    fn look_up(ctx: Ctx, name: Arg<'a>, access: Access) -> Self {
+    pub(super) unsafe fn look_up(ctx: Ctx, name: Arg<'a>, access: Access) -> Self {
         let mode = match access {
             Access::Read => raw::REDISMODULE_READ,
             Access::Write => raw::REDISMODULE_WRITE,
@@ -84,52 +87,22 @@ impl<'a> OpenKey<'a> {
     }
 
     #[inline]
-    fn find_value(&mut self) {
+    pub(super) fn find_value(&mut self) {
         // SAFETY: the handle is open or null.
         self.stored = unsafe { datatype::value_in(self.handle) };
     }
 
     #[inline]
-    fn check_type(&self) -> Result<()> {
+    pub(super) fn check_type(&self) -> Result<()> {
         // SAFETY: it takes a null handle. The number is only compared, since newer servers have types that we do not know.
         let is_empty = || unsafe { api!(RedisModule_KeyType(self.handle)) } as isize == raw::REDISMODULE_KEYTYPE_EMPTY;
         if !self.stored.is_null() || is_empty() { Ok(()) } else { Err(Error::WrongType) }
     }
 
-    /// Offers each key in order to `peek`, which may not change it, and to `visit` if that declines.
-    ///
-    /// Keys are opened several at a time, so that their cache misses overlap.
-    #[inline]
-    pub fn read_each(
-        ctx: Ctx,
-        names: &[Arg<'a>],
-        mut peek: impl FnMut(&mut Self) -> bool,
-        mut visit: impl FnMut(Result<Self>),
-    ) {
-        for names in names.chunks(WINDOW) {
-            let mut ahead: ArrayVec<Self, WINDOW> =
-                names.iter().map(|name| Self::look_up(ctx, *name, Access::Read)).collect();
-            ahead.iter_mut().for_each(Self::find_value);
-            let Some(declined) = ahead.iter_mut().position(|key| key.check_type().is_err() || !peek(key)) else {
-                continue;
-            };
-            let key = ahead.swap_remove(declined);
-            // A visit could free a value that another handle points to. Opening again so counts no second use.
-            drop(ahead);
-            visit(key.check_type().map(|()| key));
-            for name in &names[declined + 1..] {
-                let mut key = Self::open(ctx, *name, Access::WriteNoTouch);
-                if !key.as_mut().is_ok_and(&mut peek) {
-                    visit(key);
-                }
-            }
-        }
-    }
-
     #[inline]
     pub fn contents(&mut self) -> (Key<'a>, Option<EntryBytes<&mut [u8]>>) {
         // SAFETY: only `commit` can free the value while `self` lives, and the borrow keeps this the only reference to it.
-        (self.key, (!self.stored.is_null()).then(|| unsafe { datatype::envelope(self.stored) }))
+        (self.key, (!self.stored.is_null()).then(|| unsafe { datatype::entry_at(self.stored) }))
     }
 
     pub(in crate::host) fn has_entry(&self) -> bool {
@@ -145,107 +118,123 @@ impl<'a> OpenKey<'a> {
     /// Applies the rules to the key, and commits what they decide. `input` is lent to the visit, which may store from it.
     ///
     /// `value` is the argument that holds a new value, so that replicating it takes no copy.
+    #[inline]
     pub fn visit<I: ?Sized, T>(
-        mut self,
+        self,
         now: Instant,
         input: &I,
         value: Option<Arg<'_>>,
         work: impl for<'v> FnOnce(&mut Visit<'_, 'v>, &'v I) -> T,
     ) -> Result<T> {
+        self.change(now, value, |cache, key| cache.visit(key, input, work))
+    }
+
+    #[inline]
+    fn change<T>(
+        mut self,
+        now: Instant,
+        value: Option<Arg<'_>>,
+        decide: impl FnOnce(&mut Cache, KeyInput<'_>) -> (T, Effects),
+    ) -> Result<T> {
         let flags = self.ctx.flags();
         flags.check_primary()?;
         let memory = memory::state(self.ctx, flags);
-        let (result, (change, event)) = with_cache(|cache| {
-            let (key, stored) = self.contents();
-            let mut visit = cache.visit(KeyInput { key, stored, memory, now });
-            let result = work(&mut visit, input);
-            (result, visit.finish().settle(cache, self.contents().1))
-        });
-        background::follow_up_soon(now);
-        self.commit(change, event, value, flags, now);
+        let (key, stored) = self.contents();
+        let (result, effects) = with_cache(|cache| decide(cache, KeyInput { key, stored, memory, now }));
+        follow_up_soon(now);
+        self.commit(effects, value, flags, now);
         Ok(result)
     }
 
-    /// Takes an entry in its stored form. Without `value`, the key keeps the bytes that it has.
-    pub fn apply(mut self, header: &[u8], value: Option<Arg<'_>>, now: Instant) -> Result<()> {
-        let flags = self.ctx.flags();
-        let (key, stored) = self.contents();
-        let has_entry = stored.is_some();
-        let kept = stored.as_ref().map(|stored| stored.view().value_bytes()).unwrap_or_default();
-        let decoded =
-            match codec::decode(header, value.map_or(Body::Kept(kept), |value| Body::Sent(value.bytes())), now) {
-                // The server only logs an error in its AOF or from its primary, so the value before this change would stay.
-                Err(error) if flags.is_replicated() && has_entry => {
-                    self.commit(Change::Remove { ends_hold: false }, None, None, flags, now);
-                    return Err(error);
-                }
-                decoded => decoded?,
-            };
-        let is_own = flags.is_replicated()
-            && (flags.is_loading() || cluster::primary_node(self.ctx).is_none_or(|node| node == decoded.node()));
-        let (keep_until, provenance) =
-            (decoded.keep_until, if is_own { Provenance::Replicated } else { Provenance::Imported });
-        let envelope = with_cache(|cache| cache.receive(key, decoded, provenance));
-        if !flags.is_replicated() {
-            return self.visit(now, &envelope, None, |visit, envelope| visit.adopt(envelope.view()));
-        }
-        self.commit(Change::Replace { envelope, keep_until }, value.map(|_| Event::Apply), value, flags, now);
-        Ok(())
+    /// Takes an entry in its stored form from a client. Without `value`, the key keeps the bytes that it has.
+    pub fn adopt(mut self, header: &[u8], value: Option<Arg<'_>>, now: Instant) -> Result<()> {
+        let bytes = value.map(Arg::bytes);
+        let decoded = codec::decode(header, bytes, self.contents().1.as_ref(), now)?;
+        self.change(now, None, |cache, key| ((), cache.adopt(key, decoded, bytes)))
     }
 
-    /// Stores, sets the expiry, replicates, aborts WATCH and notifies.
-    fn commit(mut self, change: Change, event: Option<Event>, value: Option<Arg<'_>>, flags: Flags, now: Instant) {
-        if matches!(change, Change::None) {
-            return;
-        }
-        if !self.is_writable {
-            let Ok(writable) = Self::open(self.ctx, self.name, Access::WriteNoTouch) else { return };
-            self = writable;
-        }
-        let is_followed = replication::is_followed(flags);
-        let (ctx, name) = (self.ctx, self.name);
-        let keep_until = match change {
-            Change::Replace { envelope, keep_until } => {
-                // SAFETY: the key is open for writing, and `stored` is its value or null.
-                self.stored = unsafe { datatype::put(self.handle, self.stored, envelope) };
-                Some(keep_until)
+    /// The same from this server's primary or AOF.
+    pub fn replay(mut self, header: &[u8], value: Option<Arg<'_>>, now: Instant) -> Result<()> {
+        let (ctx, flags, bytes) = (self.ctx, self.ctx.flags(), value.map(Arg::bytes));
+        let (key, stored) = self.contents();
+        let (result, effects) = match codec::decode(header, bytes, stored.as_ref(), now) {
+            Ok(decoded) => {
+                let is_own = flags.is_loading() || nodes::primary_node(ctx).is_none_or(|node| node == decoded.node());
+                let provenance = if is_own { Provenance::Replicated } else { Provenance::Imported };
+                (Ok(()), with_cache(|cache| cache.replay((key, stored), decoded, bytes, provenance)))
             }
-            Change::Updated { keep_until } => Some(keep_until),
-            Change::Remove { ends_hold: true } if is_followed => {
-                replication::entry(ctx, name, &Saved::empty(now).header, None, None);
-                None
-            }
-            Change::Remove { .. } | Change::None => None,
+            Err(error) => (Err(error), Cache::replay_damaged(stored)),
         };
-        let handle = self.handle;
-        if let (Some(keep_until), (key, Some(stored))) = (keep_until, self.contents()) {
-            if is_followed {
-                let saved = with_cache(|cache| cache.save(key, stored.view(), keep_until, now));
-                let new_value = matches!(event, Some(Event::Set | Event::Apply)).then_some(saved.value);
-                replication::entry(ctx, name, &saved.header, new_value, value);
-            }
-            // SAFETY: the key is open for writing, and has a value.
-            unsafe { api!(RedisModule_SetAbsExpire(handle, clock::to_wall(keep_until))) };
+        self.commit(effects, value, flags, now);
+        result
+    }
+
+    #[inline]
+    fn commit(
+        mut self,
+        Effects { store, replicate, announce }: Effects,
+        value: Option<Arg<'_>>,
+        flags: Flags,
+        now: Instant,
+    ) {
+        let (ctx, name, is_changed) = (self.ctx, self.name, !matches!(store, Store::Nothing));
+        let keep_until = if is_changed { self.store(store) } else { None };
+        match replicate {
+            Replicate::Nothing => {}
+            _ if !replication::is_followed(flags) => replication::count_change(ctx),
+            _ => self.replicate(replicate, keep_until.unwrap_or(now), value, now),
+        }
+        if is_changed {
+            options::signalling(ctx, || drop(self))
         } else {
-            self.stored = ptr::null_mut();
-            // SAFETY: the key is open for writing, and nothing refers to its value.
-            unsafe { api!(RedisModule_DeleteKey(handle)) };
-            if is_followed {
-                replication::removal(ctx, name);
-            }
+            drop(self)
         }
-        register::signalling(ctx, || drop(self));
-        if let Some(event) = event {
+        if let Some(event) = announce {
+            let (class, event) = (raw::REDISMODULE_NOTIFY_MODULE, event_name(event).as_ptr());
             // SAFETY: the context and the name are alive, and no key is open or state borrowed for a subscriber to upset.
-            unsafe {
-                api!(RedisModule_NotifyKeyspaceEvent(
-                    ctx.0,
-                    raw::REDISMODULE_NOTIFY_MODULE,
-                    event_name(event).as_ptr(),
-                    name.0
-                ));
-            }
+            unsafe { api!(RedisModule_NotifyKeyspaceEvent(ctx.0, class, event, name.0)) };
         }
+    }
+
+    /// Says when the key now expires.
+    fn store(&mut self, store: Store) -> Option<Instant> {
+        if !self.is_writable {
+            self.close();
+            // SAFETY: it takes the place of this handle, which is closed.
+            *self = unsafe { Self::look_up(self.ctx, self.name, Access::WriteNoTouch) };
+            self.find_value();
+        }
+        // SAFETY: the key is open for writing, `stored` is its value or null, and nothing else refers to that.
+        unsafe {
+            let keep_until = match store {
+                Store::Nothing => return None,
+                Store::Removal => {
+                    self.stored = ptr::null_mut();
+                    api!(RedisModule_DeleteKey(self.handle));
+                    return None;
+                }
+                Store::Expiry(keep_until) => keep_until,
+                Store::Entry(bytes, keep_until) => {
+                    self.stored = datatype::put(self.handle, self.stored, bytes);
+                    keep_until
+                }
+            };
+            api!(RedisModule_SetAbsExpire(self.handle, clock::to_wall(keep_until)));
+            Some(keep_until)
+        }
+    }
+
+    fn replicate(&mut self, what: Replicate, keep_until: Instant, value: Option<Arg<'_>>, now: Instant) {
+        let (ctx, name) = (self.ctx, self.name);
+        if let (Replicate::Header | Replicate::HeaderAndValue, (key, Some(stored))) = (what, self.contents()) {
+            let saved = with_cache(|cache| cache.save(key, stored.view(), keep_until, now));
+            let new_value = (what == Replicate::HeaderAndValue).then_some(saved.value);
+            return replication::entry(ctx, name, &saved.header, new_value, value);
+        }
+        if what == Replicate::EmptyThenRemoval {
+            replication::entry(ctx, name, &Saved::empty(now).header, None, None);
+        }
+        replication::removal(ctx, name);
     }
 }
 

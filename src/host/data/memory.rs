@@ -2,10 +2,10 @@
 
 use std::io;
 
+use super::cache::with_cache;
+use super::datatype;
 use crate::cache::Memory;
 use crate::host::api::context::{self, Ctx, Flags};
-use crate::host::api::state::with_cache;
-use crate::host::data::datatype;
 
 pub fn read_settings(ctx: Ctx) {
     let maxmemory = ctx.info(c"memory", c"maxmemory").filter(|bytes| *bytes > 0);

@@ -1,17 +1,15 @@
 //! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
 
-use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cache::{follow_up_soon, with_cache};
+use super::datatype::{self, APPLY};
 use crate::cache::{Purge, Strength};
 use crate::host::api::clock;
-use crate::host::api::context::{Arg, Ctx, Flags, OwnedArg};
-use crate::host::api::state::{Global, with_cache};
-use crate::host::data::{datatype, memory};
-use crate::host::drivers::{background, sweep};
-
-pub const APPLY: &CStr = c"CACHEASIDE.APPLY";
+use crate::host::api::context::{Ctx, Flags};
+use crate::host::api::state::Global;
+use crate::host::api::strings::{Arg, OwnedArg};
 
 /// Inheritance happens in an event, where nothing may be replicated. It goes out before whatever does next.
 static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
@@ -20,9 +18,15 @@ static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
 static MAY_HAVE_REPLICA: AtomicBool = AtomicBool::new(true);
 
 /// Whether anything takes the stream of changes. The server skips it for its own commands if not, but a module pays a
-/// quarter of a write to build it regardless. Save points count, because replicating is what marks the data as changed.
+/// quarter of a write to build it regardless.
 pub fn is_followed(flags: Flags) -> bool {
-    MAY_HAVE_REPLICA.load(Relaxed) || flags.persists()
+    MAY_HAVE_REPLICA.load(Relaxed) || flags.has_aof()
+}
+
+/// Counts a change towards the save points, while nothing `is_followed`.
+pub fn count_change(ctx: Ctx) {
+    // SAFETY: with no AOF and no backlog the server sends nothing, and does not look at the command.
+    unsafe { api!(RedisModule_ReplicateVerbatim(ctx.0)) };
 }
 
 /// A replica starts from a snapshot, or from history that this server loaded or was sent. An event comes before each.
@@ -68,7 +72,7 @@ pub fn inherit(strength: Option<Strength>, sender: Option<Ctx>) {
         UNSENT_INHERITANCE.with(|unsent| *unsent = strength.max(*unsent));
     }
     sender.into_iter().for_each(send_inheritance);
-    background::follow_up_soon(now);
+    follow_up_soon(now);
 }
 
 /// A value that did not change is not sent again.
@@ -89,13 +93,7 @@ pub fn removal(ctx: Ctx, key: Arg<'_>) {
     replicate!(ctx, c"DEL", c"s", key.0);
 }
 
-/// Purges this node and its replicas.
-pub fn purge_here(ctx: Ctx, purge: &Purge<'_>) {
-    let now = clock::now();
-    memory::read_free(ctx.flags());
-    sweep::pay(with_cache(|cache| cache.purge(purge, now)));
-    background::follow_up_soon(now);
-
+pub fn purge(ctx: Ctx, purge: &Purge<'_>) {
     let tags = purge.tags.iter().flat_map(|tag| [b"TAG".as_slice(), tag]);
     let prefixes = purge.prefixes.iter().flat_map(|prefix| [b"PREFIX".as_slice(), prefix]);
     let soft = (purge.strength == Strength::Soft).then_some(b"SOFT".as_slice());

@@ -11,11 +11,11 @@ use std::{mem, ptr};
 
 use redis_module::raw;
 
-use crate::cache::{Answer, ClientId, Code, Counter, Error, Result, Status, Token};
+use crate::cache::{Answer, ClientId, Code, Ending, Error, Instant, Result, Status, Token};
 use crate::host::api::clock;
 use crate::host::api::context::Ctx;
-use crate::host::api::state::{Global, guard, with_cache};
-use crate::host::drivers::background;
+use crate::host::api::state::{Global, guard};
+use crate::host::data::cache::{schedule, take_follow_up, with_cache};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -115,8 +115,11 @@ pub fn wake(client: ClientId, reason: Reason, reply: Reply) {
     });
 }
 
-pub fn wake_readers() {
-    let woken = with_cache(|cache| cache.take_woken());
+/// Wakes the readers that have been answered, and sets the timer for what is left to do.
+pub fn follow_up(now: Instant) {
+    take_follow_up();
+    schedule(now);
+    let woken = with_cache(|cache| cache.loads.take_woken());
     if !woken.is_empty() {
         CLIENTS.with(|clients| {
             woken.into_iter().for_each(|(client, answer)| clients.answer(client, Reason::Read, Reply::Read(answer)));
@@ -136,9 +139,10 @@ unsafe extern "C" fn on_next_turn(_: *mut c_void) {
 
 fn give_up(client: ClientId, reason: Reason) -> Reply {
     match reason {
-        Reason::Read => Reply::Read(Ok(
-            with_cache(|cache| cache.stop_waiting(client, clock::now())).unwrap_or(Answer::bare(Status::Wait))
-        )),
+        Reason::Read => {
+            Reply::Read(Ok(with_cache(|cache| cache.loads.stop_waiting(client, clock::now()))
+                .unwrap_or(Answer::bare(Status::Wait))))
+        }
         Reason::Purge(_) => Reply::Purge(Err(Error::Coded(
             Code::Unconfirmed,
             "stopped waiting before every primary had confirmed the purge".into(),
@@ -155,7 +159,7 @@ fn abandon(client: ClientId, listener: Option<Ctx>) -> bool {
         None => blocked.reply = Some(reply),
     }
     blocked.unblock();
-    background::schedule(clock::now());
+    schedule(clock::now());
     true
 }
 
@@ -197,8 +201,8 @@ unsafe extern "C" fn on_free(_: *mut raw::RedisModuleCtx, reply: *mut c_void) {
     if let Some(Reply::Read(Ok(Answer { token: Some(token), .. }))) = undelivered {
         // Its client left before hearing of it, so nobody will end it.
         guard(|| {
-            with_cache(|cache| cache.revoke(token, Counter::Released, clock::now()));
-            background::schedule(clock::now());
+            with_cache(|cache| cache.loads.revoke(token, Ending::Released, clock::now()));
+            schedule(clock::now());
         });
     }
 }

@@ -4,12 +4,14 @@ use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
+use super::{blocking, topology};
 use crate::cache::{ClientId, Db, Instant, Key, Millis, Result, refuse};
-use crate::host::api::clock;
-use crate::host::api::context::{Arg, Ctx};
-use crate::host::api::state::{Global, guard, with_cache};
+use crate::host::api::context::Ctx;
+use crate::host::api::state::{Global, guard};
+use crate::host::api::strings::Arg;
+use crate::host::api::{clock, nodes, timer};
+use crate::host::data::cache::with_cache;
 use crate::host::data::{memory, replication};
-use crate::host::drivers::{background, cluster, topology};
 
 /// How often filters are expired, replicas are looked for and, in a cluster, waiters are checked against their slot's owner.
 const ROUND: Millis = 500;
@@ -83,7 +85,7 @@ unsafe extern "C" fn on_event(
             (raw::REDISMODULE_EVENT_CLIENT_CHANGE, raw::REDISMODULE_SUBEVENT_CLIENT_CHANGE_DISCONNECTED) => {
                 // SAFETY: this event's data is the client's.
                 let client = ClientId(unsafe { read::<raw::RedisModuleClientInfoV1>(data) }.id);
-                with_cache(|cache| cache.disconnected(client));
+                with_cache(|cache| cache.loads.disconnected(client));
             }
             (raw::REDISMODULE_EVENT_FLUSHDB, raw::REDISMODULE_SUBEVENT_FLUSHDB_START) => {
                 // SAFETY: this event's data is the flush's.
@@ -116,7 +118,7 @@ unsafe extern "C" fn on_event(
             (raw::REDISMODULE_EVENT_CONFIG, _) => memory::read_settings(ctx),
             _ => return,
         }
-        background::follow_up(now);
+        blocking::follow_up(now);
     });
 }
 
@@ -131,6 +133,8 @@ fn tick(ctx: Ctx) {
             cache.clock_jumped(jump, now);
         }
         cache.expire_notes(now);
+        // A script's debugger forks too, and no event says when that ends.
+        cache.is_forked = ctx.flags().has_child();
     });
     let round = NEXT_ROUND.with(|next| (*next <= now).then(|| std::mem::replace(next, now + ROUND)));
     if round == Some(Instant::NEVER_SET) {
@@ -140,13 +144,13 @@ fn tick(ctx: Ctx) {
     if round.is_some() {
         replication::check_for_replicas(ctx);
         with_cache(|cache| cache.filters.expire(now));
-        if let Some(node) = cluster::own_node() {
+        if let Some(node) = nodes::own_node() {
             topology::read(ctx);
             with_cache(|cache| {
                 cache.set_node(node);
-                cache.schedule_all_waiters();
+                cache.loads.schedule_all_waiters();
             });
         }
     }
-    background::tick(now);
+    timer::arm_after_tick(now);
 }

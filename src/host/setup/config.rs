@@ -7,8 +7,10 @@ use redis_module::raw;
 
 use crate::cache::limits::HOUR;
 use crate::cache::{Error, PolicySet, Result, Settings, Strength, refuse};
-use crate::host::api::context::{Arg, Ctx, OwnedArg};
-use crate::host::api::state::{Global, guard, with_cache};
+use crate::host::api::context::Ctx;
+use crate::host::api::state::{Global, guard};
+use crate::host::api::strings::{Arg, OwnedArg};
+use crate::host::data::cache::with_cache;
 
 const REMEMBER: &CStr = c"remember-ms";
 const INHERITED: [(&CStr, Option<Strength>); 3] =

@@ -7,7 +7,8 @@ use redis_module::raw;
 
 use crate::host::api::clock;
 use crate::host::api::context::Ctx;
-use crate::host::api::state::{CACHE, PANICS, guard};
+use crate::host::api::state::{PANICS, guard};
+use crate::host::data::cache::CACHE;
 use crate::host::data::datatype;
 use crate::host::drivers::background;
 

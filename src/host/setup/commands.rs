@@ -1,28 +1,15 @@
-//! Loading the module, and describing its commands to the server.
+//! Describes the commands to the server.
 
 use std::ffi::{CStr, CString, c_int};
-use std::{mem, ptr, slice};
+use std::{mem, ptr};
 
 use redis_module::raw;
 
-use crate::cache::{Code, Error, Result, refuse};
-use crate::host::api::clock;
-use crate::host::api::context::{Arg, Ctx};
-use crate::host::api::state::{guard, warn};
-use crate::host::data::datatype;
-use crate::host::drivers::{background, cluster, events};
-use crate::host::setup::{config, info};
+use crate::cache::{Result, refuse};
+use crate::host::api::context::Ctx;
+use crate::host::drivers::command::Call;
 
-/// Lets Valkey 9 migrate slots while the module is loaded. Other servers ignore it.
-const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
-const OPTIONS: u32 = raw::REDISMODULE_OPTIONS_HANDLE_IO_ERRORS
-    | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD
-    | HANDLE_ATOMIC_SLOT_MIGRATION;
 const SINCE: &CStr = c"0.1.0";
-
-/// What the server passes to a command, and to the module when it loads.
-#[repr(transparent)]
-pub struct Call(*const Arg<'static>);
 
 pub struct Command {
     /// A subcommand is named `PARENT|CHILD`, and comes after its parent.
@@ -73,74 +60,7 @@ pub struct Param {
     pub is_repeated: bool,
 }
 
-/// Runs a command's handler on its arguments, the name left out.
-#[inline(always)]
-pub fn run(ctx: Ctx, call: Call, count: c_int, handler: impl FnOnce(Ctx, &[Arg<'_>]) -> Result<()>) -> c_int {
-    // SAFETY: only the server makes a `Call`: that many strings, alive while the command runs.
-    let arguments = unsafe { slice::from_raw_parts(call.0, count as usize) };
-    let finished = guard(|| {
-        if let Err(error) = handler(ctx, &arguments[1..]) {
-            ctx.reply_error(&error);
-        }
-        background::follow_up_if_needed();
-    });
-    if finished.is_none() {
-        ctx.reply_error(&Error::Coded(Code::Internal, "internal error in cacheaside; see the server's log".into()));
-    }
-    0
-}
-
-pub fn load(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> c_int {
-    let version = |part: &str| part.parse::<c_int>().unwrap_or_default();
-    let version = version(env!("CARGO_PKG_VERSION_MAJOR")) * 10_000
-        + version(env!("CARGO_PKG_VERSION_MINOR")) * 100
-        + version(env!("CARGO_PKG_VERSION_PATCH"));
-    // SAFETY: this is the context that loads the module. Nothing has allocated yet.
-    if unsafe {
-        raw::Export_RedisModule_Init(ctx.0, c"cacheaside".as_ptr(), version, raw::REDISMODULE_APIVER_1 as c_int)
-    } != 0
-    {
-        return 1;
-    }
-    let loaded = guard(|| set_up(ctx, argument_count, commands).map_err(|error| warn(&format!("not loaded: {error}"))));
-    c_int::from(loaded != Some(Ok(())))
-}
-
-fn set_up(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> Result<()> {
-    // SAFETY: the pointer is only copied. Every API that we rely on came with this one or before.
-    if unsafe { raw::RedisModule_LoadConfigs }.is_none() {
-        refuse!("it needs Redis 7.0 or later, or Valkey");
-    }
-    if argument_count > 0 {
-        refuse!("it takes no arguments; give each setting a line of its own, as in: cacheaside.remember-ms 60000");
-    }
-    set_options(ctx, OPTIONS | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
-    clock::follow_wall_clock();
-    // What can fail comes first: a server that gives up on a module keeps its event subscriptions.
-    config::register(ctx)?;
-    datatype::register(ctx)?;
-    commands.iter().try_for_each(|command| register(ctx, command))?;
-    events::subscribe(ctx)?;
-    info::register(ctx);
-    cluster::listen(ctx);
-    background::start(ctx);
-    Ok(())
-}
-
-fn set_options(ctx: Ctx, options: u32) {
-    // SAFETY: it only overwrites the module's options.
-    unsafe { api!(RedisModule_SetModuleOptions(ctx.0, options as c_int)) };
-}
-
-/// A key that is closed in here aborts WATCH and invalidates tracking; elsewhere none does, since it may not have
-/// changed. Signalling by name instead would look the key up again.
-pub(in crate::host) fn signalling(ctx: Ctx, close: impl FnOnce()) {
-    set_options(ctx, OPTIONS);
-    close();
-    set_options(ctx, OPTIONS | raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED);
-}
-
-fn register(ctx: Ctx, command: &Command) -> Result<()> {
+pub fn register(ctx: Ctx, command: &Command) -> Result<()> {
     let mut lists = Vec::new();
     let mut specs = key_specs(command.keys);
     let version = raw::RedisModuleCommandInfoVersion {

@@ -1,0 +1,92 @@
+//! What a reader asks for, and what it is answered.
+
+use std::rc::Rc;
+
+use super::entry::Value;
+use super::stats::Counter;
+use super::types::{Instant, Millis, Token, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Hit,
+    Stale,
+    Miss,
+    Wait,
+    Unavailable,
+}
+
+impl Status {
+    pub(super) fn counter(self) -> Counter {
+        match self {
+            Self::Hit => Counter::Hit,
+            Self::Stale => Counter::Stale,
+            Self::Miss => Counter::Miss,
+            Self::Wait => Counter::Wait,
+            Self::Unavailable => Counter::Unavailable,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Answer<B> {
+    pub status: Status,
+    pub value: Option<B>,
+    pub token: Option<Token>,
+    pub version: Option<Version>,
+    pub age: Option<Millis>,
+}
+
+impl<B> Answer<B> {
+    pub fn bare(status: Status) -> Self {
+        Self { status, value: None, token: None, version: None, age: None }
+    }
+}
+
+impl<'a> Answer<&'a [u8]> {
+    #[inline]
+    pub(super) fn of(value: &Value<'a>, status: Status, now: Instant) -> Self {
+        Self { status, value: value.bytes, token: None, version: value.version, age: Some(now.since(value.loaded_at)) }
+    }
+
+    /// Copies the value into `copy`, unless an earlier answer has.
+    pub(super) fn shared(self, copy: &mut Option<Rc<[u8]>>) -> Answer<Rc<[u8]>> {
+        let value = self.value.map(|bytes| copy.get_or_insert_with(|| bytes.into()).clone());
+        Answer { status: self.status, value, token: self.token, version: self.version, age: self.age }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ReadOptions {
+    pub block: Option<Millis>,
+    pub lease: Option<Millis>,
+    pub max_age: Option<Millis>,
+    pub min_version: Option<Version>,
+    pub bound: bool,
+    pub no_stale: bool,
+    pub early: bool,
+    pub reload: bool,
+}
+
+impl ReadOptions {
+    /// `Hit` or `Stale`, if this reader takes the value.
+    #[inline]
+    pub(super) fn judge(&self, value: &Value<'_>, now: Instant) -> Option<Status> {
+        if !value.exists(now) || !self.takes_age(now.since(value.loaded_at)) || value.version < self.min_version {
+            None
+        } else if value.freshness_left(now) > 0 {
+            Some(Status::Hit)
+        } else {
+            (!self.no_stale).then_some(Status::Stale)
+        }
+    }
+
+    pub(super) fn takes_age(&self, age: Millis) -> bool {
+        self.max_age.is_none_or(|most| age <= most)
+    }
+
+    #[inline]
+    pub(super) fn would_refresh(&self, value: &Value<'_>, now: Instant) -> bool {
+        let left = value.freshness_left(now);
+        left == 0 || self.reload || (self.early && left < 2 * value.load_took && 2 * left < value.ttl)
+    }
+}

@@ -1,0 +1,53 @@
+//! An entry leaves its key: deleted, expired, evicted, overwritten, renamed, moved or copied.
+
+use crate::cache::Cache;
+use crate::cache::entry::layout::EntryBytes;
+use crate::cache::evicted::Guards;
+use crate::cache::purge::Missed;
+use crate::cache::types::{Instant, Key};
+
+impl Cache {
+    /// Says whether the key has waiters to serve.
+    ///
+    /// A replica and an AOF are told of an eviction by a DEL, so one that `is_replayed` is taken for an eviction.
+    pub fn unlinked(
+        &mut self,
+        key: Key<'_>,
+        stored: &mut EntryBytes<&mut [u8]>,
+        is_replayed: impl FnOnce() -> bool,
+        now: impl FnOnce() -> Instant,
+    ) -> bool {
+        self.last_unlinked = None;
+        if stored.is_empty() {
+            return self.loads.entry_changed(key);
+        }
+        let (entry, now) = (stored.view().entry().unwrap_or_default(), now());
+        if stored.is_leased() || now < entry.keep_until() {
+            self.changes.note(key, now);
+        }
+        if stored.is_held() {
+            // Its holds have run out, or end with it.
+            self.row_changed(key, entry.held_until().min(now));
+        }
+        self.last_unlinked = Guards::of(&entry, now).map(|guards| (key.into(), guards));
+        if self.last_unlinked.is_some() && is_replayed() {
+            self.was_evicted(key);
+        }
+        self.prepare_for_other_key(key, stored);
+        self.loads.entry_changed(key)
+    }
+
+    /// Comes after `unlinked`.
+    pub fn was_evicted(&mut self, key: Key<'_>) {
+        if let Some((_, guards)) = self.last_unlinked.take().filter(|(unlinked, _)| unlinked.borrow() == key) {
+            self.evicted.keep(key, guards, self.settings.maxmemory);
+        }
+    }
+
+    /// RENAME, MOVE and COPY put an entry where its key's invalidations did not reach it, so it is inherited.
+    pub fn prepare_for_other_key(&mut self, from: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
+        let missed = self.missed(from, stored.view());
+        stored.apply_missed(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
+        stored.clear_local_state();
+    }
+}

@@ -1,0 +1,48 @@
+//! The server takes over, steps down, gains slots, or finds that its clock has jumped.
+//!
+//! After a planned Sentinel failover the old primary confirms invalidations for about ten seconds more. This server
+//! never hears of those, so what it loads in that *overlap* cannot be trusted for long.
+
+use crate::cache::Cache;
+use crate::cache::cluster::topology::Topology;
+use crate::cache::filter::Stop;
+use crate::cache::types::{Instant, Millis, Strength};
+
+const OVERLAP: Millis = 20_000;
+/// The reloads that follow are spread over this long.
+const SPREAD: Millis = 9_500;
+
+impl Cache {
+    /// Doubts every value, whose invalidations this server may have missed.
+    pub fn inherit(&mut self, strength: Option<Strength>, now: Instant) {
+        self.purges.inherit(None, strength);
+        self.changes.note_all(None, now);
+        self.filters.stop(Stop::Failover, now, |_| true);
+    }
+
+    /// Starts the overlap. `inherit` is called too.
+    pub fn promoted(&mut self, now: Instant) {
+        self.promoted_at = Some(now);
+    }
+
+    /// When trust must end in a view of the source that began then, if that was in the overlap.
+    pub(in crate::cache) fn overlap_limit(&mut self, began: Instant) -> Option<Instant> {
+        let end = Some(self.promoted_at? + OVERLAP).filter(|end| began < *end)?;
+        Some(end + self.random.u64(..=SPREAD))
+    }
+
+    pub fn demoted(&mut self, now: Instant) {
+        self.loads.demoted(now);
+        self.filters.stop(Stop::Failover, now, |_| true);
+    }
+
+    pub fn saw_topology(&mut self, topology: &Topology, now: Instant) {
+        self.ownership.get_or_insert_default().update(topology, now);
+    }
+
+    /// The time has jumped ahead with the wall clock, so what came just before seems longer ago than it is.
+    pub fn clock_jumped(&mut self, by: Millis, now: Instant) {
+        self.changes.note_all(None, now);
+        self.promoted_at = self.promoted_at.map(|at| at + by);
+    }
+}

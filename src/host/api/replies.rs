@@ -1,0 +1,89 @@
+//! Replies. Raw calls, because these allocate nothing.
+
+use std::ffi::{CStr, CString};
+
+use super::context::Ctx;
+use crate::cache::{Answer, Error, Outcome, Report, Status};
+
+impl Ctx {
+    #[inline]
+    pub fn reply_word(self, word: &CStr) {
+        ask!(self, RedisModule_ReplyWithSimpleString(word.as_ptr()));
+    }
+
+    #[inline]
+    pub fn reply_int(self, number: i64) {
+        ask!(self, RedisModule_ReplyWithLongLong(number));
+    }
+
+    #[inline]
+    pub fn reply_array(self, length: usize) {
+        ask!(self, RedisModule_ReplyWithArray(length as _));
+    }
+
+    #[inline]
+    pub fn reply_bytes(self, bytes: Option<&[u8]>) {
+        match bytes {
+            Some(bytes) => ask!(self, RedisModule_ReplyWithStringBuffer(bytes.as_ptr().cast(), bytes.len())),
+            None => ask!(self, RedisModule_ReplyWithNull()),
+        };
+    }
+
+    /// Tokens and versions go as text, because JavaScript and Lua round big integers.
+    #[inline]
+    pub fn reply_number(self, number: Option<u64>) {
+        let mut digits = itoa::Buffer::new();
+        self.reply_bytes(number.map(|number| digits.format(number).as_bytes()));
+    }
+
+    pub fn reply_error(self, error: &Error) {
+        let text = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR".into());
+        ask!(self, RedisModule_ReplyWithError(text.as_ptr()));
+    }
+
+    #[inline(always)]
+    pub fn reply_answer(self, answer: &Answer<impl AsRef<[u8]>>) {
+        self.reply_array(5);
+        self.reply_word(match answer.status {
+            Status::Hit => c"hit",
+            Status::Stale => c"stale",
+            Status::Miss => c"miss",
+            Status::Wait => c"wait",
+            Status::Unavailable => c"unavailable",
+        });
+        self.reply_bytes(answer.value.as_ref().map(AsRef::as_ref));
+        self.reply_number(answer.token.map(|token| token.0));
+        self.reply_number(answer.version.map(|version| version.0));
+        self.reply_int(answer.age.map_or(-1, |age| age as i64));
+    }
+
+    pub fn reply_outcome(self, outcome: Outcome) {
+        self.reply_word(match outcome {
+            Outcome::Fenced => c"FENCED",
+            Outcome::Outdated => c"OUTDATED",
+            Outcome::Conflict => c"CONFLICT",
+            Outcome::Ok => c"OK",
+        });
+    }
+
+    pub fn reply_report(self, report: &Report<'_>) {
+        match report {
+            Report::Nil => self.reply_bytes(None),
+            Report::Int(number) => self.reply_int(*number as i64),
+            Report::Real(number) => _ = ask!(self, RedisModule_ReplyWithDouble(*number)),
+            Report::Number(number) => self.reply_number(Some(*number)),
+            Report::Bytes(bytes) => self.reply_bytes(Some(bytes)),
+            Report::List(items) => {
+                self.reply_array(items.len());
+                items.iter().for_each(|item| self.reply_report(item));
+            }
+            Report::Map(fields) => {
+                ask!(self, RedisModule_ReplyWithMap(fields.len() as _));
+                for (name, report) in fields {
+                    self.reply_bytes(Some(name));
+                    self.reply_report(report);
+                }
+            }
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! Holds and announced versions whose entry was evicted. They keep old rows out, so they must outlive it.
 //!
 //! Each is kept as a note under a hash of its key, and goes back into the entry at the key's next visit. Past a memory
-//! cap, notes are merged into a fixed table. That cannot tell keys apart, so it only refuses writes.
+//! cap, notes are merged into a fixed table. That cannot tell a group's keys apart, so it only refuses writes.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -10,16 +10,18 @@ use std::rc::Rc;
 use crate::cache::entry::{Entry, Hold};
 use crate::cache::limits;
 use crate::cache::maps::{Hasher, Shards};
-use crate::cache::types::{Db, Floor, Instant, Key, Millis, OwnedKey, Token, Version};
+use crate::cache::types::{Db, Floor, Group, Instant, Key, Millis, OwnedKey, Token, Version};
 
 /// A note and its share of the table.
 const NOTE_BYTES: usize = 48;
 const SHARE_OF_MAXMEMORY: usize = 8;
 const MERGED_CELLS: usize = 16_384;
+/// No version has this bit.
+const SUPERSEDED: u64 = limits::NUMBER + 1;
 
 #[derive(Clone, Copy)]
 struct Note {
-    /// A hold's token, or a version.
+    /// A hold's token, or a version and whether it is `SUPERSEDED`.
     number: u64,
     until: Instant,
 }
@@ -42,7 +44,9 @@ impl Guards {
         let announced_until = entry.remembered.map(|remembered| remembered.announced_until).unwrap_or_default();
         let lasting = |number, until| (now < until).then_some(Note { number, until });
         let hold = lasting(token.0, entry.held_until());
-        let version = entry.version().and_then(|version| lasting(version.0, announced_until));
+        let version = entry
+            .version()
+            .and_then(|version| lasting(version.0 | if entry.superseded { SUPERSEDED } else { 0 }, announced_until));
         (hold.is_some() || version.is_some()).then_some(Self { hold, version })
     }
 
@@ -53,8 +57,10 @@ impl Guards {
     /// The entry may have some of them already, on a server that took a DEL for an eviction.
     pub fn restore(self, entry: &mut Entry<'_>) {
         if let Some(Note { number, until }) = self.version {
-            entry.value.take_if(|value| value.version < Some(Version(number)));
-            entry.announce(Version(number), until, until);
+            let version = Version(number & !SUPERSEDED);
+            entry.value.take_if(|value| value.version < Some(version));
+            entry.announce(version, until, until);
+            entry.superseded |= number & SUPERSEDED != 0;
         }
         if let Some(Note { number, until }) = self.hold {
             entry.value = None;
@@ -64,8 +70,6 @@ impl Guards {
                 entry.holds.push(Hold { token: Token(number), until });
             }
         }
-        // Whether the source had moved on since is not in a note.
-        entry.superseded = true;
     }
 }
 
@@ -84,15 +88,33 @@ struct Merged {
     version: u64,
 }
 
+impl Merged {
+    fn add(&mut self, guards: Guards) {
+        if let Some(hold) = guards.hold {
+            self.held_until = self.held_until.max(hold.until);
+        }
+        if let Some(version) = guards.version {
+            self.announced_until = self.announced_until.max(version.until);
+            self.version = self.version.max(version.number & !SUPERSEDED);
+        }
+    }
+
+    fn until(self) -> Instant {
+        self.held_until.max(self.announced_until)
+    }
+}
+
 #[derive(Default)]
 pub struct Evicted {
     hasher: Hasher,
     by_db: BTreeMap<Db, Notes>,
     /// Empty until the cap is reached.
     merged: Vec<Merged>,
-    /// The end of the last note that was merged.
-    merged_until: Instant,
-    /// The same for tables that have been freed.
+    /// The same by group, so that a flood in one costs the others nothing. They outlast the table.
+    by_group: BTreeMap<usize, Merged>,
+    /// The same for all keys.
+    by_all: Merged,
+    /// The end of the last note in a table that has been freed.
     forgotten_until: Instant,
     next_shard: usize,
     pub merges: u64,
@@ -122,7 +144,8 @@ impl Evicted {
                 _ => a.or(b),
             };
             guards.hold = both(guards.hold, earlier.hold, |a, b| if a == b { a } else { 0 });
-            guards.version = both(guards.version, earlier.version, u64::max);
+            guards.version =
+                both(guards.version, earlier.version, |a, b| (a & !SUPERSEDED).max(b & !SUPERSEDED) | SUPERSEDED);
         }
         let most_bytes = maxmemory.map_or(usize::MAX, |most| most / SHARE_OF_MAXMEMORY);
         if self.note_bytes() >= most_bytes.clamp(limits::LEAST_NOTE_BYTES, limits::NOTE_BYTES) {
@@ -149,41 +172,50 @@ impl Evicted {
         holds.is_some_and(|holds| holds.find(key.name, |_| true).is_some()) || self.doubts(key, since).0
     }
 
-    fn cell_of(&self, key: Key<'_>) -> usize {
-        self.hasher.hash_one(key) as usize % MERGED_CELLS
+    /// Its cell and its group's lane. The database is left out, as SWAPDB changes it.
+    fn locate(&self, key: Key<'_>) -> (usize, usize) {
+        (self.hasher.hash_one(key.name) as usize % MERGED_CELLS, Group::of(key.name, 0).lane())
     }
 
     fn merge(&mut self, key: Key<'_>, guards: Guards) {
         self.merges += 1;
         self.merged.resize(MERGED_CELLS, Merged::default());
-        let cell = self.cell_of(key);
-        let cell = &mut self.merged[cell];
-        if let Some(hold) = guards.hold {
-            cell.held_until = cell.held_until.max(hold.until);
+        let (cell, lane) = self.locate(key);
+        for merged in [&mut self.merged[cell], self.by_group.entry(lane).or_default(), &mut self.by_all] {
+            merged.add(guards);
         }
-        if let Some(version) = guards.version {
-            cell.announced_until = cell.announced_until.max(version.until);
-            cell.version = cell.version.max(version.number);
-        }
-        self.merged_until = self.merged_until.max(cell.held_until).max(cell.announced_until);
     }
 
     /// What the merged notes ask of a load that began then: whether it may have met a hold, and the version to have.
     #[inline]
     pub fn doubts(&self, key: Key<'_>, began: Instant) -> (bool, Floor) {
-        if self.merged_until < began {
+        if self.by_all.until() < began {
             return (false, Floor::default());
         }
-        let cell = match self.merged.get(self.cell_of(key)) {
-            Some(cell) if self.forgotten_until < began => *cell,
-            _ => Merged { held_until: began, announced_until: began, version: u64::MAX },
-        };
-        let required = began <= cell.announced_until;
-        (began <= cell.held_until, Floor { version: required.then_some(Version(cell.version)), required })
+        let (cell, lane) = self.locate(key);
+        let group = self.by_group.get(&lane).copied().unwrap_or_default();
+        let cell = self.merged.get(cell).copied().filter(|_| self.forgotten_until < began).unwrap_or(group);
+        let required = began <= cell.announced_until.min(group.announced_until);
+        let version = required.then_some(Version(cell.version.min(group.version)));
+        (began <= cell.held_until.min(group.held_until), Floor { version, required })
+    }
+
+    /// Frees the merged table once it has long been over, and says when the last hold in it ended.
+    pub fn expire_merged(&mut self, remember: Millis, now: Instant) -> Option<Instant> {
+        (!self.merged.is_empty() && self.by_all.until() + remember <= now).then(|| {
+            (self.merged, self.forgotten_until) = (Vec::new(), self.by_all.until());
+            self.by_all.held_until
+        })
+    }
+
+    /// Notes go with their entries.
+    pub fn swap(&mut self, [a, b]: [Db; 2]) {
+        let swapped = [(a, self.by_db.remove(&b)), (b, self.by_db.remove(&a))];
+        self.by_db.extend(swapped.into_iter().filter_map(|(db, notes)| Some((db, notes?))));
     }
 
     /// Drops a share of the notes that are over, and gives the key and the end of each hold among them.
-    pub fn expire_some(&mut self, remember: Millis, now: Instant) -> Vec<(OwnedKey, Instant)> {
+    pub fn expire_some(&mut self, now: Instant) -> Vec<(OwnedKey, Instant)> {
         let mut ran_out = Vec::new();
         self.next_shard = self.next_shard.wrapping_add(1);
         self.by_db.retain(|db, Notes { bytes, holds, versions }| {
@@ -194,9 +226,6 @@ impl Evicted {
             }
             *bytes > 0
         });
-        if self.merged_until + remember <= now {
-            (self.merged, self.forgotten_until) = (Vec::new(), self.merged_until);
-        }
         ran_out
     }
 

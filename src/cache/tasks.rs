@@ -3,6 +3,7 @@
 //! It comes in steps of constant cost, so that the server can stop when its time is up.
 
 use super::Cache;
+use super::filter::Stop;
 use super::types::{Instant, OwnedKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +40,12 @@ impl Cache {
 
     /// Frees a share of the notes of evicted entries that are over.
     pub fn expire_notes(&mut self, now: Instant) {
-        for (key, ran_out_at) in self.evicted.expire_some(self.settings.remember, now) {
+        for (key, ran_out_at) in self.evicted.expire_some(now) {
             self.row_changed(key.borrow(), ran_out_at);
+        }
+        if let Some(held_until) = self.evicted.expire_merged(self.settings.remember, now) {
+            // They were never told of the rows of those holds.
+            self.filters.stop(Stop::Eviction, now, |filter| filter.began_at <= held_until);
         }
     }
 }

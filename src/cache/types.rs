@@ -1,5 +1,6 @@
 //! The small values that the rules speak in.
 
+use std::hash::BuildHasher;
 use std::ops::Add;
 use std::rc::Rc;
 
@@ -72,7 +73,22 @@ impl From<Key<'_>> for OwnedKey {
 
 /// Keys of one kind, such as all under `user:`, by a hash of that prefix. No group may crowd out the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Group(pub u64);
+pub struct Group(u64);
+
+impl Group {
+    /// For a table of fixed size, in which groups share places.
+    pub const LANES: usize = 256;
+
+    /// A key's prefix runs through its first colon, and is at least `least` bytes long.
+    pub fn of(key: &[u8], least: usize) -> Self {
+        let through_colon = key.iter().position(|byte| *byte == b':').map_or(0, |colon| colon + 1);
+        Self(foldhash::quality::FixedState::default().hash_one(&key[..through_colon.max(least)]))
+    }
+
+    pub fn lane(self) -> usize {
+        self.0 as usize % Self::LANES
+    }
+}
 
 /// Whether an invalidation ends a value's freshness or the value itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,29 +4,29 @@ use super::args::{A_DECADE, Args};
 use super::handlers::Request;
 use super::parse;
 use crate::cache::{Key, Result, Token, check_prefix, refuse};
-use crate::host::{self, Allowed, Ctx, Keyspace, Permission, with_cache};
+use crate::host::{self, Allowed, Caller, Ctx, Keyspace, Permission, Subject, with_cache};
 
 /// Filters are neither replicated nor moved with slots, so only a lone primary can keep one complete.
-fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<Request<'r, 'a>> {
+fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<(Caller<'r>, Request<'r, 'a>)> {
     if ctx.flags().in_cluster() {
         refuse!("FILTER is refused in cluster mode, where a node would miss the keys that others were told of");
     }
-    ctx.flags().check_primary().map(|()| Args(&args.0[1..]))
+    ctx.flags().check_primary().map(|()| (Caller(ctx, args.0), Args(&args.0[1..])))
 }
 
-fn prefix<'r>(ctx: Ctx, args: &mut Request<'r, '_>) -> Result<Key<'r>> {
+fn prefix<'r>(caller: Caller<'_>, args: &mut Request<'r, '_>) -> Result<Key<'r>> {
     let name = args.bytes("prefix")?;
     check_prefix(name)?;
-    Allowed::to(Permission::Write, ctx).check_prefix(name)?;
-    Ok(Key { db: ctx.db(), name })
+    Allowed::check_writes_under(caller, &[name])?;
+    Ok(Key { db: caller.0.db(), name })
 }
 
 /// A build's id. The caller needs the same rights as for its BEGIN.
-fn build(ctx: Ctx, args: &mut Request<'_, '_>) -> Result<Token> {
+fn build(caller: Caller<'_>, args: &mut Request<'_, '_>) -> Result<Token> {
     let id = args.token("id")?;
     if let Some(prefix) = with_cache(|cache| cache.filters.all.get(&id).map(|filter| filter.prefix.clone())) {
         // Without the prefix in it, which is another user's.
-        if !Allowed::to(Permission::Write, ctx).prefix(&prefix) {
+        if Allowed::check_writes_under(caller, &[&prefix]).is_err() {
             refuse!(NoPermission: "this user's key patterns do not cover every key under the build's prefix");
         }
     }
@@ -35,8 +35,8 @@ fn build(ctx: Ctx, args: &mut Request<'_, '_>) -> Result<Token> {
 
 /// `BEGIN prefix capacity [ERROR rate]`
 pub fn begin(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
-    let mut args = admit(ctx, args)?;
-    let prefix = prefix(ctx, &mut args)?;
+    let (caller, mut args) = admit(ctx, args)?;
+    let prefix = prefix(caller, &mut args)?;
     let (capacity, error_rate) = parse::filter_size(args)?;
     ctx.reply_number(Some(with_cache(|cache| cache.begin_filter(prefix, capacity, error_rate, host::now()))?.0));
     Ok(())
@@ -44,8 +44,8 @@ pub fn begin(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
 
 /// `ADD id key [key ...]`
 pub fn add(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
-    let mut args = admit(ctx, args)?;
-    let id = build(ctx, &mut args)?;
+    let (caller, mut args) = admit(ctx, args)?;
+    let id = build(caller, &mut args)?;
     let keys: Vec<&[u8]> = args.keys(args.0.len())?.iter().map(|key| key.bytes()).collect();
     with_cache(|cache| cache.filters.add(ctx.db(), id, &keys, host::now()))?;
     ctx.reply_word(c"OK");
@@ -54,8 +54,8 @@ pub fn add(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
 
 /// `COMMIT id (EX s | PX ms)`
 pub fn commit(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
-    let mut args = admit(ctx, args)?;
-    let (id, ttl) = (build(ctx, &mut args)?, args.last_expiry(A_DECADE)?);
+    let (caller, mut args) = admit(ctx, args)?;
+    let (id, ttl) = (build(caller, &mut args)?, args.last_expiry(A_DECADE)?);
     with_cache(|cache| cache.filters.commit(ctx.db(), id, ttl, host::now()))?;
     ctx.reply_word(c"OK");
     Ok(())
@@ -63,22 +63,24 @@ pub fn commit(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
 
 /// `ABORT id`
 pub fn abort(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
-    let id = build(ctx, &mut admit(ctx, args)?)?;
+    let (caller, mut args) = admit(ctx, args)?;
+    let id = build(caller, &mut args)?;
     ctx.reply_int(with_cache(|cache| cache.filters.abort(ctx.db(), id)).into());
     Ok(())
 }
 
 /// `DROP prefix`
 pub fn drop(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
-    let prefix = prefix(ctx, &mut admit(ctx, args)?)?;
+    let (caller, mut args) = admit(ctx, args)?;
+    let prefix = prefix(caller, &mut args)?;
     ctx.reply_int(with_cache(|cache| cache.filters.drop_prefix(prefix)).into());
     Ok(())
 }
 
 /// `LIST`
-pub fn list(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
-    let allowed = Allowed::to(Permission::Read, ctx);
-    with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), |prefix| allowed.prefix(prefix), host::now())));
+pub fn list(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
+    let allowed = Allowed::to(Permission::Read, Subject::Prefixes, Caller(ctx, args.0));
+    with_cache(|cache| ctx.reply_report(&cache.list_filters(ctx.db(), |prefix| allowed.covers(prefix), host::now())));
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::args::{AN_HOUR, Args};
 use super::parse::{self, Reach, Reading};
 use crate::cache::{Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, refuse};
-use crate::host::{self, Access, Allowed, Arg, Ctx, Keyspace, OpenKey, Permission, with_cache};
+use crate::host::{self, Access, Allowed, Arg, Caller, Ctx, Keyspace, OpenKey, with_cache};
 
 pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
 
@@ -162,12 +162,12 @@ pub fn hold(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<
 
 /// `CACHEASIDE.PURGE [TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL]`
 pub fn purge(ctx: Ctx, keys: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
+    let caller = Caller(ctx, args.0);
     let (purge, reach) = parse::purge(args)?;
     let flags = ctx.flags();
     flags.check_primary()?;
     if !purge.prefixes.is_empty() {
-        let allowed = Allowed::to(Permission::Write, ctx);
-        purge.prefixes.iter().try_for_each(|prefix| allowed.check_prefix(prefix))?;
+        Allowed::check_writes_under(caller, &purge.prefixes)?;
     }
     if reach == Reach::Everywhere && flags.in_cluster() && !flags.is_replicated() {
         if !flags.may_block() {
@@ -199,13 +199,14 @@ pub fn apply(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result
 
 /// `CACHEASIDE.INHERIT (STALE | DROP)`
 pub fn inherit(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    let caller = Caller(ctx, args.0);
     let strength = match args.word() {
         Some(word) if word.name() == b"STALE" => Strength::Soft,
         Some(word) if word.name() == b"DROP" => Strength::Hard,
         _ => refuse!("syntax error: INHERIT takes STALE or DROP"),
     };
     ctx.flags().check_primary()?;
-    Allowed::to(Permission::Write, ctx).check_prefix(b"")?;
+    Allowed::check_writes_under(caller, &[b""])?;
     host::inherit(Some(strength), Some(ctx));
     ctx.reply_word(c"OK");
     Ok(())

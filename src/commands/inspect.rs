@@ -2,7 +2,7 @@
 
 use super::handlers::Request;
 use crate::cache::{Key, Result, check_prefix, limits};
-use crate::host::{self, Access, Allowed, Ctx, Keyspace, Permission, with_cache};
+use crate::host::{self, Access, Allowed, Caller, Ctx, Keyspace, Permission, Subject, with_cache};
 
 const LISTED_BY_DEFAULT: usize = 100;
 
@@ -26,11 +26,12 @@ fn prefix<'r>(args: &mut Request<'r, '_>) -> Result<&'r [u8]> {
 
 /// `CACHEASIDE.LEASES [prefix] [COUNT n]`
 pub fn leases(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    let caller = Caller(ctx, args.0);
     let name = if args.0.len() % 2 == 1 { prefix(&mut args)? } else { &[] };
     let count =
         args.last_option("COUNT", |args| args.count("COUNT", limits::LISTED_LEASES))?.unwrap_or(LISTED_BY_DEFAULT);
-    let (prefix, allowed) = (Key { db: ctx.db(), name }, Allowed::to(Permission::Read, ctx));
-    with_cache(|cache| ctx.reply_report(&cache.list_leases(prefix, count, |key| allowed.key(key), host::now())));
+    let (prefix, allowed) = (Key { db: ctx.db(), name }, Allowed::to(Permission::Read, Subject::Keys, caller));
+    with_cache(|cache| ctx.reply_report(&cache.list_leases(prefix, count, |key| allowed.covers(key), host::now())));
     Ok(())
 }
 

@@ -19,7 +19,7 @@ mod data;
 mod drivers;
 mod setup;
 
-pub use api::acl::{Allowed, Permission};
+pub use api::acl::{Allowed, Caller, Permission, Subject};
 pub use api::clock::{now, recent};
 pub use api::context::Ctx;
 pub use api::strings::Arg;

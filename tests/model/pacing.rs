@@ -65,7 +65,7 @@ fn with_no_timer_at_all_purges_keep_to_their_memory_and_cost_no_entry() {
         for tag in 0..100_000u32 {
             purge(&mut server, &tag.to_le_bytes());
         }
-        assert!(server.total("purge_bytes") < 160 << 10 && server.swept < 20 * ENTRIES, "{}", server.swept);
+        assert!(server.total("purge_bytes") < 180 << 10 && server.swept < 20 * ENTRIES, "{}", server.swept);
         assert!((0..ENTRIES).all(|row| status(&mut server, &row.to_string()) == Status::Hit));
     }
 }

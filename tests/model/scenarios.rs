@@ -262,6 +262,12 @@ fn past_their_cap_evicted_holds_and_versions_still_keep_old_rows_out() {
         let authority = lease_0(&mut server, name);
         assert_eq!(server.set(name, &write(authority, &[])), Outcome::Fenced, "{name}");
     }
+    for name in (0..100).map(|row| format!("other:{row}")) {
+        let authority = lease_0(&mut server, &name);
+        assert_eq!(server.set(&name, &write(authority, &[])), Outcome::Ok, "{name}");
+    }
+    let id = server.cache.begin_filter(key("none:"), 10, 0.01, START).unwrap();
+    server.cache.filters.commit(DB, id, limits::HOUR, START).unwrap();
     let slow = lease_0(&mut server, "11998");
     server.now = START + 2000;
     assert_eq!(server.set("11998", &Write { version: Some(Version(8)), ..write(slow, &[]) }), Outcome::Fenced);
@@ -270,7 +276,7 @@ fn past_their_cap_evicted_holds_and_versions_still_keep_old_rows_out() {
 
     server.now = START + 200_000;
     (0..64).for_each(|_| drop(server.run_timer()));
-    assert_eq!(server.total("evicted_note_bytes"), 0);
+    assert_eq!([server.total("evicted_note_bytes"), server.total("filters_stopped")], [0, 1]);
     let authority = lease_0(&mut server, "11997");
     assert_eq!(server.set("11997", &write(authority, &[])), Outcome::Ok);
 }
@@ -303,19 +309,19 @@ fn what_is_loaded_just_after_a_promotion_goes_stale_within_30_s_spread_out() {
 
 #[test]
 fn readers_of_inherited_values_wait_no_longer_than_5_s_for_refreshes_that_do_not_end() {
-    let mut server = Server::start(1, Settings::default(), r#"{"": {"max-refreshes": 1}}"#, START);
-    let names = ["outer", "inner", "next"];
+    let mut server = Server::start(1, Settings::default(), "{}", START);
+    let names: Vec<_> = (0..600).map(|row| format!("user:{row}")).collect();
     names.iter().for_each(|name| put(&mut server, name, b"t"));
     server.cache.inherit(Some(Strength::Soft), START);
     let options = ReadOptions { no_stale: true, block: Some(60_000), ..ReadOptions::default() };
-    let replies: Vec<_> = (1..).zip(names).map(|(id, name)| server.get(name, &options, ClientId(id))).collect();
-    assert_eq!(replies.iter().flatten().count(), 1);
+    let replies: Vec<_> = (1..).zip(&names).map(|(id, name)| server.get(name, &options, ClientId(id))).collect();
+    assert_eq!(replies.iter().flatten().count(), 64);
     server.now = START + 4999;
     assert!(server.run_timer().is_empty());
     server.now = START + 5000;
     assert_eq!(
         server.run_timer().iter().map(|(_, reply)| reply.as_ref().unwrap().status).collect::<Vec<_>>(),
-        [Status::Miss; 2]
+        [Status::Miss; 536]
     );
 }
 
@@ -393,4 +399,25 @@ fn a_replica_takes_a_longer_lease_without_copying_the_value() {
     let effects = server.cache.replay((key("k"), stored), decoded, None, Provenance::Replicated);
     assert!(matches!(effects.store, Store::Expiry(_)) && effects.replicate == Replicate::Header, "{effects:?}");
     assert_eq!(entry.view().value_bytes(), b"value");
+}
+
+#[test]
+fn later_callers_cannot_keep_a_waiter_going_between_two_queues() {
+    let mut server =
+        Server::start(1, Settings::default(), r#"{"": {"max-refreshes": 1}, "a:": {"max-loads": 1}}"#, START);
+    ["b:0", "b:1", "a:old"].iter().for_each(|name| put(&mut server, name, b"t"));
+    server.cache.inherit(Some(Strength::Soft), START);
+    let take =
+        |server: &mut Server, name| server.get(name, &ReadOptions::default(), ClientId(1)).unwrap().token.unwrap();
+    let release = |server: &mut Server, name, token| {
+        server.visit(name, &(), |visit, ()| visit.release(token));
+        server.run_timer().len()
+    };
+    let refresh = take(&mut server, "b:0");
+    let options = ReadOptions { no_stale: true, block: Some(60_000), ..ReadOptions::default() };
+    assert!(server.get("a:old", &options, ClientId(2)).is_none());
+    let cold = take(&mut server, "a:cold");
+    assert_eq!(release(&mut server, "b:0", refresh), 0);
+    take(&mut server, "b:1");
+    assert_eq!(release(&mut server, "a:cold", cold), 1);
 }

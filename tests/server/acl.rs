@@ -168,6 +168,14 @@ fn a_prefix_is_allowed_only_if_every_key_under_it_is() {
         ("%R~app:* ~other:*", "app:", false),
         ("%W~*", "any", true),
         ("~other:* (~app:* +@all)", "app:", true),
+        ("~other:* (~app:* +get)", "app:", false),
+        ("~other:* (~* +@all -cacheaside.purge -cacheaside.filter)", "app:", false),
+        ("~* -@all +@connection +@transaction +eval (~other:* +@all)", "app:", false),
+        (
+            "~other:* (%R~x* +get) (~app:* +cacheaside.purge +cacheaside.filter|begin +cacheaside.filter|drop)",
+            "app:",
+            true,
+        ),
         ("resetkeys", "app:", false),
     ] {
         let mut c = login(&server, &format!("+@all {patterns}"));
@@ -190,7 +198,7 @@ fn a_user_neither_changes_nor_sees_what_is_another_s() {
     let id = admin.call("FILTER", "BEGIN other: 10").text();
     admin.call("FILTER", "BEGIN app: 10").text();
 
-    let mut c = login(&server, "~app:* +@all");
+    let mut c = login(&server, "~app:* +@all (~* +exists)");
     for line in [
         "PURGE PREFIX app: PREFIX other:",
         "INHERIT DROP",
@@ -227,4 +235,11 @@ fn replicas_and_the_aof_take_a_prefix_purge_whatever_their_users_may_do() {
     for server in [&primary, &replica] {
         login(server, "~* +@all").assert_uncached("other:1");
     }
+}
+
+#[test]
+fn a_script_whose_user_cannot_be_found_is_refused_a_prefix() {
+    let (server, _) = start_with("rename-command HELLO \"\"");
+    let purge = cmd!("EVAL", "return redis.pcall('CACHEASIDE.PURGE', 'PREFIX', 'other:')", 0);
+    assert!(login(&server, "~app:* +@all").run(purge).error().starts_with("NOPERM"));
 }

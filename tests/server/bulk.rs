@@ -8,9 +8,6 @@ use crate::cache::*;
 
 pub const MIB: i64 = 1 << 20;
 
-pub const EVICTION_POLICIES: [&str; 7] =
-    ["allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"];
-
 /// With this, a value that is stale or missing after a journey was made so by a purge.
 pub const TRUST: &str = "cacheaside.inherited trust";
 

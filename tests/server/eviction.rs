@@ -1,6 +1,6 @@
 //! Holds and announced versions outlive the eviction of their entry.
 
-use testkit::{Conn, eventually};
+use testkit::{Conn, EVICTION_POLICIES, eventually};
 
 use crate::bulk::*;
 use crate::cache::*;
@@ -117,4 +117,24 @@ fn a_promoted_replica_and_a_replayed_aof_know_what_was_evicted_and_what_was_ende
         assert_eq!(c.keys(), 0);
         assert_eq!(["held", "announced", "ended"].map(|key| load_old(&mut c, key)), ["FENCED", "OUTDATED", "OK"]);
     }
+}
+
+#[test]
+fn swapdb_takes_them_along_as_it_does_entries() {
+    let (_server, mut c) = start();
+    c.hold("held");
+    c.invalidate("announced VERSION 2");
+    c.evict_all("allkeys-lru");
+    c.at_once(&["SWAPDB 0 1", "SELECT 1"]);
+    assert_eq!([load_old(&mut c, "held"), load_old(&mut c, "announced")], ["FENCED", "OUTDATED"]);
+}
+
+#[test]
+fn a_write_without_a_token_is_judged_as_it_would_have_been() {
+    let (_server, mut c) = start();
+    c.invalidate("current VERSION 8");
+    c.invalidate("moved-on VERSION 8");
+    c.invalidate("moved-on");
+    c.evict_all("allkeys-lru");
+    assert_eq!([c.set("current v VERSION 8"), c.set("moved-on v VERSION 8")], ["OK", "OUTDATED"]);
 }

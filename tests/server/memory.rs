@@ -1,6 +1,6 @@
 //! Out of memory, and floods under `maxmemory`.
 
-use testkit::{Conn, Reply, Server, cmd};
+use testkit::{Conn, EVICTION_POLICIES, Reply, Server, cmd};
 
 use crate::bulk::*;
 use crate::cache::*;

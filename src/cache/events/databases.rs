@@ -25,6 +25,7 @@ impl Cache {
             self.changes.note_all(Some(db), now);
         }
         self.filters.stop(Stop::SwapDb, now, |filter| dbs.contains(&filter.db));
+        self.evicted.swap(dbs);
         self.loads.swapped(dbs);
     }
 }

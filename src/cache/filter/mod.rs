@@ -22,6 +22,7 @@ pub enum Stop {
     SwapDb,
     Purge,
     Failover,
+    Eviction,
 }
 
 impl Stop {
@@ -32,6 +33,7 @@ impl Stop {
             Self::SwapDb => "swapdb",
             Self::Purge => "purge",
             Self::Failover => "failover",
+            Self::Eviction => "eviction",
         }
     }
 }

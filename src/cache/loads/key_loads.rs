@@ -63,6 +63,8 @@ pub(super) struct State {
     /// When a hold runs out, which fences the load that waiters stand behind.
     pub next_hold_end: Option<Instant>,
     pub queued: Option<(Rc<Pool>, Token)>,
+    /// Pools of refreshes that the queued waiter may pass.
+    pub turns_had: Vec<Rc<Pool>>,
     pub timer: Option<Instant>,
 }
 

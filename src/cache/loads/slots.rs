@@ -153,19 +153,25 @@ impl Loads {
     #[inline]
     pub fn take_slots(
         &mut self,
+        loads: &KeyLoads<'_>,
         limits: &Limits,
         (group, need): (Group, Need),
         batch: &mut Batch,
         ticket: Option<Token>,
         now: Instant,
     ) -> Result<Slots, Rc<Pool>> {
-        let refreshes = match (need, &limits.refreshes) {
+        let mut refreshes = match (need, &limits.refreshes) {
             (Need::Load, _) if limits.loads.is_none() => return Ok(Slots::default()),
             (Need::Load, _) => [None, None],
             (_, Some(pool)) => [pool.clone(), None],
             (_, None) => self.default_pools.of(group),
         };
-        let [first, second] = refreshes.map(|pool| pool.filter(|pool| need != Need::Replace || !pool.is_stalled(now)));
+        if need == Need::Replace && refreshes.iter().flatten().any(|pool| pool.is_stalled(now)) {
+            refreshes = [None, None];
+        }
+        let has_had_turn =
+            |pool: &Rc<Pool>| ticket.is_some() && loads.state.turns_had.iter().any(|had| Rc::ptr_eq(had, pool));
+        let [first, second] = refreshes.map(|pool| pool.filter(|pool| pool.admits(ticket) || !has_had_turn(pool)));
         let pools = [limits.loads.clone(), first, second];
         if let Some(full) = pools.iter().flatten().find(|pool| !batch.is_admitted(pool, ticket)) {
             return Err(full.clone());
@@ -196,6 +202,15 @@ impl Loads {
 
     fn move_in_queues(&mut self, state: &mut State, place: Option<(Rc<Pool>, Token)>) {
         let Some((pool, ticket)) = std::mem::replace(&mut state.queued, place) else { return };
+        match &state.queued {
+            None => state.turns_had.clear(),
+            // Its turn came while another pool was full. Queuing here again, it could go back and forth for ever.
+            Some((other, _)) if pool.is_for_refreshes && !Rc::ptr_eq(other, &pool) && pool.admits(Some(ticket)) => {
+                state.turns_had.retain(|had| !Rc::ptr_eq(had, &pool));
+                state.turns_had.push(pool.clone());
+            }
+            Some(_) => {}
+        }
         if !state.queued.as_ref().is_some_and(|(new, same)| Rc::ptr_eq(new, &pool) && *same == ticket) {
             pool.queue.borrow_mut().remove(&ticket);
         }

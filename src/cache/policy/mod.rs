@@ -3,7 +3,6 @@
 mod json;
 
 use std::cell::Cell;
-use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use serde_json::Value as Json;
@@ -12,10 +11,10 @@ use serde_json::value::RawValue;
 use crate::cache::error::{Error, Result, check_prefix, quoted, refuse};
 use crate::cache::limits::{self, HOUR, TEN_YEARS};
 use crate::cache::loads::{Limits, Pool};
-use crate::cache::maps::{Hasher, NameMap};
+use crate::cache::maps::NameMap;
 use crate::cache::policy::json::Object;
 use crate::cache::stats::{Counter, Counters, PolicyStats};
-use crate::cache::types::{Group, Millis};
+use crate::cache::types::Millis;
 
 const FIELDS: &str =
     "ttl-ms, null-ttl-ms, grace-ms, jitter-percent, lease-ms, backoff-ms, max-loads, max-refreshes, bypass";
@@ -35,14 +34,6 @@ pub struct Policy {
     /// The pools for loads and refreshes that this prefix would set. They last through a change of policies, so that
     /// running loads still count.
     own_pools: [Rc<Pool>; 2],
-}
-
-impl Policy {
-    /// A key's group ends at its first colon, or at the end of its policy's prefix if that is further on.
-    pub fn group_of(&self, key: &[u8]) -> Group {
-        let through_colon = key.iter().position(|byte| *byte == b':').map_or(0, |colon| colon + 1);
-        Group(Hasher::default().hash_one(&key[..through_colon.max(self.prefix.len())]))
-    }
 }
 
 /// One prefix's checked fields.

@@ -69,7 +69,8 @@ impl Cache {
         let budget = self.purge_budget();
         // So a pass starts just as a generation ends, and all before it can then go.
         let (open, closed) = self.purges.unswept_bytes();
-        let Some(excess) = closed.checked_sub(budget * 5 / 8) else { return 0 };
+        let start = budget * if self.is_forked { 7 } else { 5 } / 8;
+        let Some(excess) = closed.checked_sub(start) else { return 0 };
         let keys = (LEAST_KEYS_A_NAME + MOST_KEYS_A_NAME * (excess + open) / budget).min(MOST_KEYS_A_NAME);
         (names * keys).min(MOST_KEYS_A_PURGE)
     }
@@ -78,12 +79,8 @@ impl Cache {
     /// it waits for one if it can.
     pub fn next_sweep(&self, now: Instant) -> Option<Instant> {
         self.purges.wanted_sweep()?;
-        let (open, closed) = self.purges.unswept_bytes();
-        if open + closed > self.purge_budget() {
-            Some(now)
-        } else {
-            (!self.is_forked).then_some(self.sweep_rests_until)
-        }
+        let (_, closed) = self.purges.unswept_bytes();
+        if closed > self.purge_budget() { Some(now) } else { (!self.is_forked).then_some(self.sweep_rests_until) }
     }
 
     /// Has the sweep rest for what it did in vain.

@@ -7,7 +7,7 @@ use crate::cache::answer::{Answer, ReadOptions, Status};
 use crate::cache::entry::Value;
 use crate::cache::error::Result;
 use crate::cache::loads::{Batch, Grant, Load, Need, Pool};
-use crate::cache::types::{ClientId, Memory, Millis, Token};
+use crate::cache::types::{ClientId, Group, Memory, Millis, Token};
 
 pub struct Reader<'r> {
     pub options: &'r ReadOptions,
@@ -79,10 +79,17 @@ impl<'a> Visit<'_, 'a> {
         ticket: Option<Token>,
         need: Need,
     ) -> std::result::Result<Token, Rc<Pool>> {
-        let (length, group) = (self.lease_for(reader.options), self.policy.group_of(self.key.name));
+        let (length, group) = (self.lease_for(reader.options), Group::of(self.key.name, self.policy.prefix.len()));
         let slots = match length {
             0 => Default::default(),
-            _ => self.cache.loads.take_slots(&self.policy.limits, (group, need), reader.batch, ticket, self.now)?,
+            _ => self.cache.loads.take_slots(
+                &self.loads,
+                &self.policy.limits,
+                (group, need),
+                reader.batch,
+                ticket,
+                self.now,
+            )?,
         };
         let load = Load {
             granted_at: self.now,

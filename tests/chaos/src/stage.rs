@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use testkit::eventually;
 
-use crate::faults::{Deployment, EVICTION_POLICIES, Injector, Kind, Topology, can_fake_clock};
+use crate::faults::{Deployment, Injector, Kind, Topology, can_fake_clock};
 use crate::history::{Content, Edge, History, Outcome, Status};
 use crate::workload::{self, Habits, World};
 
@@ -133,16 +133,16 @@ impl Stage {
         rng.shuffle(&mut late);
         rng.shuffle(&mut own);
         if !self.short {
-            early.extend(EVICTION_POLICIES.map(Evict));
+            early.extend(memory_policies().map(Evict));
             if self.topology == Topology::Cluster {
                 early.extend([Migrate, PartialResync, DisklessLoad]);
             }
             late.extend(own);
         } else if self.topology == Topology::Standalone {
-            early.extend(EVICTION_POLICIES.map(Evict));
+            early.extend(memory_policies().map(Evict));
             late.push(own[0]);
         } else {
-            early.extend(rng.choice(EVICTION_POLICIES).map(Evict));
+            early.extend(rng.choice(memory_policies().collect::<Vec<_>>()).map(Evict));
             late.clear();
         }
         rng.shuffle(&mut early);
@@ -185,4 +185,8 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         }
     }
     seen
+}
+
+fn memory_policies() -> impl Iterator<Item = &'static str> {
+    testkit::EVICTION_POLICIES.into_iter().chain(["noeviction"])
 }

@@ -31,3 +31,7 @@ pub use redis;
 pub use reply::{Read, Reply};
 pub use router::{Router, SLOTS, slot};
 pub use server::{Builder, Flavour, Server, module_path, server_binary};
+
+/// Every `maxmemory-policy` that evicts.
+pub const EVICTION_POLICIES: [&str; 7] =
+    ["allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random", "volatile-ttl"];

@@ -21,17 +21,6 @@ use crate::workload::World;
 pub use clock::can_fake_clock;
 pub use deployment::{Deployment, Topology};
 
-pub const EVICTION_POLICIES: [&str; 8] = [
-    "allkeys-lru",
-    "allkeys-lfu",
-    "allkeys-random",
-    "volatile-lru",
-    "volatile-lfu",
-    "volatile-random",
-    "volatile-ttl",
-    "noeviction",
-];
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
     KillLoaders,

@@ -75,6 +75,10 @@ impl Contender {
         self.miss_and_fill(keys)
     }
 
+    pub fn invalidate(&mut self, keys: &[String]) -> Result<()> {
+        self.cache.invalidate(keys)
+    }
+
     fn miss_and_fill(&mut self, keys: &[String]) -> Result<()> {
         self.cache.miss_and_fill(keys, &self.value)
     }

@@ -111,7 +111,7 @@ fn run(sections: &[&Section], programs: &[Program], write: bool) -> Result<()> {
         goals.rows.extend(report.goals.iter().map(|goal| goal.row(name)));
         met += report.goals.iter().filter(|goal| goal.met).count();
         if write {
-            page::write(&docs, &setup, name, &report, &SECTIONS.each_ref().map(|s| s.name))?;
+            page::write(&docs, &setup, name, &report)?;
         }
     }
     if !goals.rows.is_empty() {

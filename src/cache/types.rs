@@ -1,6 +1,6 @@
 //! The small values that the rules speak in.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Add;
 use std::rc::Rc;
 
@@ -46,10 +46,18 @@ pub struct Db(pub i32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key<'a> {
     pub db: Db,
     pub name: &'a [u8],
+}
+
+impl Hash for Key<'_> {
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(u64::from(self.db.0 as u32) << 32 | self.name.len() as u64);
+        state.write(self.name);
+    }
 }
 
 /// In order of name, so that those under a prefix stand together.

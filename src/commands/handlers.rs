@@ -149,7 +149,9 @@ pub fn invalidate(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> R
     let key = *args.key()?;
     let invalidation = parse::invalidation(args)?;
     let access = if invalidation.version.is_some() { Access::Write } else { Access::WriteNoTouch };
-    ctx.reply_int(visit(keys, key, access, |visit| visit.invalidate(&invalidation))??.into());
+    let was_hit =
+        keys.open(key, access)?.visit(host::recent_or_later(), &(), None, |visit, ()| visit.invalidate(&invalidation));
+    ctx.reply_int(was_hit??.into());
     Ok(())
 }
 

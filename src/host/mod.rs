@@ -20,7 +20,7 @@ mod drivers;
 mod setup;
 
 pub use api::acl::{Allowed, Caller, Permission, Subject};
-pub use api::clock::{now, recent};
+pub use api::clock::{now, recent, recent_or_later};
 pub use api::context::Ctx;
 pub use api::strings::Arg;
 pub use data::cache::with_cache;

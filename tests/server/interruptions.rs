@@ -159,3 +159,16 @@ fn a_server_with_waiters_and_bound_leases_shuts_down_cleanly() {
     server.shutdown();
     assert!(waiter.conn.try_recv().is_err());
 }
+
+#[test]
+fn client_unblock_in_the_same_turn_as_the_answer_does_not_lose_it() {
+    let (server, mut c) = start();
+    if server.version() < (7, 2) {
+        // The commands page warns of this.
+        return;
+    }
+    let token = c.lease("k");
+    let mut waiter = Waiter::on(&server, "k");
+    c.pipeline([format!("CACHEASIDE.SET k v TOKEN {token}"), format!("CLIENT UNBLOCK {}", waiter.id)]);
+    waiter.answer().hit("v");
+}

@@ -189,3 +189,15 @@ fn an_entry_that_cannot_be_saved_spoils_no_file() {
         assert_eq!(server.connect().statuses("cacheaside:test:unsaveable k"), "miss stale", "{save}");
     }
 }
+
+#[test]
+fn changes_count_towards_save_points_with_no_replica_or_aof() {
+    let (_server, mut c) = start_with("save 3600 1000000\nhz 500");
+    // The module takes up to half a second to see that nothing follows it.
+    pass(600);
+    let token = c.lease("k");
+    c.fill(token, "k v");
+    c.get("k").hit("v");
+    c.invalidate("k");
+    assert_eq!(c.info("persistence").int("rdb_changes_since_last_save"), 3);
+}

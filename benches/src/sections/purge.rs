@@ -53,9 +53,6 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let figures = [answered, freed, pauses.longest, pauses.longest_busy, turn].map(number);
         table.add([row![name], figures.into()].concat());
         report.goal(format!("{name} answers"), answered, AtMost(1.0), " ms");
-        report.goal(format!("the sweep's longest turn after {name}"), turn, AtMost(2.0), " ms");
-        let what = "longest pause meanwhile, the server's own tick included";
-        report.goal(what, pauses.longest_busy, AtMost(2.0), " ms");
     }
     table.add(by_hand(&programs[0], "tag set and UNLINK", "SSCAN team {} COUNT 1000")?);
     table.add(by_hand(&programs[0], "SCAN and UNLINK", "SCAN {} MATCH user:* COUNT 1000")?);

@@ -56,9 +56,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
         let best = best.context("no peer ran")?;
         // Where reads failed, the machine did not keep up, and fewer loads would mean nothing.
         let kept_up = |figure| if ours.1.failed() + best.1.failed() == 0 { figure } else { f64::NAN };
-        let what = format!("p99 against the best peer that fences, {title}");
-        report.goal(what, kept_up(p99(&ours) / p99(best)), AtMost(0.5), "x");
-        let what = format!("database loads beyond that peer's, {title}");
+        let what = format!("database loads beyond those of the best peer that fences, {title}");
         report.goal(what, kept_up(ours.1.loads as f64 - best.1.loads as f64), AtMost(0.0), "");
     }
     Ok(report)

@@ -72,6 +72,7 @@ impl Cache {
     ) -> (T, Effects) {
         let lent = stored.as_mut().map(|stored| EntryBytes(&mut *stored.0));
         let mut visit = Visit::begin(self, KeyInput { key, stored: lent, memory, now });
+        visit.catch_up();
         let result = work(&mut visit, input);
         let effects = match (visit.finish(), stored) {
             (Rewrite::InPlace(effects), Some(mut stored)) => {
@@ -88,12 +89,12 @@ impl Cache {
 }
 
 impl<'c, 'a> Visit<'c, 'a> {
-    #[inline]
+    #[inline(always)]
     fn begin(cache: &'c mut Cache, KeyInput { key, stored, memory, now }: KeyInput<'a>) -> Self {
         let (stored, policy_index) = cache.check_entry(key, stored);
         let loads = cache.loads.take(key, &cache.settings, now);
         let entry = stored.and_then(EntryBytes::entry).unwrap_or_default();
-        let mut visit = Self {
+        Self {
             policy: cache.policies.all[policy_index].clone(),
             kept_until: Some(entry.keep_until().max(loads.needs_entry_until())),
             has_new_bytes: false,
@@ -107,9 +108,7 @@ impl<'c, 'a> Visit<'c, 'a> {
             stored,
             entry,
             loads,
-        };
-        visit.catch_up();
-        visit
+        }
     }
 
     /// Acts on what has happened since the last visit: purges, eviction, deletion and time.
@@ -165,7 +164,7 @@ impl<'c, 'a> Visit<'c, 'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(mut self) -> Rewrite {
         self.serve_waiters();
         let Self { cache, now, entry, loads, event, .. } = self;

@@ -30,32 +30,53 @@ fn micros(clock: libc::clockid_t) -> i64 {
     time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
+/// The server's cached time, in steps of this many microseconds, when `recent` last read the clock.
+static RECENT_STEP: AtomicI64 = AtomicI64::new(0);
+const STEP_MICROS: i64 = 64;
+/// The latest reading.
+static LAST_MICROS: AtomicI64 = AtomicI64::new(0);
+
 #[inline]
-pub fn now() -> Instant {
-    let now = (micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0) / 1000;
-    RECENT[1].store(now, Relaxed);
-    Instant(now as u64)
+fn read() -> i64 {
+    let now = (micros(STEADY) + OFFSET_MICROS.load(Relaxed)).max(0);
+    LAST_MICROS.store(now, Relaxed);
+    now
 }
 
-/// The server's cached time, in steps of 64 µs, when `recent` last read the clock; and the latest reading.
-static RECENT: [AtomicI64; 2] = [const { AtomicI64::new(0) }; 2];
+#[inline]
+pub fn now() -> Instant {
+    Instant(read() as u64 / 1000)
+}
 
-/// The time for a read or a write-back, which need only be later than its arrival. From 7.2 the server tells us the time that it
-/// took for this command, so pipelined commands share one look at the clock.
+/// From 7.2 the server tells us the time that it took for this command, so pipelined commands share one look at the clock.
+#[inline]
+fn read_once_a_step() -> i64 {
+    // SAFETY: it only reads the server's state.
+    let step = unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached() / STEP_MICROS) };
+    match step {
+        Some(step) if RECENT_STEP.load(Relaxed) == step => LAST_MICROS.load(Relaxed),
+        _ => {
+            RECENT_STEP.store(step.unwrap_or(0), Relaxed);
+            read()
+        }
+    }
+}
+
+/// The time for a read or a write-back, which may be a step early.
 #[inline]
 pub fn recent() -> Instant {
-    // SAFETY: it only reads the server's state.
-    let Some(step) = (unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached() >> 6) }) else { return now() };
-    if RECENT[0].load(Relaxed) != step {
-        RECENT[0].store(step, Relaxed);
-        return now();
-    }
-    Instant(RECENT[1].load(Relaxed) as u64)
+    Instant(read_once_a_step() as u64 / 1000)
+}
+
+/// The time for an invalidation, which must not be dated before it came.
+#[inline]
+pub fn recent_or_later() -> Instant {
+    Instant((read_once_a_step() + STEP_MICROS) as u64 / 1000)
 }
 
 /// Called on loading and on every tick of the server. Says how far the time has jumped ahead by that.
 pub fn follow_wall_clock() -> Millis {
-    RECENT[0].store(0, Relaxed);
+    RECENT_STEP.store(0, Relaxed);
     let (before, wall, after) = (micros(STEADY), micros(libc::CLOCK_REALTIME), micros(STEADY));
     let earlier = OFFSET_MICROS.fetch_max(wall - after, Relaxed);
     let offset = earlier.max(wall - after);

@@ -170,7 +170,7 @@ unsafe extern "C" fn on_reply(ctx: *mut raw::RedisModuleCtx, _: *mut *mut raw::R
     0
 }
 
-/// We set no time-out, so this is CLIENT UNBLOCK. An answer may already be on its way.
+/// We set no time-out, so this is CLIENT UNBLOCK. Redis 7.2 calls it even if an answer is on its way.
 unsafe extern "C" fn on_client_unblock(
     ctx: *mut raw::RedisModuleCtx,
     argv: *mut *mut raw::RedisModuleString,

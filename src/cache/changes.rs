@@ -7,6 +7,8 @@
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 
+use arrayvec::ArrayVec;
+
 use crate::cache::Cache;
 use crate::cache::entry::Tags;
 use crate::cache::maps::Hasher;
@@ -23,13 +25,15 @@ type Bucket = [u64; 8];
 pub struct Changes {
     hasher: Hasher,
     buckets: Vec<Bucket>,
+    /// Words and their buckets. They go in together, so that the waits for memory overlap.
+    pending: ArrayVec<(usize, u64), 32>,
     /// For one database, or for all.
     wholesale: BTreeMap<Option<Db>, Instant>,
 }
 
 impl Changes {
     pub fn new(hasher: Hasher, now: Instant) -> Self {
-        Self { hasher, buckets: vec![[0; 8]; BUCKETS], wholesale: [(None, now)].into() }
+        Self { hasher, buckets: vec![[0; 8]; BUCKETS], pending: ArrayVec::new(), wholesale: [(None, now)].into() }
     }
 
     fn locate(&self, key: Key<'_>) -> (usize, u64) {
@@ -37,15 +41,29 @@ impl Changes {
         ((hash >> HASH_BITS) as usize % BUCKETS, hash & HASH_MASK)
     }
 
+    #[inline]
     pub fn note(&mut self, key: Key<'_>, at: Instant) {
+        if self.pending.is_full() {
+            self.flush();
+        }
         let (bucket, hash) = self.locate(key);
-        let [others, keys @ ..] = &mut self.buckets[bucket];
-        let word = at.0.min(u64::MAX >> HASH_BITS) << HASH_BITS | hash;
-        if let Some(own) = keys.iter_mut().find(|held| **held & HASH_MASK == hash) {
-            *own = word.max(*own);
-        } else if let Some(oldest) = keys.iter_mut().min() {
-            *others = word.min(*oldest).max(*others);
-            *oldest = word.max(*oldest);
+        self.pending.push((bucket, at.0.min(u64::MAX >> HASH_BITS) << HASH_BITS | hash));
+    }
+
+    fn flush(&mut self) {
+        std::hint::black_box(self.pending.iter().fold(0, |read, (bucket, _)| read | self.buckets[*bucket][0]));
+        for (bucket, word) in self.pending.drain(..) {
+            let [others, keys @ ..] = &mut self.buckets[bucket];
+            if let Some(own) = keys.iter_mut().find(|held| (**held ^ word) & HASH_MASK == 0) {
+                *own = word.max(*own);
+                continue;
+            }
+            // Leaves the oldest of the eight in hand, with no branch to mispredict.
+            let mut oldest = word;
+            for held in keys {
+                (*held, oldest) = (oldest.max(*held), oldest.min(*held));
+            }
+            *others = oldest.max(*others);
         }
     }
 
@@ -55,7 +73,8 @@ impl Changes {
         *last = at.max(*last);
     }
 
-    fn last(&self, key: Key<'_>) -> Instant {
+    fn last(&mut self, key: Key<'_>) -> Instant {
+        self.flush();
         let (bucket, hash) = self.locate(key);
         let [others, keys @ ..] = &self.buckets[bucket];
         let own = keys.iter().find(|held| **held & HASH_MASK == hash);
@@ -67,7 +86,7 @@ impl Changes {
 impl Cache {
     /// Whether anything may have overtaken a view of the source that began then, and that a value with these tags came
     /// from. What happened in that same millisecond may have.
-    pub(in crate::cache) fn may_have_changed(&self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
+    pub(in crate::cache) fn may_have_changed(&mut self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
         self.changes.last(key) >= since
             || self.purges.after(self.purges.epoch_before(since), key.name, tags).is_some()
             || self.ownership.as_ref().is_some_and(|owned| !owned.has_served(key.name, since))

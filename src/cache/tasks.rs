@@ -14,13 +14,16 @@ pub enum Task {
 }
 
 impl Cache {
-    /// The next key to visit.
+    /// The next key to visit. Waiters come first.
     pub fn next_task(&mut self) -> Option<(OwnedKey, Task)> {
-        let restored = self.restored.pop_front().map(|key| (key, Task::Republish));
-        if restored.is_none() {
-            self.restored.shrink_to_fit();
+        if let Some(key) = self.loads.next_to_serve() {
+            return Some((key, Task::Visit));
         }
-        restored.or_else(|| self.loads.next_due().map(|key| (key, Task::Visit)))
+        if let Some(key) = self.restored.pop_front() {
+            return Some((key, Task::Republish));
+        }
+        self.restored.shrink_to_fit();
+        self.loads.next_to_clean_up().map(|key| (key, Task::Visit))
     }
 
     /// When there are next keys to visit or sweep, which cannot be done while writes are paused.

@@ -7,12 +7,12 @@ use std::ffi::{CStr, c_int};
 
 use super::args::Args;
 use super::{filter, handlers, inspect};
-use crate::host::{self, Call, Command, Ctx, Keys, Kind, Param, Rights};
+use crate::host::{self, Call, Command, Count, Ctx, Keys, Kind, Param, Rights};
 
 /// The server passes a command no data of ours, so each needs a function of its own.
 macro_rules! handler {
     ($handler:path) => {{
-        extern "C" fn enter(ctx: Ctx, call: Call, count: c_int) -> c_int {
+        extern "C" fn enter(ctx: Ctx, call: Call, count: Count) -> c_int {
             host::run(ctx, call, count, |keys, args| $handler(ctx, keys, Args(args)))
         }
         Some(enter)

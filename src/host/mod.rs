@@ -28,7 +28,7 @@ pub use data::key::{Access, OpenKey};
 pub use data::keyspace::Keyspace;
 pub use data::replication::inherit;
 pub use drivers::blocking::wait_for_answer;
-pub use drivers::command::{Call, run};
+pub use drivers::command::{Call, Count, run};
 pub use drivers::purge::{purge_everywhere, purge_here};
 pub use drivers::topology::read_unless_recent as check_slots;
 pub use setup::commands::{Command, Keys, Kind, Param, Rights};

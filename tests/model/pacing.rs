@@ -39,6 +39,10 @@ fn a_sweep_that_frees_nothing_takes_about_three_percent_of_the_time() {
 #[test]
 fn a_sweep_that_frees_much_takes_no_rest() {
     let mut server = filled(None);
+    // Uses up the work that it may do without a rest.
+    run(&mut server, 1000, |server| purge(server, &server.now.0.to_le_bytes()));
+    server.sweep(|| false);
+    server.now = server.cache.next_sweep(server.now).unwrap_or(server.now);
     purge(&mut server, b"t");
     run(&mut server, (3 * ENTRIES / KEYS_A_SLICE) as Millis, |_| ());
     assert_eq!(server.total("entries_purged"), ENTRIES as u64);

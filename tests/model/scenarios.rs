@@ -389,16 +389,18 @@ fn load_times_are_those_of_the_last_minute_or_two() {
 }
 
 #[test]
-fn a_replica_takes_a_longer_lease_without_copying_the_value() {
+fn a_replica_takes_a_new_header_without_copying_the_value() {
     let mut server = server(1, START);
     put(&mut server, "k", b"t");
     let Dump { header, value } = server.dump("k").unwrap();
     let mut entry = codec::decode(&header, Some(&value), None, START).unwrap().join(Some(&value), None);
+    server.invalidate("k", Invalidation { strength: Strength::Soft, ..Invalidation::default() });
     let stored = Some(EntryBytes(&mut *entry.0));
-    let decoded = codec::decode(&header, None, stored.as_ref(), START).unwrap();
+    let decoded = codec::decode(&server.dump("k").unwrap().header, None, stored.as_ref(), START).unwrap();
     let effects = server.cache.replay((key("k"), stored), decoded, None, Provenance::Replicated);
     assert!(matches!(effects.store, Store::Expiry(_)) && effects.replicate == Replicate::Header, "{effects:?}");
-    assert_eq!(entry.view().value_bytes(), b"value");
+    let value = entry.view().value().unwrap();
+    assert_eq!((value.bytes, value.freshness_left(START)), (Some(&b"value"[..]), 0));
 }
 
 #[test]
@@ -420,4 +422,17 @@ fn later_callers_cannot_keep_a_waiter_going_between_two_queues() {
     assert_eq!(release(&mut server, "b:0", refresh), 0);
     take(&mut server, "b:1");
     assert_eq!(release(&mut server, "a:cold", cold), 1);
+}
+
+#[test]
+fn a_waiter_that_leaves_as_a_hold_runs_out_does_not_strand_another() {
+    let mut server = server(1, START);
+    server.visit("k", &(), |visit, ()| visit.hold(100).unwrap());
+    for (client, block) in [(1, None), (2, Some(60_000)), (3, Some(100))] {
+        server.get("k", &ReadOptions { block, ..ReadOptions::default() }, ClientId(client));
+    }
+    server.now = START + 100;
+    let answers: Vec<_> =
+        server.run_timer().into_iter().map(|(client, reply)| (client.0, reply.unwrap().status)).collect();
+    assert_eq!(answers, [(3, Status::Wait), (2, Status::Miss)]);
 }

@@ -83,6 +83,8 @@ impl Server {
 
     fn change<T>(&mut self, name: &str, decide: impl FnOnce(&mut Cache, KeyInput<'_>) -> (T, Effects)) -> T {
         self.exists(name);
+        let value_of = |keys: &mut Keys| stored(keys, name).map(|stored| stored.view().value_bytes().to_vec());
+        let before = value_of(&mut self.keys);
         let input =
             KeyInput { key: key(name), stored: stored(&mut self.keys, name), memory: self.memory, now: self.now };
         let (result, effects) = decide(&mut self.cache, input);
@@ -91,6 +93,14 @@ impl Server {
             Store::Expiry(until) => self.keys.get_mut(name).unwrap().1 = until,
             Store::Entry(bytes, until) => drop(self.keys.insert(name.into(), (bytes.0, until))),
             Store::Removal => self.delete(name),
+        }
+        // A replica that is told this much ends with the same bytes.
+        let after = value_of(&mut self.keys);
+        match effects.replicate {
+            Replicate::Nothing => assert_eq!(after, before),
+            Replicate::Header => assert!(after == before || after == Some(Vec::new())),
+            Replicate::HeaderAndValue => assert!(after.is_some()),
+            Replicate::Removal | Replicate::EmptyThenRemoval => assert!(after.is_none()),
         }
         result
     }

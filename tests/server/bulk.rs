@@ -8,7 +8,7 @@ use crate::cache::*;
 
 pub const MIB: i64 = 1 << 20;
 
-/// With this, a value that is stale or missing after a journey was made so by a purge.
+/// With this, a value that is stale or missing after a move was made so by a purge.
 pub const TRUST: &str = "cacheaside.inherited trust";
 
 pub trait Bulk: Cache {

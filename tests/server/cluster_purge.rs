@@ -187,8 +187,8 @@ fn assert_arrived_purged(cluster: &Cluster, keys: &[String], spared: &str) {
     assert_eq!(status_on_replica(cluster, 1, spared), "hit");
 }
 
-/// The orders in which a purge can reach the two ends of a journey that `travel` makes whole.
-fn race_the_journey(cluster: &Cluster, travel: impl Fn(u16)) {
+/// The orders in which a purge can reach the two ends of a move that `travel` makes whole.
+fn race_the_move(cluster: &Cluster, travel: impl Fn(u16)) {
     for (name, first, last) in [("source-first", 0, 1), ("target-first", 1, 0)] {
         println!("{name}");
         let (slot, keys, spared) = fill_slot(cluster, name);
@@ -203,7 +203,7 @@ fn race_the_journey(cluster: &Cluster, travel: impl Fn(u16)) {
 #[test]
 fn a_purge_holds_during_resharding_of_either_kind() {
     let cluster = start_cluster(3, 1, "");
-    race_the_journey(&cluster, |slot| cluster.migrate(slot, 1));
+    race_the_move(&cluster, |slot| cluster.migrate(slot, 1));
 
     let (slot, keys, spared) = fill_slot(&cluster, "midway");
     let migration = cluster.begin_migration(slot, 1);
@@ -216,7 +216,7 @@ fn a_purge_holds_during_resharding_of_either_kind() {
     if !cluster.has_atomic_migration() {
         return;
     }
-    race_the_journey(&cluster, |slot| cluster.migrate_atomically(slot..=slot, 1));
+    race_the_move(&cluster, |slot| cluster.migrate_atomically(slot..=slot, 1));
 
     // The snapshot is taken before the purge and arrives after it.
     let (slot, keys, spared) = fill_slot(&cluster, "in-flight");

@@ -80,9 +80,9 @@ fn persist_does_not_keep_a_value_past_its_end() {
 }
 
 /// Takes `k` somewhere, leaves the connection in that database, and returns the new name.
-type Journey = fn(&mut Conn) -> &'static str;
+type Move = fn(&mut Conn) -> &'static str;
 
-const JOURNEYS: [(&str, Journey); 6] = [
+const MOVES: [(&str, Move); 6] = [
     ("RENAME", |c| {
         c.run("RENAME k to").ok();
         "to"
@@ -114,13 +114,13 @@ const JOURNEYS: [(&str, Journey); 6] = [
 fn an_entry_that_arrives_is_inherited_and_has_no_lease() {
     for (inherited, status) in [("stale", "stale"), ("drop", "miss"), ("trust", "hit")] {
         let (server, _) = start_with(format!("cacheaside.inherited {inherited}"));
-        for (name, journey) in JOURNEYS {
+        for (name, moving) in MOVES {
             println!("{name} under {inherited}");
             let mut c = server.connect();
             c.run("FLUSHALL").ok();
             c.store("k v VERSION 5");
             let token = c.get("k RELOAD").granted();
-            let key = journey(&mut c);
+            let key = moving(&mut c);
             assert_eq!(c.peek(key).status, status);
             assert_eq!(c.fill(token, format!("{key} old VERSION 5")), "FENCED");
             assert_eq!(c.set(format!("{key} older VERSION 4")), "OUTDATED");
@@ -134,11 +134,11 @@ fn an_entry_that_arrives_is_inherited_and_has_no_lease() {
 #[test]
 fn a_hold_travels_with_its_entry() {
     let (server, _) = start();
-    for (name, journey) in JOURNEYS {
+    for (name, moving) in MOVES {
         let mut c = server.connect();
         c.run("FLUSHALL").ok();
         c.hold("k");
-        let key = journey(&mut c);
+        let key = moving(&mut c);
         assert_eq!(c.set(format!("{key} v FORCE")), "FENCED", "{name}");
     }
 }

@@ -158,3 +158,11 @@ fn a_prefix_or_a_field_that_is_named_twice_is_refused() {
         assert_names(&c.configure("policies", json), name);
     }
 }
+
+#[test]
+fn an_entry_that_a_purge_emptied_takes_the_policy_of_its_new_name() {
+    let (_server, mut c) = start_with_policies(r#"{"a:": {}, "b:": {}}"#);
+    c.lease("a:1");
+    let steps = ["CACHEASIDE.PURGE PREFIX a:", "CACHEASIDE.PEEK a:1", "RENAME a:1 b:1", "CACHEASIDE.INSPECT b:1"];
+    assert_eq!(c.atomically(&steps)[3].map()["policy"].text(), "b:");
+}

@@ -1,6 +1,6 @@
 //! A purged entry never comes back: not from disk, a replica, a dump or another name.
 //!
-//! Each journey starts in the same write as the purge, so the sweep has removed nothing yet.
+//! Each move starts in the same write as the purge, so the sweep has removed nothing yet.
 
 use testkit::{Conn, Server};
 
@@ -211,20 +211,20 @@ fn another_name_or_database_does_not_save_a_purged_entry() {
     let (replica, mut r) = start_with(TRUST);
     replica.replicate(&primary);
     for (purge, status) in [("TAG t", "miss"), ("PREFIX user:", "miss"), ("PREFIX user: SOFT", "stale")] {
-        for (journey, db, key) in MOVES {
+        for (moving, db, key) in MOVES {
             let select = format!("SELECT {db}");
             c.at_once(&[
                 "FLUSHALL",
                 "SELECT 0",
                 "CACHEASIDE.SET user:1 v FORCE TAG t",
                 &format!("CACHEASIDE.PURGE {purge}"),
-                journey,
+                moving,
                 &select,
             ]);
-            assert_eq!(c.statuses(key), status, "{purge}, {journey}");
+            assert_eq!(c.statuses(key), status, "{purge}, {moving}");
             replica.wait_for_sync(&primary);
             r.run(&select).ok();
-            assert_eq!(r.statuses(key), status, "replica: {purge}, {journey}");
+            assert_eq!(r.statuses(key), status, "replica: {purge}, {moving}");
         }
     }
 }
@@ -232,9 +232,9 @@ fn another_name_or_database_does_not_save_a_purged_entry() {
 #[test]
 fn tags_follow_an_entry_to_another_name_or_database() {
     let (_server, mut c) = start_with(TRUST);
-    for (journey, db, key) in MOVES {
+    for (moving, db, key) in MOVES {
         let set = "CACHEASIDE.SET user:1 v FORCE TAG t";
-        c.at_once(&["FLUSHALL", "SELECT 0", set, journey, &format!("SELECT {db}")]);
+        c.at_once(&["FLUSHALL", "SELECT 0", set, moving, &format!("SELECT {db}")]);
         c.peek(key).hit("v");
         c.purge("TAG t");
         c.assert_uncached(key);

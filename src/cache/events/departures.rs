@@ -19,6 +19,7 @@ impl Cache {
     ) -> bool {
         self.last_unlinked = None;
         if stored.is_empty() {
+            stored.clear_local_state();
             return self.loads.entry_changed(key);
         }
         let (entry, now) = (stored.view().entry().unwrap_or_default(), now());

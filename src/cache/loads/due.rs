@@ -1,4 +1,4 @@
-//! Keys that need a visit: first those with waiters to serve, then those whose entry only stood for a lease.
+//! Keys that need a visit: those with waiters to serve, and those whose entry only stood for a lease.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -43,16 +43,20 @@ impl Due {
         }
     }
 
-    pub fn next(&mut self, waited: &Waited) -> Option<OwnedKey> {
+    pub fn next_to_serve(&mut self, waited: &Waited) -> Option<OwnedKey> {
         if std::mem::take(&mut self.serves_all) {
             waited.keys().for_each(|key| self.serve(key.clone()));
         }
-        if let Some(key) = self.to_serve.pop_front() {
-            self.is_to_serve.remove(&key);
-            return Some(key);
-        }
-        let Some(key) = self.to_clean_up.pop_front() else {
+        let Some(key) = self.to_serve.pop_front() else {
             self.to_serve.shrink_to_fit();
+            return None;
+        };
+        self.is_to_serve.remove(&key);
+        Some(key)
+    }
+
+    pub fn next_to_clean_up(&mut self) -> Option<OwnedKey> {
+        let Some(key) = self.to_clean_up.pop_front() else {
             self.to_clean_up.shrink_to_fit();
             return None;
         };

@@ -5,7 +5,7 @@
 //! - A key's state is in the table only while something is going on, and always with the timer that it needs.
 //! - A freed slot is offered to the next key in its queue.
 //!
-//! It cannot open a key. Whatever needs one opened, such as giving a waiter its turn, it lists in `next_due`.
+//! It cannot open a key. Whatever needs one opened, such as giving a waiter its turn, it lists as `due`.
 
 mod due;
 mod key_loads;
@@ -46,9 +46,14 @@ impl Loads {
         self.leases.bytes() + self.keys.bytes() + self.waiters.bytes()
     }
 
-    /// The next key that needs a visit.
-    pub fn next_due(&mut self) -> Option<OwnedKey> {
-        self.due.next(&self.waited)
+    /// The next key whose waiters need a visit.
+    pub fn next_to_serve(&mut self) -> Option<OwnedKey> {
+        self.due.next_to_serve(&self.waited)
+    }
+
+    /// The next key whose entry may have stood only for a lease that is gone.
+    pub fn next_to_clean_up(&mut self) -> Option<OwnedKey> {
+        self.due.next_to_clean_up()
     }
 
     pub fn has_due(&self) -> bool {

@@ -14,6 +14,10 @@ impl Loads {
         if at != state.timer {
             if let Some(old) = std::mem::replace(&mut state.timer, at) {
                 self.timers.remove(&(old, key.clone()));
+                if old <= now && !state.waiters.is_empty() {
+                    // It was about to fire.
+                    self.due.serve(key.clone());
+                }
             }
             self.timers.extend(at.map(|at| (at, key.clone())));
         }

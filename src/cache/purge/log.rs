@@ -158,7 +158,9 @@ impl Log {
         let mut found = Marks::default();
         if self.latest[Scope::Tag as usize].after(seen).is_some() {
             for hash in tags.iter().map(|tag| self.hasher.hash_one(tag)) {
-                self.since(seen).for_each(|generation| generation.find(Scope::Tag, hash, seen, &mut found));
+                for generation in self.since(seen) {
+                    generation.find(Scope::Tag, hash, seen, &mut found);
+                }
             }
         }
         if self.latest[Scope::Prefix as usize].after(seen).is_some() {

@@ -1,4 +1,4 @@
-//! What the server must do once the rules have decided. Each of the three is decided by itself.
+//! What the server must do once the rules have decided. It does each of the three as it is told, whatever the others say.
 
 use crate::cache::entry::layout::EntryBytes;
 use crate::cache::types::Instant;

@@ -182,7 +182,7 @@ impl<'c, 'a> Visit<'c, 'a> {
         }
         let replicate = if self.has_new_bytes { Replicate::HeaderAndValue } else { Replicate::Header };
         match self.stored.filter(|stored| !self.has_new_bytes && stored.has_shape_of(&meta)) {
-            // Only fields that are local to this process differ, if any.
+            // Only fields that are local to this process differ, if any, and subscribers are promised no event for that.
             Some(stored) if stored.shared_meta() == meta.shared_meta() && self.kept_until == Some(keep_until) => {
                 Rewrite::InPlace(Effects::default())
             }

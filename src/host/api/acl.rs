@@ -29,7 +29,7 @@ pub enum Subject {
 }
 
 /// The caller's rules, as ACL LIST shows them. `None` if ACLs do not bind it: a primary, the AOF, or another module.
-fn rules_of(ctx: Ctx) -> Option<Vec<u8>> {
+fn rules_of(ctx: Ctx, permission: Permission) -> Option<Vec<u8>> {
     if ctx.flags().is_from_stream() {
         return None;
     }
@@ -54,7 +54,7 @@ fn rules_of(ctx: Ctx) -> Option<Vec<u8>> {
         let rules = match raw::RedisModule_GetModuleUserACLString.and_then(|of| OwnedArg::from_server(of(user))) {
             Some(rules) => rules.arg().bytes().to_vec(),
             // Redis cannot list them before 7.0.6, but there only `~*` matches the empty key.
-            None if Matcher(user).matches(b"") => b"~*".to_vec(),
+            None if Matcher(user).matches(b"", permission) => b"~*".to_vec(),
             None => Vec::new(),
         };
         api!(RedisModule_FreeModuleUser(user));
@@ -82,8 +82,12 @@ impl Matcher {
         }
     }
 
-    fn matches(self, key: &[u8]) -> bool {
-        let (key, access) = (OwnedArg::new(key), raw::REDISMODULE_CMD_KEY_ACCESS as c_int);
+    fn matches(self, key: &[u8], permission: Permission) -> bool {
+        let access = match permission {
+            Permission::Read => raw::REDISMODULE_CMD_KEY_ACCESS,
+            Permission::Write => raw::REDISMODULE_CMD_KEY_UPDATE,
+        };
+        let (key, access) = (OwnedArg::new(key), access as c_int);
         // SAFETY: the user and the key are alive.
         unsafe { api!(RedisModule_ACLCheckKeyPermissions(self.0, key.arg().0, access)) == 0 }
     }
@@ -111,8 +115,10 @@ fn selectors(rules: &[u8]) -> Vec<Vec<&[u8]>> {
     selectors
 }
 
+/// One that could concern our commands. The server logs a warning each time that some others are set.
 fn command_rule(rule: &[u8]) -> Option<&[u8]> {
-    matches!(rule, [b'+' | b'-', ..]).then(|| rule.strip_suffix(b")").unwrap_or(rule))
+    let [b'+' | b'-', name @ ..] = rule else { return None };
+    (name.starts_with(b"@") || name.starts_with(b"cacheaside.")).then(|| rule.strip_suffix(b")").unwrap_or(rule))
 }
 
 /// From its `~` on, if it gives the permission. One that matches a prefix and ends in a wildcard matches all under it.
@@ -132,7 +138,7 @@ pub struct Allowed(
 
 impl Allowed {
     pub fn to(permission: Permission, subject: Subject, caller: Caller<'_>) -> Self {
-        let Some(rules) = rules_of(caller.0) else { return Self(None) };
+        let Some(rules) = rules_of(caller.0, permission) else { return Self(None) };
         let mut selectors = selectors(&rules);
         if selectors.len() > 1 {
             // Patterns count only beside a rule that allows this command.
@@ -143,7 +149,7 @@ impl Allowed {
     }
 
     pub fn covers(&self, name: &[u8]) -> bool {
-        self.0.is_none_or(|matcher| matcher.matches(name))
+        self.0.is_none_or(|matcher| matcher.matches(name, Permission::Read))
     }
 
     /// Refuses prefixes unless the caller may write to every key under them.

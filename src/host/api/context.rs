@@ -117,7 +117,10 @@ impl Ctx {
     }
 
     /// Runs a command with one argument. `None` if the server refuses it, as it does for a key that is served elsewhere.
-    pub(in crate::host) fn call(self, command: &CStr, argument: &[u8]) -> Option<Vec<u8>> {
+    ///
+    /// # Safety
+    /// No key that the command looks up may be open.
+    pub(in crate::host) unsafe fn call(self, command: &CStr, argument: &[u8]) -> Option<Vec<u8>> {
         let reply = ask!(self, RedisModule_Call(command.as_ptr(), c"b".as_ptr(), argument.as_ptr(), argument.len()));
         // SAFETY: the reply is ours.
         (!reply.is_null()).then(|| unsafe { take_reply(reply) })?

@@ -30,11 +30,10 @@ pub fn with_cache<R>(work: impl FnOnce(&mut Cache) -> R) -> R {
 /// Makes sure that the timer comes by the time that there is work.
 pub fn schedule(now: Instant) {
     let (deadline, key_work) = with_cache(|cache| (cache.next_deadline(), cache.next_key_work(now)));
-    if let Some(at) = deadline {
+    let key_work = key_work.map(|at| if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at });
+    // Only for the earliest. A timer for the other would be added on every turn, and all of those would fire at once.
+    if let Some(at) = deadline.into_iter().chain(key_work).min() {
         timer::arm(at, now);
-    }
-    if let Some(at) = key_work {
-        timer::arm(if Ctx::NONE.writes_are_paused() { at.max(now + PAUSE_POLL) } else { at }, now);
     }
 }
 

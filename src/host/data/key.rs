@@ -179,10 +179,8 @@ impl<'a> OpenKey<'a> {
     ) {
         let (ctx, name, is_changed) = (self.ctx, self.name, !matches!(store, Store::Nothing));
         let keep_until = if is_changed { self.store(store) } else { None };
-        match replicate {
-            Replicate::Nothing => {}
-            _ if !replication::is_followed(flags) => replication::count_change(ctx),
-            _ => self.replicate(replicate, keep_until.unwrap_or(now), value, now),
+        if replicate != Replicate::Nothing && (replication::is_followed(flags) || !replication::count_change(ctx)) {
+            self.replicate(replicate, keep_until.unwrap_or(now), value, now);
         }
         if is_changed {
             options::signalling(ctx, || drop(self))

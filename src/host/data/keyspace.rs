@@ -150,6 +150,7 @@ impl Keyspace {
 
     /// Whether this node serves the key. For the timer, which no routing comes before.
     pub fn serves(&mut self, key: &[u8]) -> bool {
-        !self.0.flags().in_cluster() || self.0.call(c"EXISTS", key).is_some()
+        // SAFETY: an open key would be borrowing `self`.
+        !self.0.flags().in_cluster() || unsafe { self.0.call(c"EXISTS", key) }.is_some()
     }
 }

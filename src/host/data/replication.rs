@@ -23,10 +23,13 @@ pub fn is_followed(flags: Flags) -> bool {
     MAY_HAVE_REPLICA.load(Relaxed) || flags.has_aof()
 }
 
-/// Counts a change towards the save points, while nothing `is_followed`.
-pub fn count_change(ctx: Ctx) {
-    // SAFETY: with no AOF and no backlog the server sends nothing, and does not look at the command.
-    unsafe { api!(RedisModule_ReplicateVerbatim(ctx.0)) };
+/// Counts a change towards the save points while nothing `is_followed`, and says whether it could. That takes a command.
+pub fn count_change(ctx: Ctx) -> bool {
+    // SAFETY: the first call only reads the context, and gives null outside a command. With no AOF and no backlog the
+    // second sends nothing. A first replica's backlog exists a little before its snapshot, which makes it skip this.
+    unsafe {
+        !api!(RedisModule_GetCurrentCommandName(ctx.0)).is_null() && api!(RedisModule_ReplicateVerbatim(ctx.0)) == 0
+    }
 }
 
 /// A replica starts from a snapshot, or from history that this server loaded or was sent. An event comes before each.

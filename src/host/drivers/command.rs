@@ -15,9 +15,18 @@ use crate::host::data::keyspace::Keyspace;
 #[repr(transparent)]
 pub struct Call(*const Arg<'static>);
 
+/// How many strings are in a `Call`.
+#[repr(transparent)]
+pub struct Count(c_int);
+
 /// Gives the handler its arguments, the name left out.
 #[inline(always)]
-pub fn run(ctx: Ctx, call: Call, count: c_int, handler: impl FnOnce(&mut Keyspace, &[Arg<'_>]) -> Result<()>) -> c_int {
+pub fn run(
+    ctx: Ctx,
+    call: Call,
+    Count(count): Count,
+    handler: impl FnOnce(&mut Keyspace, &[Arg<'_>]) -> Result<()>,
+) -> c_int {
     // SAFETY: only the server makes a `Call`: that many strings, alive while the command runs. It makes one for each
     // command, and this uses it up. We hold no key while anything runs that could call a command that opens one.
     let (arguments, mut keys) = unsafe { (slice::from_raw_parts(call.0, count as usize), Keyspace::new(ctx)) };

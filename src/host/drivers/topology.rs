@@ -25,7 +25,8 @@ static READING: Global<Option<Reading>> = Global::new();
 
 pub fn read(ctx: Ctx) {
     let began = std::time::Instant::now();
-    let nodes = ctx.call(c"CLUSTER", b"NODES");
+    // SAFETY: it looks up no key.
+    let nodes = unsafe { ctx.call(c"CLUSTER", b"NODES") };
     let topology = Topology::parse(&String::from_utf8_lossy(nodes.as_deref().unwrap_or_default()));
     with_cache(|cache| cache.saw_topology(&topology, clock::now()));
     let reading = nodes.map(|_| Reading {

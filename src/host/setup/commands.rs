@@ -7,7 +7,7 @@ use redis_module::raw;
 
 use crate::cache::{Result, refuse};
 use crate::host::api::context::Ctx;
-use crate::host::drivers::command::Call;
+use crate::host::drivers::command::{Call, Count};
 
 const SINCE: &CStr = c"0.1.0";
 
@@ -15,7 +15,7 @@ pub struct Command {
     /// A subcommand is named `PARENT|CHILD`, and comes after its parent.
     pub name: &'static CStr,
     /// `None` for a parent.
-    pub handler: Option<extern "C" fn(Ctx, Call, c_int) -> c_int>,
+    pub handler: Option<extern "C" fn(Ctx, Call, Count) -> c_int>,
     pub summary: &'static CStr,
     pub complexity: &'static CStr,
     pub flags: &'static CStr,
@@ -85,10 +85,10 @@ pub fn register(ctx: Ctx, command: &Command) -> Result<()> {
     let name = command.name.to_string_lossy();
     let parts: Vec<_> = name.split('|').map(|part| CString::new(part).unwrap_or_default()).collect();
 
-    // SAFETY: called while loading, and the server copies all that it is given. `Ctx` and `Call` are transparent
-    // wrappers of the pointers that a command function takes.
+    // SAFETY: called while loading, and the server copies all that it is given. `Ctx`, `Call` and `Count` are
+    // transparent wrappers of what a command function takes.
     let failed = unsafe {
-        let handler = mem::transmute::<Option<extern "C" fn(Ctx, Call, c_int) -> c_int>, raw::RedisModuleCmdFunc>(
+        let handler = mem::transmute::<Option<extern "C" fn(Ctx, Call, Count) -> c_int>, raw::RedisModuleCmdFunc>(
             command.handler,
         );
         let created = match parts.as_slice() {

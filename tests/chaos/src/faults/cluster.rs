@@ -62,9 +62,9 @@ impl Injector<'_> {
         self.handed_over(from, now());
     }
 
-    fn amid_purges(&self, journey: impl FnOnce(&Cluster)) {
+    fn amid_purges(&self, moving: impl FnOnce(&Cluster)) {
         self.world.purge_often.store(true, SeqCst);
-        journey(self.cluster());
+        moving(self.cluster());
         self.world.purge_often.store(false, SeqCst);
     }
 }

@@ -49,8 +49,8 @@ fn main() -> Result<()> {
 
 fn demo() -> Result<()> {
     let program = Program::new(testkit::server_binary())?;
-    show(format!("Six hazards of cache-aside, three recipes, on {} with SQLite as the source.\n", program.name));
-    let peers = [Peer::Plain, Peer::Mutex, Peer::Module];
+    show(format!("Six hazards of cache-aside, four recipes, on {} with SQLite as the source.\n", program.name));
+    let peers = [Peer::Plain, Peer::Mutex, Peer::UsualLua, Peer::Module];
     show(sections::hazards::compare(&program, &peers)?.markdown());
     show(
         "A stale read returned data older than an invalidation that had already finished.\n\

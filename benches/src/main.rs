@@ -53,7 +53,7 @@ fn demo() -> Result<()> {
     let peers = [Peer::Plain, Peer::Mutex, Peer::UsualLua, Peer::Module];
     show(sections::hazards::compare(&program, &peers)?.markdown());
     show(
-        "A stale read returned data older than an invalidation that had already finished.\n\
+        "An old read returned data older than an invalidation that had already finished.\n\
          A failed read had no value in time. docs/benchmarks.md describes each workload.",
     );
     Ok(())

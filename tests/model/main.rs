@@ -1,9 +1,13 @@
 //! The rules alone, on a virtual clock.
 
+mod backdating;
 mod bus;
+mod failover;
 mod judge;
 mod pacing;
 mod promises;
+mod purges;
 mod scenarios;
 mod server;
+mod shorthand;
 mod world;

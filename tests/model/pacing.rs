@@ -2,8 +2,8 @@
 
 use cacheaside::cache::*;
 
-use crate::scenarios::{START, put, status};
 use crate::server::{MICROS_A_KEY, Server};
+use crate::shorthand::*;
 
 const ENTRIES: usize = 10_000;
 const KEYS_A_SLICE: usize = 300;

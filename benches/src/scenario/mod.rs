@@ -72,7 +72,7 @@ pub struct Outcome {
 impl Outcome {
     /// The titles of [`Self::cells`].
     pub fn titles() -> Vec<String> {
-        row!["reads", "database loads", "stale reads", "failed reads", "p50 ms", "p99 ms"]
+        row!["reads", "database loads", "old reads", "failed reads", "p50 ms", "p99 ms"]
     }
 
     pub fn cells(&self) -> Vec<String> {

@@ -18,9 +18,9 @@ pub fn run(programs: &[Program]) -> Result<Report> {
     let mut table = Table::new(row!["server CPU, ns", "without", "with"]);
     let mut add =
         |name: &str, costs: Vec<f64>| table.add(row![name, beside(costs[0], costs[0]), beside(costs[1], costs[0])]);
-    add("a purge; 5,000 readers blocked on other keys", waiters(&programs[0])?);
-    add("a purge on one of two nodes; every other slot", slots(&programs[0])?);
-    add("a hit on a 2,000-byte key; 1,000 lengths of purged prefix", lengths(&programs[0])?);
+    add("a purge, and 5,000 readers blocked on other keys", waiters(&programs[0])?);
+    add("a purge in a cluster, and slots that alternate", slots(&programs[0])?);
+    add("a hit on a long key, and 1,000 lengths of purged prefix", lengths(&programs[0])?);
     Ok(table.into())
 }
 

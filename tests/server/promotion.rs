@@ -120,8 +120,9 @@ fn the_handover_lets_the_old_primary_confirm_nothing_that_the_new_one_misses() {
     c.run("CONFIG SET min-replicas-to-write 1000").ok();
     new.wait_for_sync(&old);
     eventually("Sentinel knows a replica", || !sentinel.connect().run("SENTINEL FAILOVER cache").is_error());
-    eventually("the replica is promoted", || is_primary(&new));
-    assert!(is_primary(&old));
+    // Not by asking it: Sentinel closes its clients' connections at that moment.
+    eventually("the replica is promoted", || new.log().contains("MODE enabled"));
+    assert!(is_primary(&new) && is_primary(&old));
     for line in ["GET k", "INVALIDATE k", "HOLD k PX 1", "PURGE TAG t"] {
         assert_names(&c.run(format!("CACHEASIDE.{line}")), "NOREPLICAS");
     }

@@ -175,14 +175,15 @@ fn an_entry_that_cannot_be_saved_spoils_no_file() {
     }
     for (config, save) in [("", "SAVE"), ("", "BGSAVE"), ("appendonly yes\naof-use-rdb-preamble no", "BGREWRITEAOF")] {
         let config = format!("loadmodule {module:?}\n{config}");
-        let mut server = Server::builder().without_module().config(config).start();
+        let mut server = Server::builder().without_module().env("RUST_BACKTRACE", "1").config(config).start();
         let mut c = server.connect();
         c.store("cacheaside:test:unsaveable v");
         c.store("k v");
         c.at_once(&[save]);
         c.wait_for_fork();
         server.kill();
-        assert!(server.log().contains("internal error"));
+        let log = server.log();
+        assert!(log.contains("internal error") && log.contains("datatype.rs") && !log.contains("backtrace"), "{log}");
         // The panic is expected, and must not fail the test as a crash.
         std::fs::write(server.dir().join("server.log"), "").unwrap();
         server.restart();

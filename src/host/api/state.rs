@@ -2,7 +2,7 @@
 
 use std::cell::{LazyCell, RefCell};
 use std::ffi::CString;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, set_hook};
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -44,14 +44,17 @@ pub fn warn(message: &str) {
     unsafe { api!(RedisModule_Log(ptr::null_mut(), c"warning".as_ptr(), c"%s".as_ptr(), message.as_ptr())) };
 }
 
+/// Rust's own report prints a backtrace if RUST_BACKTRACE is set. That stalls the server, and crashes a Valkey that has
+/// jemalloc as a shared library: libc allocates a path with it, and Valkey binds the module to libc's own `free`.
+pub fn log_panics() {
+    set_hook(Box::new(|panic| {
+        PANICS.fetch_add(1, Ordering::Relaxed);
+        warn(&format!("internal error, please report it: {}", panic.to_string().escape_debug()));
+    }));
+}
+
 /// Wraps everything that the server calls. `None` means that it panicked.
 #[inline]
 pub fn guard<R>(work: impl FnOnce() -> R) -> Option<R> {
-    catch_unwind(AssertUnwindSafe(work))
-        .map_err(|panic| {
-            PANICS.fetch_add(1, Ordering::Relaxed);
-            let reason = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            warn(&format!("internal error, please report it: {}", reason.unwrap_or_default().escape_debug()));
-        })
-        .ok()
+    catch_unwind(AssertUnwindSafe(work)).ok()
 }

@@ -10,7 +10,7 @@ use redis_module::raw;
 
 use crate::cache::{Result, refuse};
 use crate::host::api::context::Ctx;
-use crate::host::api::state::{guard, warn};
+use crate::host::api::state::{guard, log_panics, warn};
 use crate::host::api::{clock, options, timer};
 use crate::host::data::datatype;
 use crate::host::drivers::{background, events, purge};
@@ -28,6 +28,7 @@ pub fn load(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> c_int {
     {
         return 1;
     }
+    log_panics();
     let loaded = guard(|| set_up(ctx, argument_count, commands).map_err(|error| warn(&format!("not loaded: {error}"))));
     c_int::from(loaded != Some(Ok(())))
 }

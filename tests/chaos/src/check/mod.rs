@@ -119,6 +119,8 @@ impl<'h> Index<'h> {
             invalidations: explicit().map(by_scope).collect(),
             holds: Timelines::from_iter([]),
         };
+        let full_life = |hold| (Hold::scope(hold), Self::full_life(hold), hold);
+        index.holds = history.holds.iter().map(full_life).collect();
         let run_outs = history.holds.iter().filter_map(|hold| index.run_out(hold));
         index.invalidations = explicit().chain(run_outs).map(by_scope).collect();
         let lifetime = |hold| (Hold::scope(hold), index.longest_life(hold), hold);
@@ -126,19 +128,30 @@ impl<'h> Index<'h> {
         index
     }
 
+    fn full_life(hold: &Hold) -> Span {
+        Span::new(hold.start.call.sent, hold.start.call.done + hold.ttl + ROUNDING)
+    }
+
+    /// Holds that are evicted together become one that no token ends.
+    fn may_be_merged(&self, hold: &Hold, end: &Invalidation) -> bool {
+        let span = Span::new(hold.start.call.sent, end.call.done);
+        self.edges.any(Edge::Evicts, span) && self.holds.during(hold.scope(), span).nth(1).is_some()
+    }
+
     fn longest_life(&self, hold: &Hold) -> Span {
-        let ran_out = hold.start.call.done + hold.ttl + ROUNDING;
+        let ran_out = Self::full_life(hold).to;
         // A replica notes a hold when its entry is deleted, for whatever reason, and may not hear of its end.
         let noted = |end: &Invalidation| {
             let span = Span::new(hold.start.call.sent, end.call.done);
             self.may_be_deleted(end.scope, span) || self.edges.any(Edge::Evicts, span) || self.edges.any_handover(span)
         };
-        let lasting = |end: &Invalidation| {
-            end.ack == Ack::Confirmed
-                && !self.edges.may_be_undone(end.call, end.scope, ran_out)
-                && !(self.edges.any_promotion(Span::new(end.call.sent, ran_out)) && noted(end))
+        let may_not_last = |end: &Invalidation| {
+            end.ack != Ack::Confirmed
+                || self.may_be_merged(hold, end)
+                || self.edges.may_be_undone(end.call, end.scope, ran_out)
+                || self.edges.any_promotion(Span::new(end.call.sent, ran_out)) && noted(end)
         };
-        let ended = hold.end.filter(lasting).map(|end| end.call.done);
+        let ended = hold.end.filter(|end| !may_not_last(end)).map(|end| end.call.done);
         Span::new(hold.start.call.sent, ended.unwrap_or(ran_out).min(ran_out))
     }
 

@@ -494,6 +494,22 @@ fn a_promoted_replica_may_keep_a_hold_that_ended_after_its_entry_was_deleted() {
 }
 
 #[test]
+fn holds_that_are_evicted_together_fence_by_running_out_even_if_they_were_ended() {
+    let mut history = History::default();
+    history.hold(10);
+    history.fault(20, 25, Edge::Evicts);
+    history.holds[0].end = Some(*history.invalidate(30));
+    history.grant(100);
+    history.grant(120);
+    history.breaks(OneLoad);
+    history.hold(15);
+    history.holds[1].end = Some(*history.invalidate(30));
+    history.passes();
+    history.faults.clear();
+    history.breaks(OneLoad);
+}
+
+#[test]
 fn a_burst_of_purges_may_fence_only_a_load_with_tags() {
     let mut history = History::default();
     history.fill(10, 30).outcome = Outcome::Fenced;

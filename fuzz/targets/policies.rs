@@ -10,6 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         Ok(policies) => policies,
         Err(error) => return assert_fit_to_send(&error),
     };
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let is_object = serde_json::from_slice(text).is_ok_and(|json: serde_json::Value| json.is_object());
     assert!(is_object || text.trim_ascii().is_empty());
 

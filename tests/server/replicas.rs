@@ -151,6 +151,8 @@ fn holds_and_versions_survive_a_promotion_and_leases_do_not() {
 
     let mut r = replica.connect();
     r.run("REPLICAOF NO ONE").ok();
+    // Two servers' tokens are in order only if they are of different milliseconds.
+    pass(2);
     assert!(r.lease("loading") > token);
     assert_eq!(r.fill(token, "loading old"), "FENCED");
     assert_eq!(r.set("announced v VERSION 7"), "OUTDATED");

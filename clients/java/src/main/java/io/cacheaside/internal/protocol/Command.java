@@ -23,6 +23,7 @@ public record Command(Verb verb, byte[][] args) {
     FAIL,
     INVALIDATE,
     HOLD,
+    MARK,
     PURGE,
     FILTER;
 

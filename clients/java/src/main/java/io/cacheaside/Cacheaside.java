@@ -1,6 +1,5 @@
 package io.cacheaside;
 
-import io.cacheaside.internal.connection.Driver;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.read.Fallback;
 import io.cacheaside.internal.read.LeaselessReads;
@@ -47,8 +46,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   private Cacheaside(Builder config) {
     threads = new Threads(config.refreshExecutor);
-    Driver driver = Driver.of(config.factory, config.timeout, config.maxWaiting, threads.io);
-    link = new Link(driver, config.timeout, config.maxWaiting, threads.io, counters);
+    link = Link.open(config.factory, config.timeout, config.maxWaiting, threads, counters);
     invalidator = new Invalidator(link, threads, counters);
     transactions = new TransactionTracker(link, invalidator);
     Loads loads = new Loads(link, transactions, threads, counters);
@@ -143,6 +141,11 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     if (!manager.getTransactionExecutionListeners().contains(transactions)) {
       manager.addListener(transactions);
     }
+  }
+
+  /** Throws a {@link CacheasideException} unless Redis answers and has loaded the module. */
+  public void check() {
+    link.check();
   }
 
   /** The total since this client was made. */

@@ -12,6 +12,7 @@ import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -28,6 +29,7 @@ import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
 /** The way to Redis, with a circuit breaker so that an outage costs few callers a time-out. */
@@ -45,7 +47,17 @@ public final class Link {
   private final AtomicReference<Deadline> pausedUntil = new AtomicReference<>();
   private volatile boolean closed;
 
-  public Link(
+  public static Link open(
+      RedisConnectionFactory factory,
+      Duration timeout,
+      int maxWaiting,
+      Threads threads,
+      Counters counters) {
+    Driver driver = Driver.of(factory, timeout, maxWaiting, threads.io);
+    return new Link(driver, timeout, maxWaiting, threads.io, counters);
+  }
+
+  private Link(
       Driver driver, Duration timeout, int maxWaiting, Executor threads, Counters counters) {
     this.driver = driver;
     this.timeout = timeout;
@@ -81,6 +93,53 @@ public final class Link {
         Thread.currentThread().interrupt();
       }
     }
+  }
+
+  /** Like {@link #send}, without blocking. The future never fails, and may end on an I/O thread. */
+  public CompletableFuture<List<Reply>> submit(List<Command> commands) {
+    return CompletableFuture.supplyAsync(() -> send(commands), threads);
+  }
+
+  /** Like {@link #sendAlways}, without blocking. */
+  public CompletableFuture<List<Reply>> submitAlways(List<Command> commands) {
+    return CompletableFuture.supplyAsync(() -> sendAlways(commands), threads);
+  }
+
+  /**
+   * Sends a GET with BLOCK, until the deadline or for the longest BLOCK. Cancelling the future
+   * gives up the wait, and any lease that it brings.
+   *
+   * @return null if no connection is free for that
+   */
+  public CompletableFuture<Reply> block(String key, byte[][] options, Deadline deadline) {
+    if (pausedUntil.get() != null || !waiting.tryAcquire()) {
+      return null;
+    }
+    long millis = Math.max(1, Math.min(deadline.nanosLeft() / 1_000_000 + 1, 30_000));
+    Command command = Command.of(Verb.GET, key, options, "BLOCK", millis);
+    CompletableFuture<Reply> result = new CompletableFuture<>();
+    CompletableFuture.supplyAsync(() -> driver.block(command), threads)
+        .thenAccept(
+            reply -> {
+              waiting.release();
+              if (!result.complete(reply) && reply.error() == null) {
+                sendForTokens(
+                    Verb.RELEASE, Map.of(key, Answer.parse(reply.fields(), 0)), List.of());
+              }
+            });
+    return result.completeOnTimeout(
+        Reply.failed(Outage.silence(new TimeoutException())),
+        timeout.toMillis() + millis,
+        TimeUnit.MILLISECONDS);
+  }
+
+  public boolean isCluster() {
+    return driver.isCluster();
+  }
+
+  /** Throws unless every primary answers and has loaded the module. */
+  public void check() {
+    sendAlways(List.of(Command.of(Verb.PEEK, "cacheaside:health"))).get(0).orThrow();
   }
 
   List<Object> call(Command command) {

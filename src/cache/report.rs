@@ -91,6 +91,7 @@ impl Cache {
             ("tokens", Report::Int(loads.tokens as u64)),
             ("waiters", Report::Int(loads.waiters as u64)),
             ("backoff_left_ms", Report::Int(loads.backoff_until.since(now))),
+            ("open_left_ms", Report::Int(loads.open_until.since(now))),
             ("policy", Report::Bytes(&self.policies.all[policy].prefix)),
         ]))
     }

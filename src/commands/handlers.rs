@@ -121,18 +121,21 @@ fn visit<T>(
     keys.open(key, access)?.visit(host::now(), &(), None, |visit, ()| work(visit))
 }
 
-/// `CACHEASIDE.EXTEND key token [LEASE ms]`
+/// `CACHEASIDE.EXTEND key token [LEASE ms] [WITHLEASE]`
 pub fn extend(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
-    let length = args.last_option("LEASE", |args| args.millis("LEASE", 0, AN_HOUR))?;
-    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.extend(token, length))?.into());
+    let (length, with_lease) = parse::extension(args)?;
+    let extended = visit(keys, key, Access::WriteNoTouch, |visit| visit.extend(token, length))?;
+    ctx.reply_int(extended.map_or(0, |length| if with_lease { length.max(1) as i64 } else { 1 }));
     Ok(())
 }
 
-/// `CACHEASIDE.RELEASE key token`
+/// `CACHEASIDE.RELEASE key token [ALL]`
 pub fn release(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
-    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.release(token))?.into());
+    let is_for_all = args.last_option("ALL", |_| Ok(()))?.is_some();
+    let release = |visit: &mut Visit<'_, '_>| if is_for_all { visit.release_all(token) } else { visit.release(token) };
+    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, release)?.into());
     Ok(())
 }
 

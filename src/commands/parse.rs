@@ -2,7 +2,7 @@
 
 use super::args::{A_DECADE, AN_HOUR, Args, once};
 use crate::cache::{
-    Authority, Invalidation, Purge, ReadOptions, Result, Strength, Tags, Write, limits, quoted, refuse,
+    Authority, Invalidation, Millis, Purge, ReadOptions, Result, Strength, Tags, Write, limits, quoted, refuse,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub fn read_options(mut args: Args<'_, impl AsRef<[u8]>>, reading: Reading) -> R
     Ok(options)
 }
 
-/// `[TOKEN t [BACKDATE ms]] [VERSION v] [IFVERSION v] [FORCE] [EX s | PX ms] [GRACE ms] [JITTER percent] [TAG tag]...`
+/// `[TOKEN t [BACKDATE ms]] [VERSION v] [IFVERSION v] [FORCE] [NX] [EX s | PX ms] [MAXTTL ms] [GRACE ms] [JITTER percent] [TAG tag]...`
 ///
 /// The tags are packed into `tags`.
 pub fn write<'a>(
@@ -48,6 +48,7 @@ pub fn write<'a>(
     let (mut token, mut version, mut if_version, mut ttl, mut grace, mut jitter_percent) =
         (None, None, None, None, None, None);
     let (mut is_forced, mut tag_count, mut backdate) = (false, 0, None);
+    let (mut if_absent, mut max_ttl) = (false, None);
     while let Some(word) = args.word() {
         match word.name() {
             b"TOKEN" => once(&mut token, "TOKEN", args.token("TOKEN"))?,
@@ -56,6 +57,8 @@ pub fn write<'a>(
             b"IFVERSION" => once(&mut if_version, "IFVERSION", args.version("IFVERSION"))?,
             b"FORCE" => is_forced = true,
             b"EX" | b"PX" => once(&mut ttl, "EX or PX", args.expiry(&word, A_DECADE))?,
+            b"NX" => if_absent = true,
+            b"MAXTTL" => once(&mut max_ttl, "MAXTTL", args.millis("MAXTTL", 1, A_DECADE))?,
             b"GRACE" => once(&mut grace, "GRACE", args.millis("GRACE", 0, A_DECADE))?,
             b"JITTER" => once(&mut jitter_percent, "JITTER", args.number("JITTER", 0, 100))?,
             b"TAG" => {
@@ -65,7 +68,10 @@ pub fn write<'a>(
                 Tags::check(tag)?;
                 Tags::pack(tags, tag);
             }
-            _ => return word.unknown("TOKEN, BACKDATE, VERSION, IFVERSION, FORCE, EX, PX, GRACE, JITTER and TAG"),
+            _ => {
+                return word
+                    .unknown("TOKEN, BACKDATE, VERSION, IFVERSION, FORCE, NX, EX, PX, MAXTTL, GRACE, JITTER and TAG");
+            }
         }
     }
     let authority = match (token, is_forced) {
@@ -78,7 +84,19 @@ pub fn write<'a>(
             refuse!("a write needs TOKEN (from CACHEASIDE.GET), VERSION or FORCE, or it could store an old value")
         }
     };
-    Ok(Write { bytes, authority, backdate, version, if_version, ttl, grace, jitter_percent, tags: Tags(tags) })
+    Ok(Write {
+        bytes,
+        authority,
+        backdate,
+        version,
+        if_version,
+        if_absent,
+        ttl,
+        max_ttl,
+        grace,
+        jitter_percent,
+        tags: Tags(tags),
+    })
 }
 
 fn check_count(name: &str, count: usize) -> Result<()> {
@@ -86,6 +104,19 @@ fn check_count(name: &str, count: usize) -> Result<()> {
         refuse!("more {name} options than the limit of {}", limits::TAGS);
     }
     Ok(())
+}
+
+/// `[LEASE ms] [WITHLEASE]`
+pub fn extension(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Option<Millis>, bool)> {
+    let (mut length, mut with_lease) = (None, false);
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"LEASE" => once(&mut length, "LEASE", args.millis("LEASE", 0, AN_HOUR))?,
+            b"WITHLEASE" => with_lease = true,
+            _ => return word.unknown("LEASE and WITHLEASE"),
+        }
+    }
+    Ok((length, with_lease))
 }
 
 /// `[SOFT] [VERSION v] [HOLD token]`

@@ -1,4 +1,4 @@
-//! What is going on at one key, outside its entry: leases, waiters and a back-off.
+//! What is going on at one key, outside its entry: leases, waiters, and a back-off or an open spell.
 //!
 //! It outlives the entry, so that a load can still answer waiters after DEL or eviction. Fencing is a watermark, and so
 //! costs the same for any number of leases.
@@ -23,6 +23,10 @@ pub(super) struct TokenSet {
 impl TokenSet {
     pub fn newest(&self) -> Option<Token> {
         self.newest
+    }
+
+    pub fn contains(&self, token: Token) -> bool {
+        self.newest == Some(token) || self.older.contains(&token)
     }
 
     pub fn push_newest(&mut self, token: Token) {
@@ -56,6 +60,8 @@ pub(super) struct State {
     pub backoff_until: Instant,
     /// A hard purge after this one ends the back-off.
     backoff_seen: Epoch,
+    /// Until then the key is open: nobody waits for another's lease.
+    pub open_until: Instant,
     /// Tickets, oldest first.
     pub waiters: BTreeSet<Token>,
     /// The stored value may suit a waiter that has not looked at it.
@@ -69,7 +75,7 @@ pub(super) struct State {
 }
 
 impl State {
-    /// Only the newest running lease can be live: another is granted only once it is not.
+    /// The newest live lease. There are others only if the key is open, or has been.
     pub fn live(&self) -> Option<Token> {
         self.running.newest().filter(|token| *token > self.fenced_through)
     }
@@ -184,10 +190,23 @@ impl KeyLoads<'_> {
 
     pub fn start_backoff(&mut self, until: Instant, seen: Epoch) {
         (self.state.backoff_until, self.state.backoff_seen) = (until, seen);
+        self.close();
     }
 
     pub fn end_backoff(&mut self) {
         self.state.backoff_until = Instant::NEVER_SET;
+    }
+
+    pub fn is_open(&self, now: Instant) -> bool {
+        now < self.state.open_until
+    }
+
+    pub fn open(&mut self, until: Instant) {
+        self.state.open_until = until;
+    }
+
+    pub fn close(&mut self) {
+        self.state.open_until = Instant::NEVER_SET;
     }
 
     pub fn has_waiters(&self) -> bool {
@@ -211,6 +230,7 @@ pub struct KeyView {
     pub tokens: usize,
     pub waiters: usize,
     pub backoff_until: Instant,
+    pub open_until: Instant,
 }
 
 impl Loads {
@@ -220,6 +240,7 @@ impl Loads {
             tokens: state.leases.older.len() + usize::from(state.leases.newest.is_some()),
             waiters: state.waiters.len(),
             backoff_until: state.backoff_until,
+            open_until: state.open_until,
         })
     }
 

@@ -9,7 +9,7 @@ use super::shares::{Shares, Stage};
 use super::slots::Slots;
 use crate::cache::Settings;
 use crate::cache::stats::{Counter, PolicyStats};
-use crate::cache::types::{ClientId, Epoch, Floor, Group, Instant, Key, Millis, OwnedKey, Token};
+use crate::cache::types::{ClientId, Epoch, Floor, Group, Instant, Key, Millis, OwnedKey, Strength, Token};
 
 /// An entry outlasts its leases by this much, so that we remove it, a slice at a time. The server would expire a
 /// flood of them in pauses of up to 25 ms.
@@ -202,15 +202,21 @@ impl Loads {
         self.leases.insert(token, Box::new(lease));
     }
 
-    /// Says whether the lease was the live one.
-    pub fn extend(&mut self, loads: &mut KeyLoads<'_>, token: Token, until: Instant, settings: &Settings) -> bool {
-        let Some(mut lease) = (loads.live() == Some(token)).then(|| self.leases.remove(token)).flatten() else {
-            return false;
-        };
+    /// Whether it is a lease of this key, and has not run out. The timer may be late for any but the key's newest.
+    pub fn is_running(&self, loads: &KeyLoads<'_>, token: Token, now: Instant) -> bool {
+        loads.state.running.contains(token) && now < self.leases.by_token[&token].deadline
+    }
+
+    pub fn is_live(&self, loads: &KeyLoads<'_>, token: Token, now: Instant) -> bool {
+        self.is_running(loads, token, now) && loads.overtaken(token) != Some(Strength::Hard)
+    }
+
+    /// For a lease that is running.
+    pub fn extend(&mut self, loads: &mut KeyLoads<'_>, token: Token, until: Instant, settings: &Settings) {
+        let Some(mut lease) = self.leases.remove(token) else { return };
         lease.deadline = until;
         self.leases.insert(token, lease);
         loads.keep_entry_for(until, settings);
-        true
     }
 
     /// Ends a token for its holder. It is good only for its own key, and only until it is forgotten.

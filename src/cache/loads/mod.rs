@@ -34,7 +34,7 @@ pub struct Loads {
     waiters: waiters::Waiters,
     waited: waited::Waited,
     default_pools: slots::DefaultPools,
-    /// The ends of back-offs, and for waiters the end of a hold or the stall of their pool.
+    /// The ends of back-offs and open spells, and for waiters the end of a hold or the stall of their pool.
     timers: BTreeSet<(Instant, OwnedKey)>,
     /// Connections that have closed, and whose BOUND leases still run.
     closed: BTreeSet<ClientId>,
@@ -125,7 +125,7 @@ impl Loads {
             || self.trim_one(settings, now)
     }
 
-    /// Forgets one lease or back-off if there are too many.
+    /// Forgets one lease, back-off or open spell if there are too many.
     fn trim_one(&mut self, settings: &Settings, now: Instant) -> bool {
         /// With `maxmemory` set, they may take this fraction of it.
         const SHARE_OF_MAXMEMORY: usize = 8;

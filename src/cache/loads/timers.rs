@@ -1,4 +1,4 @@
-//! Each key's one timer, which ends its back-off or has its waiters looked at again.
+//! Each key's one timer, which ends its back-off or open spell, or has its waiters looked at again.
 
 use super::Loads;
 use super::key_loads::State;
@@ -6,10 +6,11 @@ use crate::cache::types::{Instant, OwnedKey};
 
 impl Loads {
     pub(super) fn set_timer(&mut self, key: &OwnedKey, state: &mut State, now: Instant) {
-        let mut at = Some(state.backoff_until).filter(|until| *until > now);
-        if at.is_none() && !state.waiters.is_empty() {
+        // A key is never open during a back-off.
+        let mut at = Some(state.backoff_until.max(state.open_until)).filter(|until| *until > now);
+        if state.backoff_until <= now && !state.waiters.is_empty() {
             let stall = state.queued.as_ref().and_then(|(pool, _)| pool.stalls_at());
-            at = state.next_hold_end.into_iter().chain(stall).filter(|at| *at > now).min();
+            at = state.next_hold_end.into_iter().chain(stall).chain(at).filter(|at| *at > now).min();
         }
         if at != state.timer {
             if let Some(old) = std::mem::replace(&mut state.timer, at) {
@@ -36,6 +37,9 @@ impl Loads {
         let Some((at, key)) = self.timers.pop_first() else { return };
         let Some(state) = self.keys.get_mut(key.borrow()) else { return };
         (state.timer, state.next_hold_end, state.backoff_until) = (None, None, Instant::NEVER_SET);
+        if at > now {
+            state.open_until = Instant::NEVER_SET;
+        }
         if state.waiters.is_empty() {
             // It may have nothing left.
             self.with_key(&key, now, |_, _| ());

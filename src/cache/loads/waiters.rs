@@ -62,8 +62,11 @@ impl KeyLoads<'_> {
         self.state.waiters.iter().copied()
     }
 
-    /// The oldest waiter that no running load will answer, unless a lease is live.
-    pub fn next_to_load(&self) -> Option<Token> {
+    /// The oldest waiter that no running load will answer, unless a lease is live. At an open key, the oldest of all.
+    pub fn next_to_load(&self, now: Instant) -> Option<Token> {
+        if self.is_open(now) {
+            return self.tickets().next();
+        }
         let covered_through = self.state.running.newest().unwrap_or_default();
         self.state
             .waiters

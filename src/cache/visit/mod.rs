@@ -6,6 +6,7 @@
 
 mod effects;
 mod invalidate;
+mod lease;
 mod read;
 mod serve;
 mod write;
@@ -153,6 +154,9 @@ impl<'c, 'a> Visit<'c, 'a> {
         self.cache.row_changed(self.key, self.now);
         self.loads.overtake(Strength::Hard);
         self.loads.mark_new_value();
+        if self.entry.value.is_some() {
+            self.loads.close();
+        }
         (self.has_new_bytes, self.event) = (true, Some(Event::Apply));
     }
 

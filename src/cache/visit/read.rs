@@ -58,7 +58,7 @@ impl<'a> Visit<'_, 'a> {
         if self.is_backing_off() {
             return Ok(Answer::bare(Status::Unavailable));
         }
-        if self.loads.live().is_some() && self.lease_for(reader.options) > 0 {
+        if self.loads.live().is_some() && self.lease_for(reader.options) > 0 && !self.loads.is_open(self.now) {
             return Ok(Answer::bare(Status::Wait));
         }
         self.check_memory()?;

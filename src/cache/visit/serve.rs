@@ -2,7 +2,7 @@
 //!
 //! 1. A stored value answers those that accept it.
 //! 2. A load's result answers those that came before its grant, whether or not it is stored.
-//! 3. With no live lease, the oldest that no running load will answer gets the next.
+//! 3. With no live lease, the oldest that no running load will answer gets the next. At an open key, each gets its own.
 
 use std::rc::Rc;
 
@@ -59,11 +59,13 @@ impl Visit<'_, '_> {
 
     fn offer_lease(&mut self, copy: &mut Option<Rc<[u8]>>) {
         let mut place = None;
-        while let Some(ticket) = self.loads.next_to_load() {
+        while let Some(ticket) = self.loads.next_to_load(self.now) {
             if !self.serve(ticket, copy) {
                 place = self.full_pool.take().map(|pool| (pool, ticket));
                 break;
             }
+            // Or the next waiter would stand behind the place that this one had.
+            self.cache.loads.queue(&mut self.loads, None);
         }
         self.cache.loads.queue(&mut self.loads, place);
     }

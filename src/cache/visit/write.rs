@@ -1,10 +1,10 @@
-//! Ending a load: SET, SETNULL, RELEASE and FAIL. And EXTEND, which puts that off.
+//! SET and SETNULL.
 
 use super::{Event, Visit};
 use crate::cache::answer::{Answer, Status};
 use crate::cache::entry::{Condition, Tags, Value};
 use crate::cache::error::Result;
-use crate::cache::loads::{Ending, Load};
+use crate::cache::loads::Ending;
 use crate::cache::stats::Counter;
 use crate::cache::tokens::first_token_at;
 use crate::cache::types::{Floor, Instant, Millis, Strength, Token, Version};
@@ -26,7 +26,10 @@ pub struct Write<'a> {
     pub backdate: Option<Millis>,
     pub version: Option<Version>,
     pub if_version: Option<Version>,
+    /// Only if the key has no fresh value.
+    pub if_absent: bool,
     pub ttl: Option<Millis>,
+    pub max_ttl: Option<Millis>,
     pub grace: Option<Millis>,
     pub jitter_percent: Option<u64>,
     pub tags: Tags<'a>,
@@ -84,7 +87,7 @@ impl<'a> Visit<'_, 'a> {
             is_fenced |= matches!(write.authority, Authority::Token(_));
         }
 
-        let outcome = if is_fenced { Outcome::Fenced } else { self.check_versions(write, floor) };
+        let outcome = if is_fenced { Outcome::Fenced } else { self.check_conditions(write, floor) };
         if outcome == Outcome::Ok {
             self.store(write, value)?;
         }
@@ -96,7 +99,7 @@ impl<'a> Visit<'_, 'a> {
         let policy = &self.policy;
         let (usual_ttl, usual_grace) =
             if write.bytes.is_some() { (policy.ttl, policy.grace) } else { (policy.null_ttl, 0) };
-        let longest = write.ttl.unwrap_or(usual_ttl);
+        let longest = write.ttl.unwrap_or(usual_ttl).min(write.max_ttl.unwrap_or(Millis::MAX));
         let most_cut = longest * write.jitter_percent.unwrap_or(policy.jitter_percent) / 100;
         let ttl = (longest - self.cache.random.u64(..=most_cut)).max(1);
         let mut value = Value {
@@ -121,7 +124,7 @@ impl<'a> Visit<'_, 'a> {
         value
     }
 
-    fn check_versions(&self, write: &Write<'_>, floor: Floor) -> Outcome {
+    fn check_conditions(&self, write: &Write<'_>, floor: Floor) -> Outcome {
         let is_outdated = match write.authority {
             Authority::Token(_) => !floor.admits(write.version),
             Authority::VersionAlone => {
@@ -129,9 +132,12 @@ impl<'a> Visit<'_, 'a> {
             }
             Authority::Force => false,
         };
+        let old = self.entry.value;
+        let is_other_version = write.if_version.is_some() && write.if_version != old.and_then(|old| old.version);
+        let is_present = write.if_absent && old.is_some_and(|old| old.freshness_left(self.now) > 0);
         if is_outdated {
             Outcome::Outdated
-        } else if write.if_version.is_some() && write.if_version != self.entry.value.and_then(|value| value.version) {
+        } else if is_other_version || is_present {
             Outcome::Conflict
         } else {
             Outcome::Ok
@@ -172,34 +178,8 @@ impl<'a> Visit<'_, 'a> {
         entry.superseded &= value.version.is_none() || value.condition == Condition::Stale;
         entry.value = Some(value);
         self.loads.mark_new_value();
+        self.loads.close();
         (self.has_new_bytes, self.event) = (true, Some(Event::Set));
         Ok(())
-    }
-
-    fn end(&mut self, token: Token, ending: Ending) -> Option<Load> {
-        self.cache.loads.end(&mut self.loads, token, ending, &self.cache.settings, self.now)
-    }
-
-    /// Says whether the token was known.
-    pub fn release(&mut self, token: Token) -> bool {
-        self.end(token, Ending::Released).is_some()
-    }
-
-    /// Says whether the token was known.
-    pub fn fail(&mut self, token: Token, backoff: Option<Millis>) -> bool {
-        if self.loads.live() == Some(token) {
-            self.loads.start_backoff(self.now + backoff.unwrap_or(self.policy.backoff), self.cache.purges.epoch());
-        }
-        self.end(token, Ending::Failed).is_some()
-    }
-
-    /// Says whether the lease was the live one.
-    pub fn extend(&mut self, token: Token, length: Option<Millis>) -> bool {
-        let until = self.now + length.unwrap_or(self.policy.lease);
-        let is_live = self.cache.loads.extend(&mut self.loads, token, until, &self.cache.settings);
-        if is_live {
-            self.renew_expiry();
-        }
-        is_live
     }
 }

@@ -89,6 +89,6 @@ impl Cache {
     pub(in crate::cache) fn may_have_changed(&mut self, key: Key<'_>, tags: Tags<'_>, since: Instant) -> bool {
         self.changes.last(key) >= since
             || self.purges.after(self.purges.epoch_before(since), key.name, tags).is_some()
-            || self.ownership.as_ref().is_some_and(|owned| !owned.has_served(key.name, since))
+            || !self.has_served(key, since)
     }
 }

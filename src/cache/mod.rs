@@ -4,7 +4,7 @@
 //! | lives in | what | survives a restart |
 //! |---|---|---|
 //! | the key | its `entry` | yes |
-//! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes`, notes of the `evicted` | no |
+//! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes` and their `journal`, notes of the `evicted` | no |
 //!
 //! A plain `hit` changes nothing. Everything else that concerns one key is a `visit`. `events` takes what happens from
 //! outside, and `tasks` hands out the work that no command asked for.
@@ -18,6 +18,7 @@ mod events;
 mod evicted;
 mod filter;
 mod hit;
+mod journal;
 pub mod limits;
 mod loads;
 mod maps;
@@ -45,7 +46,9 @@ pub use purge::{Pass, Purge, SweepWork, Sweeper};
 pub use report::Report;
 pub use tasks::Task;
 pub use types::*;
-pub use visit::{Authority, Effects, Event, Invalidation, KeyInput, Outcome, Reader, Replicate, Store, Visit, Write};
+pub use visit::{
+    Authority, Effects, Event, Invalidation, KeyInput, Outcome, Put, Reader, Replicate, Store, Visit, Write,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -81,9 +84,12 @@ pub struct Cache {
     /// What is left over of its rest, below a millisecond.
     sweep_owes_micros: u64,
     changes: changes::Changes,
+    journal: journal::Journal,
     evicted: evicted::Evicted,
     /// The entry that left its key last. The server says only afterwards that it was evicted.
     last_unlinked: Option<(OwnedKey, evicted::Guards)>,
+    /// An entry has left its key. The server says only afterwards that a command removed it, as it does of any type.
+    has_entry_left: bool,
     promoted_at: Option<Instant>,
     /// Keys that RESTORE has made, and that need a `Task::Republish`.
     restored: VecDeque<OwnedKey>,
@@ -107,6 +113,7 @@ impl Cache {
             purges: purge::Log::new(hasher()),
             changes: changes::Changes::new(hasher(), now),
             evicted: evicted::Evicted::new(hasher()),
+            journal: journal::Journal::new(hasher(), now),
             tokens: tokens::Tokens::new(random.u64(..)),
             origin: random.u64(..),
             random,
@@ -124,8 +131,20 @@ impl Cache {
 
     /// The key's row has changed, or may have been inserted.
     #[inline]
-    fn row_changed(&mut self, key: Key<'_>, at: Instant) {
+    fn row_changed(&mut self, key: Key<'_>, by: Option<Writer>, at: Instant) {
         self.changes.note(key, at);
+        self.journal.note(key, by, at, &self.settings);
         self.filters.note(key);
+    }
+
+    /// Any key of the database may have changed. `None` stands for every database.
+    fn all_changed(&mut self, db: Option<Db>, at: Instant) {
+        self.changes.note_all(db, at);
+        self.journal.note_all(db, at);
+    }
+
+    /// Whether every command on the key since then has come to this node.
+    fn has_served(&self, key: Key<'_>, since: Instant) -> bool {
+        self.ownership.as_ref().is_none_or(|owned| owned.has_served(key.name, since))
     }
 }

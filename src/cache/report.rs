@@ -186,6 +186,7 @@ impl Cache {
             ("lease_bytes", lease_bytes),
             ("purge_bytes", self.purges.bytes()),
             ("filter_bytes", self.filters.bytes()),
+            ("journal_bytes", self.journal.bytes()),
             ("evicted_notes", self.evicted.count()),
             ("evicted_note_bytes", self.evicted.bytes()),
             ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes() + self.evicted.bytes()),

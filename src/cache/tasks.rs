@@ -38,13 +38,13 @@ impl Cache {
 
     /// Does one thing that needs no key, and says whether there was one.
     pub fn step(&mut self, now: Instant) -> bool {
-        self.loads.step(&self.settings, now) || self.trim_purges(now)
+        self.loads.step(&self.settings, now) || self.trim_purges(now) || self.journal.trim(&self.settings, now)
     }
 
     /// Frees a share of the notes of evicted entries that are over.
     pub fn expire_notes(&mut self, now: Instant) {
         for (key, ran_out_at) in self.evicted.expire_some(now) {
-            self.row_changed(key.borrow(), ran_out_at);
+            self.row_changed(key.borrow(), None, ran_out_at);
         }
         if let Some(held_until) = self.evicted.expire_merged(self.settings.remember, now) {
             // They were never told of the rows of those holds.

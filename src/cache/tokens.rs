@@ -1,4 +1,4 @@
-//! The one rising sequence that names leases, holds, waiters, builds and cluster purges.
+//! The one rising sequence that names leases, holds, waiters, marks, builds and cluster purges.
 
 use super::limits;
 use super::types::{Instant, Token};

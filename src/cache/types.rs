@@ -1,6 +1,7 @@
 //! The small values that the rules speak in.
 
 use std::hash::{BuildHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 use std::ops::Add;
 use std::rc::Rc;
 
@@ -17,6 +18,10 @@ impl Instant {
     pub fn since(self, earlier: Self) -> Millis {
         self.0.saturating_sub(earlier.0)
     }
+
+    pub fn back(self, millis: Millis) -> Self {
+        Self(self.0.saturating_sub(millis))
+    }
 }
 
 impl Add<Millis> for Instant {
@@ -27,7 +32,7 @@ impl Add<Millis> for Instant {
     }
 }
 
-/// Names a lease, a hold, a waiter or a filter build. One rising sequence serves all, so tokens
+/// Names a lease, a hold, a waiter, a mark or a filter build. One rising sequence serves all, so tokens
 /// also say which of two came first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Token(pub u64);
@@ -35,6 +40,10 @@ pub struct Token(pub u64);
 /// The source's own number for a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
+
+/// Whoever makes a change, by a number of its own choosing. Its own changes do not fence its puts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Writer(pub NonZeroU64);
 
 /// Counts this process's purges. It orders them against entries and leases without a clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,9 @@
 //! A cursor over a command's arguments, whose errors name the argument.
 
+use std::num::NonZeroU64;
+
 use crate::cache::limits::{self, HOUR, TEN_YEARS};
-use crate::cache::{Error, Millis, Result, Token, Version, quoted, refuse};
+use crate::cache::{Error, Millis, Result, Token, Version, Writer, quoted, refuse};
 
 /// The longest option, with room to spare.
 const WORD_BYTES: usize = 16;
@@ -104,6 +106,11 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
 
     pub fn version(&mut self, name: &str) -> Result<Version> {
         self.number(name, 0, limits::NUMBER).map(Version)
+    }
+
+    /// The number after `BY`.
+    pub fn writer(&mut self) -> Result<Writer> {
+        self.number("BY", 1, limits::NUMBER).map(|number| Writer(NonZeroU64::new(number).expect("it is at least 1")))
     }
 
     pub fn millis(&mut self, name: &str, least: Millis, Longest(most, note): Longest) -> Result<Millis> {

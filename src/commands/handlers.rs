@@ -2,7 +2,7 @@
 
 use super::args::{AN_HOUR, Args};
 use super::parse::{self, Reach, Reading};
-use crate::cache::{Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, refuse};
+use crate::cache::{Authority, Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, refuse};
 use crate::host::{self, Access, Allowed, Arg, Caller, Ctx, Keyspace, OpenKey, with_cache};
 
 pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
@@ -103,12 +103,21 @@ pub fn set_null(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Res
 fn write(ctx: Ctx, keys: &mut Keyspace, key: Arg<'_>, value: Option<Arg<'_>>, args: Request<'_, '_>) -> Result<()> {
     let mut tags = Vec::new();
     let write = parse::write(args, value.map(Arg::bytes), &mut tags)?;
-    if write.backdate.is_some() {
+    let is_put = matches!(write.authority, Authority::Put(_));
+    if is_put || write.backdate.is_some() {
         host::check_slots(ctx);
     }
-    ctx.reply_outcome(
-        keys.open(key, Access::Write)?.visit(host::recent(), &write, value, |visit, write| visit.write(write))??,
-    );
+    let open = keys.open(key, Access::Write)?;
+    let now = if is_put { host::recent_or_later() } else { host::recent() };
+    ctx.reply_outcome(open.visit(now, &write, value, |visit, write| visit.write(write))??);
+    Ok(())
+}
+
+/// `CACHEASIDE.MARK key`
+pub fn mark(ctx: Ctx, _: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    args.key()?;
+    ctx.flags().check_primary()?;
+    ctx.reply_number(Some(with_cache(|cache| cache.mark(host::recent())).0));
     Ok(())
 }
 
@@ -147,7 +156,7 @@ pub fn fail(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<
     Ok(())
 }
 
-/// `CACHEASIDE.INVALIDATE key [SOFT] [VERSION v] [HOLD token]`
+/// `CACHEASIDE.INVALIDATE key [SOFT] [VERSION v] [HOLD token] [BY n]`
 pub fn invalidate(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let key = *args.key()?;
     let invalidation = parse::invalidation(args)?;
@@ -158,10 +167,11 @@ pub fn invalidate(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> R
     Ok(())
 }
 
-/// `CACHEASIDE.HOLD key (EX s | PX ms)`
+/// `CACHEASIDE.HOLD key (EX s | PX ms) [BY n]`
 pub fn hold(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
-    let (key, length) = (*args.key()?, args.last_expiry(AN_HOUR)?);
-    ctx.reply_number(Some(visit(keys, key, Access::Write, |visit| visit.hold(length))??.0));
+    let key = *args.key()?;
+    let (length, by) = parse::hold(args)?;
+    ctx.reply_number(Some(visit(keys, key, Access::Write, |visit| visit.hold(length, by))??.0));
     Ok(())
 }
 

@@ -2,7 +2,8 @@
 
 use super::args::{A_DECADE, AN_HOUR, Args, once};
 use crate::cache::{
-    Authority, Invalidation, Millis, Purge, ReadOptions, Result, Strength, Tags, Write, limits, quoted, refuse,
+    Authority, Invalidation, Millis, Purge, Put, ReadOptions, Result, Strength, Tags, Token, Write, Writer, limits,
+    quoted, refuse,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +35,46 @@ pub fn read_options(mut args: Args<'_, impl AsRef<[u8]>>, reading: Reading) -> R
     Ok(options)
 }
 
-/// `[TOKEN t [BACKDATE ms]] [VERSION v] [IFVERSION v] [FORCE] [NX] [EX s | PX ms] [MAXTTL ms] [GRACE ms] [JITTER percent] [TAG tag]...`
+const WRITE_OPTIONS: &str =
+    "TOKEN, SINCE, AFTER, HOLD, FORCE, BACKDATE, BY, VERSION, IFVERSION, NX, EX, PX, MAXTTL, GRACE, JITTER and TAG";
+
+/// The options that say what orders a write among others.
+#[derive(Default)]
+struct Credentials {
+    token: Option<Token>,
+    since: Option<Token>,
+    after: Option<Token>,
+    hold: Option<Token>,
+    is_forced: bool,
+}
+
+impl Credentials {
+    fn authority(self, write: &Write<'_>) -> Result<Authority> {
+        let Self { token, since, after, hold, is_forced } = self;
+        if let Some(since) = since {
+            if token.is_some() || is_forced || write.if_absent || write.if_version.is_some() {
+                refuse!("syntax error: SINCE cannot go with TOKEN, FORCE, NX or IFVERSION");
+            }
+            return Ok(Authority::Put(Put { since, after, ends_hold: hold }));
+        }
+        match (token, is_forced) {
+            _ if after.is_some() || hold.is_some() => refuse!("syntax error: AFTER and HOLD need SINCE"),
+            (Some(_), true) => refuse!("syntax error: FORCE cannot go with TOKEN"),
+            (Some(token), false) => Ok(Authority::Token(token)),
+            (None, _) if write.backdate.is_some() => refuse!("syntax error: BACKDATE needs TOKEN or SINCE"),
+            (None, true) => Ok(Authority::Force),
+            (None, false) if write.version.is_some() => Ok(Authority::VersionAlone),
+            (None, false) => {
+                refuse!(
+                    "a write needs TOKEN (from CACHEASIDE.GET), SINCE, VERSION or FORCE, or it could store an old value"
+                )
+            }
+        }
+    }
+}
+
+/// `[TOKEN t | SINCE mark [AFTER mark] [HOLD token] | FORCE] [BACKDATE ms] [BY n] [VERSION v] [IFVERSION v] [NX]
+/// [EX s | PX ms] [MAXTTL ms] [GRACE ms] [JITTER percent] [TAG tag]...`
 ///
 /// The tags are packed into `tags`.
 pub fn write<'a>(
@@ -45,22 +85,23 @@ pub fn write<'a>(
     if bytes.is_some_and(|bytes| bytes.len() > limits::VALUE_BYTES) {
         refuse!("value is longer than the limit of 512 MiB");
     }
-    let (mut token, mut version, mut if_version, mut ttl, mut grace, mut jitter_percent) =
-        (None, None, None, None, None, None);
-    let (mut is_forced, mut tag_count, mut backdate) = (false, 0, None);
-    let (mut if_absent, mut max_ttl) = (false, None);
+    let (mut write, mut given, mut tag_count) = (Write::new(bytes, Authority::Force), Credentials::default(), 0);
     while let Some(word) = args.word() {
         match word.name() {
-            b"TOKEN" => once(&mut token, "TOKEN", args.token("TOKEN"))?,
-            b"VERSION" => once(&mut version, "VERSION", args.version("VERSION"))?,
-            b"BACKDATE" => once(&mut backdate, "BACKDATE", args.number("BACKDATE", 0, limits::NUMBER))?,
-            b"IFVERSION" => once(&mut if_version, "IFVERSION", args.version("IFVERSION"))?,
-            b"FORCE" => is_forced = true,
-            b"EX" | b"PX" => once(&mut ttl, "EX or PX", args.expiry(&word, A_DECADE))?,
-            b"NX" => if_absent = true,
-            b"MAXTTL" => once(&mut max_ttl, "MAXTTL", args.millis("MAXTTL", 1, A_DECADE))?,
-            b"GRACE" => once(&mut grace, "GRACE", args.millis("GRACE", 0, A_DECADE))?,
-            b"JITTER" => once(&mut jitter_percent, "JITTER", args.number("JITTER", 0, 100))?,
+            b"TOKEN" => once(&mut given.token, "TOKEN", args.token("TOKEN"))?,
+            b"SINCE" => once(&mut given.since, "SINCE", args.token("SINCE"))?,
+            b"AFTER" => once(&mut given.after, "AFTER", args.token("AFTER"))?,
+            b"HOLD" => once(&mut given.hold, "HOLD", args.token("HOLD"))?,
+            b"FORCE" => given.is_forced = true,
+            b"BACKDATE" => once(&mut write.backdate, "BACKDATE", args.number("BACKDATE", 0, limits::NUMBER))?,
+            b"BY" => once(&mut write.by, "BY", args.writer())?,
+            b"VERSION" => once(&mut write.version, "VERSION", args.version("VERSION"))?,
+            b"IFVERSION" => once(&mut write.if_version, "IFVERSION", args.version("IFVERSION"))?,
+            b"NX" => write.if_absent = true,
+            b"EX" | b"PX" => once(&mut write.ttl, "EX or PX", args.expiry(&word, A_DECADE))?,
+            b"MAXTTL" => once(&mut write.max_ttl, "MAXTTL", args.millis("MAXTTL", 1, A_DECADE))?,
+            b"GRACE" => once(&mut write.grace, "GRACE", args.millis("GRACE", 0, A_DECADE))?,
+            b"JITTER" => once(&mut write.jitter_percent, "JITTER", args.number("JITTER", 0, 100))?,
             b"TAG" => {
                 let tag = args.bytes("TAG")?;
                 tag_count += 1;
@@ -68,35 +109,10 @@ pub fn write<'a>(
                 Tags::check(tag)?;
                 Tags::pack(tags, tag);
             }
-            _ => {
-                return word
-                    .unknown("TOKEN, BACKDATE, VERSION, IFVERSION, FORCE, NX, EX, PX, MAXTTL, GRACE, JITTER and TAG");
-            }
+            _ => return word.unknown(WRITE_OPTIONS),
         }
     }
-    let authority = match (token, is_forced) {
-        (Some(_), true) => refuse!("syntax error: FORCE cannot go with TOKEN"),
-        (Some(token), false) => Authority::Token(token),
-        (None, _) if backdate.is_some() => refuse!("syntax error: BACKDATE needs TOKEN"),
-        (None, true) => Authority::Force,
-        (None, false) if version.is_some() => Authority::VersionAlone,
-        (None, false) => {
-            refuse!("a write needs TOKEN (from CACHEASIDE.GET), VERSION or FORCE, or it could store an old value")
-        }
-    };
-    Ok(Write {
-        bytes,
-        authority,
-        backdate,
-        version,
-        if_version,
-        if_absent,
-        ttl,
-        max_ttl,
-        grace,
-        jitter_percent,
-        tags: Tags(tags),
-    })
+    Ok(Write { authority: given.authority(&write)?, tags: Tags(tags), ..write })
 }
 
 fn check_count(name: &str, count: usize) -> Result<()> {
@@ -119,7 +135,7 @@ pub fn extension(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Option<Millis>
     Ok((length, with_lease))
 }
 
-/// `[SOFT] [VERSION v] [HOLD token]`
+/// `[SOFT] [VERSION v] [HOLD token] [BY n]`
 pub fn invalidation(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<Invalidation> {
     let mut invalidation = Invalidation::default();
     while let Some(word) = args.word() {
@@ -127,10 +143,25 @@ pub fn invalidation(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<Invalidation
             b"SOFT" => invalidation.strength = Strength::Soft,
             b"VERSION" => once(&mut invalidation.version, "VERSION", args.version("VERSION"))?,
             b"HOLD" => once(&mut invalidation.ends_hold, "HOLD", args.token("HOLD"))?,
-            _ => return word.unknown("SOFT, VERSION and HOLD"),
+            b"BY" => once(&mut invalidation.by, "BY", args.writer())?,
+            _ => return word.unknown("SOFT, VERSION, HOLD and BY"),
         }
     }
     Ok(invalidation)
+}
+
+/// `(EX s | PX ms) [BY n]`
+pub fn hold(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Millis, Option<Writer>)> {
+    let (mut length, mut by) = (None, None);
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"EX" | b"PX" => once(&mut length, "EX or PX", args.expiry(&word, AN_HOUR))?,
+            b"BY" => once(&mut by, "BY", args.writer())?,
+            _ => return word.unknown("EX, PX and BY"),
+        }
+    }
+    let Some(length) = length else { refuse!("syntax error: EX or PX is needed") };
+    Ok((length, by))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

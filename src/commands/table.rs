@@ -53,6 +53,8 @@ const BUILD: Param = plain(c"id", Kind::Integer);
 const PREFIX: Param = plain(c"prefix", Kind::Text);
 const LEASE: Param = number(c"LEASE", c"ms");
 const VERSION: Param = number(c"VERSION", c"version");
+const HOLD: Param = number(c"HOLD", c"token");
+const BY: Param = number(c"BY", c"writer");
 const SOFT: Param = flag(c"SOFT", c"soft");
 const TAGS: Param = repeated(option(c"TAG", c"tag", Kind::Text));
 const UNITS: &[Param] = &[worded(c"EX", c"seconds", Kind::Integer), worded(c"PX", c"ms", Kind::Integer)];
@@ -70,7 +72,11 @@ const READ_OPTIONS: &[Param] = &[
 ];
 const WRITE_OPTIONS: &[Param] = &[
     number(c"TOKEN", c"token"),
+    number(c"SINCE", c"mark"),
     number(c"BACKDATE", c"ms"),
+    number(c"AFTER", c"mark"),
+    HOLD,
+    BY,
     VERSION,
     number(c"IFVERSION", c"version"),
     flag(c"FORCE", c"force"),
@@ -139,6 +145,17 @@ pub const COMMANDS: &[Command] = &[
         params: &[&[KEY], WRITE_OPTIONS],
     },
     Command {
+        name: c"cacheaside.mark",
+        handler: handler!(handlers::mark),
+        summary: c"Returns a name for this moment, for a later SET with SINCE.",
+        complexity: c"O(1)",
+        flags: c"write fast",
+        acl: c"write fast",
+        arity: 2,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY]],
+    },
+    Command {
         name: c"cacheaside.extend",
         handler: handler!(handlers::extend),
         summary: c"Keeps a live lease for longer.",
@@ -180,7 +197,7 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write fast",
         arity: -2,
         keys: Keys::First(Rights::Delete),
-        params: &[&[KEY, SOFT, VERSION, number(c"HOLD", c"token")]],
+        params: &[&[KEY, SOFT, VERSION, HOLD, BY]],
     },
     Command {
         name: c"cacheaside.hold",
@@ -191,7 +208,7 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write fast",
         arity: -2,
         keys: Keys::First(Rights::Delete),
-        params: &[&[KEY, EXPIRY]],
+        params: &[&[KEY, EXPIRY, BY]],
     },
     Command {
         name: c"cacheaside.purge",

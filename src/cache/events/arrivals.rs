@@ -67,9 +67,15 @@ impl Cache {
         self.visit(input, &arrival, |visit, arrival| visit.adopt(arrival.view())).1
     }
 
+    /// RENAME, MOVE or COPY has put something into the key.
+    pub fn moved_in(&mut self, key: Key<'_>, now: Instant) {
+        self.changes.note(key, now);
+        self.journal.note(key, None, now, &self.settings);
+    }
+
     /// RESTORE is putting an entry into the key.
     pub fn restored(&mut self, key: Key<'_>, now: Instant) {
-        self.changes.note(key, now);
+        self.moved_in(key, now);
         self.loads.entry_changed(key);
         self.restored.push_back(key.into());
     }

@@ -10,7 +10,7 @@ impl Cache {
         if is_primary {
             self.evicted.flush(db);
         }
-        self.changes.note_all(db, now);
+        self.all_changed(db, now);
         self.filters.stop(Stop::Flush, now, |filter| db.is_none_or(|db| db == filter.db));
         self.loads.schedule_all_waiters();
     }
@@ -22,7 +22,7 @@ impl Cache {
         }
         for db in dbs {
             self.purges.inherit(Some(db), self.settings.inherited);
-            self.changes.note_all(Some(db), now);
+            self.all_changed(Some(db), now);
         }
         self.filters.stop(Stop::SwapDb, now, |filter| dbs.contains(&filter.db));
         self.evicted.swap(dbs);

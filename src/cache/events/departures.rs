@@ -17,7 +17,7 @@ impl Cache {
         is_replayed: impl FnOnce() -> bool,
         now: impl FnOnce() -> Instant,
     ) -> bool {
-        self.last_unlinked = None;
+        (self.last_unlinked, self.has_entry_left) = (None, !stored.is_empty());
         if stored.is_empty() {
             stored.clear_local_state();
             return self.loads.entry_changed(key);
@@ -28,7 +28,12 @@ impl Cache {
         }
         if stored.is_held() {
             // Its holds have run out, or end with it.
-            self.row_changed(key, entry.held_until().min(now));
+            self.changes.note(key, entry.held_until().min(now));
+            self.filters.note(key);
+        }
+        // For a put, those that still run are no change: they outlive an eviction, and `was_deleted` sees to a DEL.
+        if let Some(ran_out_at) = entry.holds.iter().map(|hold| hold.until).filter(|until| *until <= now).max() {
+            self.journal.note(key, None, ran_out_at, &self.settings);
         }
         self.last_unlinked = Guards::of(&entry, now).map(|guards| (key.into(), guards));
         if self.last_unlinked.is_some() && is_replayed() {
@@ -42,6 +47,13 @@ impl Cache {
     pub fn was_evicted(&mut self, key: Key<'_>) {
         if let Some((_, guards)) = self.last_unlinked.take().filter(|(unlinked, _)| unlinked.borrow() == key) {
             self.evicted.keep(key, guards, self.settings.maxmemory);
+        }
+    }
+
+    /// A command has removed a key of any type. For an entry, it comes after `unlinked`.
+    pub fn was_deleted(&mut self, key: Key<'_>, now: impl FnOnce() -> Instant) {
+        if std::mem::take(&mut self.has_entry_left) {
+            self.journal.note(key, None, now(), &self.settings);
         }
     }
 

@@ -16,7 +16,7 @@ impl Cache {
     /// Doubts every value, whose invalidations this server may have missed.
     pub fn inherit(&mut self, strength: Option<Strength>, now: Instant) {
         self.purges.inherit(None, strength);
-        self.changes.note_all(None, now);
+        self.all_changed(None, now);
         self.filters.stop(Stop::Failover, now, |_| true);
     }
 
@@ -42,7 +42,7 @@ impl Cache {
 
     /// The time has jumped ahead with the wall clock, so what came just before seems longer ago than it is.
     pub fn clock_jumped(&mut self, by: Millis, now: Instant) {
-        self.changes.note_all(None, now);
+        self.all_changed(None, now);
         self.promoted_at = self.promoted_at.map(|at| at + by);
     }
 }

@@ -5,21 +5,22 @@ use crate::cache::entry::{Condition, Hold};
 use crate::cache::error::{Result, refuse};
 use crate::cache::limits;
 use crate::cache::stats::Counter;
-use crate::cache::types::{Millis, Strength, Token, Version};
+use crate::cache::types::{Millis, Strength, Token, Version, Writer};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Invalidation {
     pub strength: Strength,
     pub version: Option<Version>,
     pub ends_hold: Option<Token>,
+    pub by: Option<Writer>,
 }
 
 impl Visit<'_, '_> {
     /// Says whether a value or a lease was hit.
     pub fn invalidate(&mut self, invalidation: &Invalidation) -> Result<bool> {
-        let Invalidation { strength, version, ends_hold } = *invalidation;
+        let Invalidation { strength, version, ends_hold, by } = *invalidation;
         self.policy.stats.count(Counter::Invalidations);
-        self.cache.row_changed(self.key, self.now);
+        self.cache.row_changed(self.key, by, self.now);
         self.event = Some(Event::Invalidate);
         let entry = &mut self.entry;
         entry.holds.retain(|hold| Some(hold.token) != ends_hold);
@@ -50,11 +51,11 @@ impl Visit<'_, '_> {
         Ok(was_hit)
     }
 
-    pub fn hold(&mut self, length: Millis) -> Result<Token> {
+    pub fn hold(&mut self, length: Millis, by: Option<Writer>) -> Result<Token> {
         if self.entry.holds.len() >= limits::HOLDS {
             refuse!(MaxHolds: "the key already has the limit of {} holds", limits::HOLDS);
         }
-        self.invalidate(&Invalidation::default())?;
+        self.invalidate(&Invalidation { by, ..Invalidation::default() })?;
         self.check_memory()?;
         let hold = Hold { token: self.cache.tokens.next(self.now), until: self.now + length };
         self.entry.holds.push(hold);

@@ -7,6 +7,7 @@
 mod effects;
 mod invalidate;
 mod lease;
+mod put;
 mod read;
 mod serve;
 mod write;
@@ -15,6 +16,7 @@ use std::rc::Rc;
 
 pub use effects::{Effects, Event, Replicate, Store};
 pub use invalidate::Invalidation;
+pub use put::Put;
 pub use read::Reader;
 pub use write::{Authority, Outcome, Write};
 
@@ -125,7 +127,7 @@ impl<'c, 'a> Visit<'c, 'a> {
         let restored = cache.evicted.take(*key).map(|guards| guards.restore(entry));
         let hold_ran_out = entry.age(*now, cache.settings.remember);
         if let Some(at) = hold_ran_out {
-            cache.row_changed(*key, at);
+            cache.row_changed(*key, None, at);
         }
         if restored.is_some() || hold_ran_out.is_some() || !stored.is_some_and(|stored| stored.is_leased()) {
             loads.overtake(Strength::Hard);
@@ -151,7 +153,7 @@ impl<'c, 'a> Visit<'c, 'a> {
     pub(in crate::cache) fn adopt(&mut self, arrival: EntryBytes<&'a [u8]>) {
         self.entry = arrival.entry().unwrap_or_default();
         self.entry.age(self.now, self.cache.settings.remember);
-        self.cache.row_changed(self.key, self.now);
+        self.cache.row_changed(self.key, None, self.now);
         self.loads.overtake(Strength::Hard);
         self.loads.mark_new_value();
         if self.entry.value.is_some() {

@@ -1,18 +1,19 @@
 //! SET and SETNULL.
 
-use super::{Event, Visit};
+use super::{Event, Put, Visit};
 use crate::cache::answer::{Answer, Status};
 use crate::cache::entry::{Condition, Tags, Value};
 use crate::cache::error::Result;
 use crate::cache::loads::Ending;
 use crate::cache::stats::Counter;
 use crate::cache::tokens::first_token_at;
-use crate::cache::types::{Floor, Instant, Millis, Strength, Token, Version};
+use crate::cache::types::{Floor, Instant, Millis, Strength, Token, Version, Writer};
 
 /// What orders a write among others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Authority {
     Token(Token),
+    Put(Put),
     VersionAlone,
     Force,
 }
@@ -22,8 +23,9 @@ pub struct Write<'a> {
     /// `None` says that the source has no such row.
     pub bytes: Option<&'a [u8]>,
     pub authority: Authority,
-    /// How long before its token the load's view of the source began.
+    /// How long before its token or mark the view of the source began.
     pub backdate: Option<Millis>,
+    pub by: Option<Writer>,
     pub version: Option<Version>,
     pub if_version: Option<Version>,
     /// Only if the key has no fresh value.
@@ -33,6 +35,26 @@ pub struct Write<'a> {
     pub grace: Option<Millis>,
     pub jitter_percent: Option<u64>,
     pub tags: Tags<'a>,
+}
+
+impl<'a> Write<'a> {
+    /// With no options.
+    pub fn new(bytes: Option<&'a [u8]>, authority: Authority) -> Self {
+        Self {
+            bytes,
+            authority,
+            backdate: None,
+            by: None,
+            version: None,
+            if_version: None,
+            if_absent: false,
+            ttl: None,
+            max_ttl: None,
+            grace: None,
+            jitter_percent: None,
+            tags: Tags::default(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,16 +83,21 @@ impl<'a> Visit<'_, 'a> {
             Authority::Token(token) => self.end(token, Ending::Written).map(|load| (token, load)),
             _ => None,
         };
-        let granted_at = load.as_ref().map_or(self.now, |(_, load)| load.granted_at);
-        let began = Instant(granted_at.0.saturating_sub(write.backdate.unwrap_or(0)));
+        // `None` fences it: the token is unknown, or the put was overtaken.
+        let known_start = match write.authority {
+            Authority::Token(_) => load.as_ref().map(|(_, load)| load.granted_at.back(write.backdate.unwrap_or(0))),
+            Authority::Put(put) => self.begin_put(put, write)?,
+            Authority::VersionAlone | Authority::Force => Some(self.now),
+        };
+        let began = known_start.unwrap_or(self.now);
         let mut value = self.value_of(write, began);
         let mut floor = self.entry.floor(self.now);
         let (may_be_held, doubt) = self.cache.evicted.doubts(self.key, began);
         let may_be_old = write.authority != Authority::Force && !doubt.admits(write.version);
-        let mut is_fenced = !self.entry.holds.is_empty() || may_be_held || may_be_old;
+        let mut is_fenced = known_start.is_none() || !self.entry.holds.is_empty() || may_be_held || may_be_old;
 
         if let Some((token, load)) = &load {
-            load.stats.record_load(self.now.since(granted_at), self.now);
+            load.stats.record_load(self.now.since(load.granted_at), self.now);
             if write.backdate.is_some() {
                 is_fenced |= self.cache.may_have_changed(self.key, write.tags, began);
             } else if self.loads.has_waiters() && !may_be_old {
@@ -83,11 +110,15 @@ impl<'a> Visit<'_, 'a> {
                 None => {}
             }
             floor = floor.and(load.floor).and(self.loads.binding(*token));
-        } else {
-            is_fenced |= matches!(write.authority, Authority::Token(_));
         }
 
         let outcome = if is_fenced { Outcome::Fenced } else { self.check_conditions(write, floor) };
+        // One that a hold refuses tells of a change all the same, which the holder's own put may not have seen.
+        if matches!(write.authority, Authority::VersionAlone | Authority::Force)
+            && matches!(outcome, Outcome::Ok | Outcome::Fenced)
+        {
+            self.cache.journal.note(self.key, write.by, self.now, &self.cache.settings);
+        }
         if outcome == Outcome::Ok {
             self.store(write, value)?;
         }
@@ -126,7 +157,7 @@ impl<'a> Visit<'_, 'a> {
 
     fn check_conditions(&self, write: &Write<'_>, floor: Floor) -> Outcome {
         let is_outdated = match write.authority {
-            Authority::Token(_) => !floor.admits(write.version),
+            Authority::Token(_) | Authority::Put(_) => !floor.admits(write.version),
             Authority::VersionAlone => {
                 !floor.admits(write.version) || (self.entry.superseded && write.version == floor.version)
             }
@@ -153,7 +184,7 @@ impl<'a> Visit<'_, 'a> {
                 self.loads.fence_through(first_token_at(value.loaded_at))
             }
             Authority::Token(token) => self.loads.fence_through(token),
-            Authority::VersionAlone | Authority::Force => self.loads.overtake(Strength::Hard),
+            Authority::Put(_) | Authority::VersionAlone | Authority::Force => self.loads.overtake(Strength::Hard),
         }
         let remember_until = self.now + self.cache.settings.remember;
         if let Err(error) = self.check_memory() {

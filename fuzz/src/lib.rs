@@ -18,6 +18,7 @@ pub struct Bench {
     pub now: Instant,
     memory: Memory,
     last_token: Token,
+    last_mark: Token,
     clients: u64,
 }
 
@@ -29,6 +30,7 @@ impl Default for Bench {
             now: START,
             memory: Memory::Available,
             last_token: Token(0),
+            last_mark: Token(0),
             clients: 0,
         }
     }
@@ -45,12 +47,16 @@ fn lend(stored: &mut Option<EntryBytes<Box<[u8]>>>) -> Option<EntryBytes<&mut [u
 }
 
 impl Bench {
-    /// Runs commands, less their key, that `;` separates. `$` stands for the last token granted.
+    /// Runs commands, less their key, that `;` separates. `$` stands for the last token granted, and `@` for the last mark.
     pub fn run(&mut self, script: &[u8]) {
         for command in script.split(|&byte| byte == b';') {
-            let token = self.last_token.0.to_string();
-            let words = command.split(|&byte| byte == b' ');
-            let words: Vec<_> = words.map(|word| if word == b"$" { token.as_bytes() } else { word }).collect();
+            let (token, mark) = (self.last_token.0.to_string(), self.last_mark.0.to_string());
+            let words = command.split(|&byte| byte == b' ').map(|word| match word {
+                b"$" => token.as_bytes(),
+                b"@" => mark.as_bytes(),
+                _ => word,
+            });
+            let words: Vec<_> = words.collect();
             if let Err(error) = self.command(words[0], Args(&words[1..])) {
                 assert_fit_to_send(&error);
             }
@@ -74,22 +80,30 @@ impl Bench {
                 assert!(write.tags.are_well_formed());
                 self.visit(&write, |visit, write| visit.write(write))?;
             }
-            b"EXTEND" | b"FAIL" => {
-                let token = args.token("token")?;
-                let option = if name == b"FAIL" { "BACKOFF" } else { "LEASE" };
-                let time = args.last_option(option, |args| args.millis(option, 0, AN_HOUR))?;
+            b"MARK" => self.last_mark = self.cache.mark(self.now),
+            b"EXTEND" => {
+                let (token, (length, _)) = (args.token("token")?, parse::extension(args)?);
+                self.visit(&(), |visit, ()| visit.extend(token, length));
+            }
+            b"RELEASE" => {
+                let (token, all) = (args.token("token")?, args.last_option("ALL", |_| Ok(()))?);
                 self.visit(
                     &(),
-                    |visit, ()| if name == b"FAIL" { visit.fail(token, time) } else { visit.extend(token, time) },
+                    |visit, ()| if all.is_some() { visit.release_all(token) } else { visit.release(token) },
                 );
+            }
+            b"FAIL" => {
+                let token = args.token("token")?;
+                let backoff = args.last_option("BACKOFF", |args| args.millis("BACKOFF", 0, AN_HOUR))?;
+                self.visit(&(), |visit, ()| visit.fail(token, backoff));
             }
             b"INVALIDATE" => {
                 let invalidation = parse::invalidation(args)?;
                 self.visit(&(), |visit, ()| visit.invalidate(&invalidation))?;
             }
             b"HOLD" => {
-                let length = args.last_expiry(AN_HOUR)?;
-                self.last_token = self.visit(&(), |visit, ()| visit.hold(length))?;
+                let (length, by) = parse::hold(args)?;
+                self.last_token = self.visit(&(), |visit, ()| visit.hold(length, by))?;
             }
             b"PURGE" => _ = self.cache.purge(&parse::purge(args)?.0, self.now),
             b"FILTER" => {
@@ -99,9 +113,12 @@ impl Bench {
                 self.cache.begin_filter(KEY, capacity, rate, self.now)?;
             }
             b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
-            b"EVICT" => {
+            b"EVICT" | b"DEL" => {
                 if let Some(mut stored) = self.stored.take() {
-                    self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || true, || self.now);
+                    self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || name == b"EVICT", || self.now);
+                    if name == b"DEL" {
+                        self.cache.was_deleted(KEY, || self.now);
+                    }
                 }
             }
             b"OOM" => self.memory = Memory::Full,

@@ -175,7 +175,13 @@ impl Cache {
     pub fn totals(&self, now: Instant) -> Vec<(&'static str, u64)> {
         let committed = || self.filters.all.values().filter(|filter| filter.expires_at.is_some());
         let answering = committed().filter(|filter| filter.bloom_at(now).is_ok()).count();
-        let lease_bytes = self.loads.bytes();
+        let tables = [
+            ("lease_bytes", self.loads.bytes()),
+            ("purge_bytes", self.purges.bytes()),
+            ("filter_bytes", self.filters.bytes()),
+            ("evicted_note_bytes", self.evicted.bytes()),
+            ("journal_bytes", self.journal.bytes()),
+        ];
         let gauges = [
             ("tokens", self.loads.tokens()),
             ("purges_remembered", self.purges.remembered()),
@@ -183,13 +189,8 @@ impl Cache {
             ("filters_answering", answering),
             ("filters_stopped", committed().count() - answering),
             ("policies", self.policies.all.len()),
-            ("lease_bytes", lease_bytes),
-            ("purge_bytes", self.purges.bytes()),
-            ("filter_bytes", self.filters.bytes()),
-            ("journal_bytes", self.journal.bytes()),
             ("evicted_notes", self.evicted.count()),
-            ("evicted_note_bytes", self.evicted.bytes()),
-            ("memory_bytes", lease_bytes + self.purges.bytes() + self.filters.bytes() + self.evicted.bytes()),
+            ("memory_bytes", tables.iter().map(|(_, bytes)| bytes).sum()),
         ];
         self.policies.count_hits();
         let mut fields = self.totals.fields(now);
@@ -198,7 +199,7 @@ impl Cache {
             ("purges_dropped", self.purges_dropped),
             ("evicted_notes_merged", self.evicted.merges),
         ]);
-        fields.extend(gauges.map(|(name, gauge)| (name, gauge as u64)));
+        fields.extend(gauges.into_iter().chain(tables).map(|(name, gauge)| (name, gauge as u64)));
         fields
     }
 }

@@ -52,7 +52,7 @@ fn a_forgotten_purge_still_fences_a_view_from_before_it() {
 fn an_evicted_hold_that_runs_out_fences_a_view_from_before_its_end() {
     for later in [10, 120_000] {
         let mut server = server(1, START);
-        server.visit("k", &(), |visit, ()| visit.hold(1000).unwrap());
+        server.visit("k", &(), |visit, ()| visit.hold(1000, None).unwrap());
         server.evict("k");
         server.now = START + 1000 + later;
         (0..64).for_each(|_| drop(server.run_timer()));

@@ -16,7 +16,7 @@ fn what_is_loaded_just_after_a_promotion_goes_stale_within_30_s_spread_out() {
     let names: Vec<_> = (0..1000).map(|row| row.to_string()).collect();
     server.now = START + 19_999;
     names.iter().for_each(|name| load(&mut server, name));
-    put(&mut server, "forced", b"t");
+    store(&mut server, "forced", b"t");
     server.now = START + 20_000;
     load(&mut server, "later");
 
@@ -35,7 +35,7 @@ fn what_is_loaded_just_after_a_promotion_goes_stale_within_30_s_spread_out() {
 fn readers_of_inherited_values_wait_no_longer_than_5_s_for_refreshes_that_do_not_end() {
     let mut server = Server::start(1, Settings::default(), "{}", START);
     let names: Vec<_> = (0..600).map(|row| format!("user:{row}")).collect();
-    names.iter().for_each(|name| put(&mut server, name, b"t"));
+    names.iter().for_each(|name| store(&mut server, name, b"t"));
     server.cache.inherit(Some(Strength::Soft), START);
     let options = ReadOptions { no_stale: true, block: Some(60_000), ..ReadOptions::default() };
     let replies: Vec<_> = (1..).zip(&names).map(|(id, name)| server.get(name, &options, ClientId(id))).collect();
@@ -65,7 +65,7 @@ fn a_jump_of_the_clock_does_not_shorten_the_overlap() {
 fn later_callers_cannot_keep_a_waiter_going_between_two_queues() {
     let mut server =
         Server::start(1, Settings::default(), r#"{"": {"max-refreshes": 1}, "a:": {"max-loads": 1}}"#, START);
-    ["b:0", "b:1", "a:old"].iter().for_each(|name| put(&mut server, name, b"t"));
+    ["b:0", "b:1", "a:old"].iter().for_each(|name| store(&mut server, name, b"t"));
     server.cache.inherit(Some(Strength::Soft), START);
     let take =
         |server: &mut Server, name| server.get(name, &ReadOptions::default(), ClientId(1)).unwrap().token.unwrap();

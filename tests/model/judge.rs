@@ -8,6 +8,8 @@ use crate::server::Reply;
 
 pub const TTL: Millis = 150;
 pub const REMEMBER: Millis = 300;
+pub const BACKOFF: Millis = 10;
+const OPEN: Millis = 1000;
 
 /// The promise that was broken, and how.
 pub type Verdict = Result<(), (&'static str, String)>;
@@ -19,6 +21,8 @@ pub fn require(holds: bool, promise: &'static str, detail: impl FnOnce() -> Stri
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Means {
     Command,
+    /// A command of the transaction with this number.
+    Transaction(u64),
     Delete,
     PurgeTag,
     PurgePrefix,
@@ -69,6 +73,11 @@ pub struct Ledger {
     pub may_be_held_until: Instant,
     /// When it last lost or was not told of a version, which makes an earlier tokenless write unsafe.
     pub blind_at: Instant,
+    /// When it changed in a way that fences others' puts, and by what.
+    pub changes: Vec<(Instant, Means)>,
+    pub may_be_open_until: Instant,
+    pub surely_open_until: Instant,
+    may_back_off_until: Instant,
 }
 
 impl Ledger {
@@ -87,6 +96,7 @@ impl Ledger {
             self.blind_at = invalidated.at;
             self.value_dropped(invalidated.at);
         }
+        self.changes.push((invalidated.at, invalidated.means));
         self.invalidations.push(invalidated);
     }
 
@@ -99,6 +109,8 @@ impl Ledger {
     pub fn lost_leases(&mut self, now: Instant) {
         self.may_fence();
         self.waiting.clear();
+        self.surely_open_until = now;
+        self.changes.push((now, Means::Command));
         for load in &mut self.loads {
             (load.client, load.runs_until, load.is_bound) = (ClientId(0), load.runs_until.min(now), false);
         }
@@ -114,6 +126,7 @@ impl Ledger {
     pub fn lost_entry(&mut self, now: Instant) {
         self.may_fence();
         self.holds.clear();
+        self.changes.push((now, Means::Delete));
         (self.known, self.announced) = (None, None);
         self.blind_at = now;
     }
@@ -133,14 +146,15 @@ impl Ledger {
         }
     }
 
-    /// Promises 1 and 2. A value is the time at which its load began.
+    /// Promises 1 and 2. A value is the time at which its load began and, for a put, its transaction's number.
     pub fn check_value(&self, reply: &Reply, arrived: Instant, now: Instant, is_from_filter: bool) -> Verdict {
         let Some(age) = reply.age else { return Ok(()) };
-        let dated = Instant(now.0 - age);
-        let began =
-            reply.value.as_ref().map_or(dated, |bytes| Instant(u64::from_le_bytes(bytes[..8].try_into().unwrap())));
+        let word = |nth| Some(u64::from_le_bytes(reply.value.as_ref()?.chunks(8).nth(nth)?.try_into().unwrap()));
+        let (began, put_by) = (Instant(word(0).unwrap_or(now.0 - age)), word(1).map(Means::Transaction));
+        let dated = if put_by.is_some() { began } else { Instant(now.0 - age) };
         for invalidated in self.invalidations.iter().rev().take_while(|invalidated| invalidated.at > began) {
             let is_excused = invalidated.at > arrived
+                || Some(invalidated.means) == put_by
                 || (invalidated.version.is_some() && reply.version >= invalidated.version)
                 || (invalidated.strength == Strength::Soft && reply.status == Status::Stale)
                 || (is_from_filter && matches!(invalidated.means, Means::Delete | Means::PurgeTag));
@@ -150,12 +164,41 @@ impl Ledger {
     }
 
     /// Promise 3.
-    pub fn granted(&mut self, mut load: Load) -> Verdict {
+    pub fn granted(&mut self, mut load: Load, is_refresh: bool) -> Verdict {
         load.may_be_fenced |= load.began < self.may_be_held_until || load.view.is_some();
-        let live = self.loads.iter().find(|other| !other.may_be_fenced && load.began < other.runs_until);
-        require(live.is_none() || load.runs_until == load.began, "one load", || format!("{load:?} beside {live:?}"))?;
+        let live = self.live(load.began);
+        let may_join = load.runs_until == load.began || (load.began < self.may_be_open_until && !is_refresh);
+        require(live.is_none() || may_join, "one load", || format!("{load:?} beside {live:?}"))?;
         self.loads.push(load);
         Ok(())
+    }
+
+    /// RELEASE ALL.
+    pub fn released_all(&mut self, load: &Load, now: Instant) {
+        if now < load.runs_until {
+            self.may_be_open_until = now + OPEN;
+            if !load.may_be_fenced && self.may_back_off_until <= now {
+                self.surely_open_until = now + OPEN;
+            }
+        }
+    }
+
+    pub fn failed(&mut self, load: &Load, now: Instant) {
+        (self.surely_open_until, self.may_back_off_until) = (now, now + BACKOFF);
+        if now < load.runs_until && !load.may_be_fenced {
+            self.may_be_open_until = now;
+        }
+    }
+
+    /// A put is fenced by what others did since its view began, and by nothing else, unless the server `may_have_forgotten`.
+    pub fn check_put(&self, by: Means, began: Instant, outcome: Outcome, may_have_forgotten: bool) -> Verdict {
+        let by_others = self.changes.iter().filter(|(_, means)| *means != by);
+        let latest = by_others.map(|(at, _)| *at).max().unwrap_or_default();
+        let has_cause = may_have_forgotten || !self.holds.is_empty() || began <= latest.max(self.may_be_held_until);
+        match outcome {
+            Outcome::Fenced => require(has_cause, "progress", || format!("the put of {by:?} was fenced for nothing")),
+            _ => require(latest <= began, "no stale fill", || format!("{by:?} of {began:?} missed {latest:?}")),
+        }
     }
 
     /// Promise 5, and that nothing is stored under a hold. `load` is `None` for a write without a token.
@@ -164,6 +207,7 @@ impl Ledger {
             return Ok(());
         }
         require(self.holds.is_empty(), "no stale fill", || "stored under a hold".into())?;
+        (self.may_be_open_until, self.surely_open_until) = (now, now);
         for older in self.loads.iter_mut().filter(|other| load.is_none_or(|load| other.token < load.token)) {
             older.may_be_fenced = true;
         }
@@ -174,6 +218,11 @@ impl Ledger {
         })?;
         self.learn(version, now + TTL, now);
         Ok(())
+    }
+
+    /// A lease that is surely live.
+    pub fn live(&self, now: Instant) -> Option<&Load> {
+        self.loads.iter().find(|load| !load.may_be_fenced && now < load.runs_until)
     }
 
     pub fn running(&self, now: Instant) -> usize {

@@ -3,6 +3,7 @@
 mod backdating;
 mod bus;
 mod failover;
+mod journal;
 mod judge;
 mod pacing;
 mod promises;

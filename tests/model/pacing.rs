@@ -10,7 +10,7 @@ const KEYS_A_SLICE: usize = 300;
 
 fn filled(maxmemory: Option<usize>) -> Server {
     let mut server = Server::start(1, Settings { maxmemory, ..Settings::default() }, "{}", START);
-    (0..ENTRIES).for_each(|row| put(&mut server, &row.to_string(), b"t"));
+    (0..ENTRIES).for_each(|row| store(&mut server, &row.to_string(), b"t"));
     server
 }
 

@@ -16,7 +16,7 @@ fn run(world: &mut World) -> Verdict {
 
 #[test]
 fn the_promises_hold_in_random_histories() {
-    let mut reached = [0; 8];
+    let mut reached = [0; 11];
     for seed in 0..seeds() {
         let mut world = World::new(seed, None);
         assert_eq!(run(&mut world), Ok(()), "seed {seed}");
@@ -30,6 +30,9 @@ fn the_promises_hold_in_random_histories() {
             seen.filtered,
             seen.backdated,
             seen.refused,
+            seen.side_by_side,
+            seen.puts_stored,
+            seen.puts_fenced,
         ];
         reached.iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     }
@@ -45,6 +48,11 @@ fn breaking_a_rule_breaks_its_promise() {
         (Sabotage::HideInsertsFromFilter, "no stale fill"),
         (Sabotage::IgnoreBackdates, "no stale fill"),
         (Sabotage::ForgetEvictedVersions, "versions never go back"),
+        (Sabotage::MarkLate, "no stale fill"),
+        (Sabotage::ShareOneWriter, "no stale fill"),
+        (Sabotage::NameNoWriter, "progress"),
+        (Sabotage::AlwaysReleaseAll, "one load"),
+        (Sabotage::NeverReleaseAll, "progress"),
         (Sabotage::IgnoreTtl, "bounded age"),
         (Sabotage::ShortenLeases, "one load"),
         (Sabotage::NeverWakeWaiters, "progress"),

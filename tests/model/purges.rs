@@ -8,7 +8,7 @@ use crate::shorthand::*;
 #[test]
 fn a_purge_that_was_forgotten_while_an_entry_moved_still_kills() {
     let (mut from, mut to) = (server(1, START), server(2, START + 1));
-    put(&mut from, "k", b"t");
+    store(&mut from, "k", b"t");
     let before = from.dump("k").unwrap();
     to.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, to.now);
     to.sweep(|| false);
@@ -19,7 +19,7 @@ fn a_purge_that_was_forgotten_while_an_entry_moved_still_kills() {
     to.restore("k", &before, Provenance::Imported);
     assert_eq!(status(&mut to, "k"), Status::Miss);
     from.now = to.now;
-    put(&mut from, "k", b"t");
+    store(&mut from, "k", b"t");
     to.restore("k", &from.dump("k").unwrap(), Provenance::Imported);
     assert_eq!(status(&mut to, "k"), Status::Hit);
 }
@@ -27,7 +27,7 @@ fn a_purge_that_was_forgotten_while_an_entry_moved_still_kills() {
 #[test]
 fn an_entry_that_the_sweep_missed_does_not_come_back() {
     let mut server = server(1, START);
-    put(&mut server, "k", b"t");
+    store(&mut server, "k", b"t");
     server.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, START);
     server.sweep(|| true);
     server.now = START + 120_000;
@@ -58,8 +58,8 @@ fn purges_pay_for_the_sweep_only_while_it_is_behind() {
 #[test]
 fn purges_that_no_sweep_follows_stay_bounded_and_cost_only_entries_with_tags() {
     let mut server = full_server();
-    put(&mut server, "purged", b"t");
-    put(&mut server, "unrelated", b"u");
+    store(&mut server, "purged", b"t");
+    store(&mut server, "unrelated", b"u");
     assert_eq!(server.set("untagged", &write(Authority::Force, &[])), Outcome::Ok);
     server.cache.purge(&Purge { tags: vec![b"t"], ..Purge::default() }, START);
     (0..200).for_each(|round| _ = purge_unrelated(&mut server, round));
@@ -82,7 +82,7 @@ fn a_prefix_of_any_length_purges_exactly_the_keys_under_it() {
             ((0..20).map(|_| name(140)).collect(), (0..6).map(|_| name(100)).collect());
         for (index, prefix) in prefixes.iter().enumerate() {
             if index == 2 {
-                keys.iter().for_each(|key| put(&mut server, key, b"t"));
+                keys.iter().for_each(|key| store(&mut server, key, b"t"));
             }
             server.cache.purge(&Purge { prefixes: vec![prefix.as_bytes()], ..Purge::default() }, START);
         }

@@ -27,7 +27,7 @@ fn two_primaries_at_the_same_time_issue_different_tokens() {
 #[test]
 fn a_value_saved_by_a_clock_that_is_ahead_lives_no_longer_than_its_ttl() {
     let mut ahead = server(1, START + 24 * limits::HOUR);
-    put(&mut ahead, "k", b"t");
+    store(&mut ahead, "k", b"t");
     let mut here = server(2, START);
     here.restore("k", &ahead.dump("k").unwrap(), Provenance::Replicated);
     here.now = START + (limits::HOUR - 1);
@@ -51,8 +51,11 @@ fn a_build_idle_for_an_hour_is_dropped() {
 #[test]
 fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
     let mut server = server(1, START);
-    put(&mut server, "k", b"t");
-    server.invalidate("k", Invalidation { strength: Strength::Soft, version: Some(Version(9)), ends_hold: None });
+    store(&mut server, "k", b"t");
+    server.invalidate(
+        "k",
+        Invalidation { strength: Strength::Soft, version: Some(Version(9)), ..Invalidation::default() },
+    );
     let whole = server.dump("k").unwrap();
     for length in 0..whole.header.len() {
         assert!(codec::decode(&whole.header[..length], Some(&whole.value), None, START).is_err(), "cut to {length}");
@@ -62,7 +65,7 @@ fn a_damaged_header_is_refused_or_gives_a_usable_entry() {
         damaged.header[bit / 8] ^= 1 << (bit % 8);
         if codec::decode(&damaged.header, Some(&damaged.value), None, START).is_ok() {
             server.restore("k", &damaged, Provenance::Imported);
-            put(&mut server, "k", b"t");
+            store(&mut server, "k", b"t");
             assert_eq!(status(&mut server, "k"), Status::Hit, "bit {bit}");
         }
     }
@@ -74,7 +77,7 @@ fn past_their_cap_evicted_holds_and_versions_still_keep_old_rows_out() {
     let names: Vec<_> = (0..12_000).map(|row| row.to_string()).collect();
     for (row, name) in names.iter().enumerate() {
         match row % 2 {
-            0 => _ = server.visit(name, &(), |visit, ()| visit.hold(1000).unwrap()),
+            0 => _ = server.visit(name, &(), |visit, ()| visit.hold(1000, None).unwrap()),
             _ => server.invalidate(name, Invalidation { version: Some(Version(8)), ..Invalidation::default() }),
         }
         server.evict(name);
@@ -108,7 +111,7 @@ fn the_timer_comes_to_rest_with_more_held_keys_than_max_leases() {
     let settings = Settings { max_leases: 1, ..Settings::default() };
     let mut server = Server::start(1, settings, r#"{"": {"max-loads": 0}}"#, START);
     for (client, name) in (1..).zip(["a", "b", "c", "d"]) {
-        server.visit(name, &(), |visit, ()| visit.hold(60_000).unwrap());
+        server.visit(name, &(), |visit, ()| visit.hold(60_000, None).unwrap());
         let options = ReadOptions { block: Some(9000), ..ReadOptions::default() };
         assert!(server.get(name, &options, ClientId(client)).is_none());
     }
@@ -136,7 +139,7 @@ fn load_times_are_those_of_the_last_minute_or_two() {
 #[test]
 fn a_replica_takes_a_new_header_without_copying_the_value() {
     let mut server = server(1, START);
-    put(&mut server, "k", b"t");
+    store(&mut server, "k", b"t");
     let Dump { header, value } = server.dump("k").unwrap();
     let mut entry = codec::decode(&header, Some(&value), None, START).unwrap().join(Some(&value), None);
     server.invalidate("k", Invalidation { strength: Strength::Soft, ..Invalidation::default() });
@@ -151,7 +154,7 @@ fn a_replica_takes_a_new_header_without_copying_the_value() {
 #[test]
 fn a_waiter_that_leaves_as_a_hold_runs_out_does_not_strand_another() {
     let mut server = server(1, START);
-    server.visit("k", &(), |visit, ()| visit.hold(100).unwrap());
+    server.visit("k", &(), |visit, ()| visit.hold(100, None).unwrap());
     for (client, block) in [(1, None), (2, Some(60_000)), (3, Some(100))] {
         server.get("k", &ReadOptions { block, ..ReadOptions::default() }, ClientId(client));
     }
@@ -159,4 +162,28 @@ fn a_waiter_that_leaves_as_a_hold_runs_out_does_not_strand_another() {
     let answers: Vec<_> =
         server.run_timer().into_iter().map(|(client, reply)| (client.0, reply.unwrap().status)).collect();
     assert_eq!(answers, [(3, Status::Wait), (2, Status::Miss)]);
+}
+
+/// How long it takes for this many waiters of one key each to get a lease and end it with RELEASE ALL.
+fn time_to_release(waiters: u64, policies: &str) -> std::time::Duration {
+    let mut server = Server::start(1, Settings::default(), policies, START);
+    let options = ReadOptions { block: Some(1000), ..ReadOptions::default() };
+    let mut leases: Vec<_> = (0..=waiters).filter_map(|client| server.get("k", &options, ClientId(client))).collect();
+    let (began, mut released) = (std::time::Instant::now(), 0);
+    while let Some(lease) = leases.pop() {
+        released += u64::from(server.visit("k", &(), |visit, ()| visit.release_all(lease.token.unwrap())));
+        leases.extend(server.run_timer().into_iter().map(|(_, reply)| reply.unwrap()));
+    }
+    assert_eq!(released, waiters + 1);
+    began.elapsed()
+}
+
+#[test]
+fn releasing_all_costs_the_same_for_each_waiter_however_many_there_are() {
+    for policies in ["{}", r#"{"": {"max-loads": 8}}"#] {
+        let best = |waiters| (0..5).map(|_| time_to_release(waiters, policies)).min().unwrap();
+        // A cost that grew with the queue would make it 100 times, and a busy machine cannot make it 50.
+        let (few, many) = (best(500), best(5000));
+        assert!(many < 50 * few, "{few:?} and {many:?} under {policies}");
+    }
 }

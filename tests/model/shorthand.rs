@@ -12,19 +12,15 @@ pub fn server(seed: u64, now: Instant) -> Server {
 
 pub fn write(authority: Authority, tags: &[u8]) -> Write<'_> {
     Write {
-        bytes: Some(b"value"),
-        authority,
-        backdate: None,
         version: Some(Version(7)),
-        if_version: None,
         ttl: Some(limits::HOUR),
-        grace: None,
         jitter_percent: Some(0),
         tags: Tags(tags),
+        ..Write::new(Some(b"value"), authority)
     }
 }
 
-pub fn put(server: &mut Server, name: &str, tag: &[u8]) {
+pub fn store(server: &mut Server, name: &str, tag: &[u8]) {
     let mut tags = Vec::new();
     Tags::pack(&mut tags, tag);
     assert_eq!(server.set(name, &write(Authority::Force, &tags)), Outcome::Ok);

@@ -6,12 +6,15 @@ use crate::cache::*;
 
 const READS: [&str; 2] = ["PEEK app:k", "INSPECT app:k"];
 
-const WRITES: [&str; 9] = [
+const WRITES: [&str; 12] = [
     "GET app:k",
     "MGET 2 app:k app:l",
     "SET app:k v FORCE",
     "SETNULL app:k FORCE",
+    "MARK app:k",
+    "SET app:k v SINCE 1",
     "EXTEND app:k 1",
+    "RELEASE app:k 1 ALL",
     "RELEASE app:k 1",
     "FAIL app:k 1",
     "INVALIDATE app:k",
@@ -98,7 +101,7 @@ fn key_patterns_apply_to_every_key() {
         let mut c = login(&server, rules);
         let mut is_allowed = |line: &str| !is_denied(&c.run(format!("CACHEASIDE.{line}")));
         assert_eq!(READS.map(&mut is_allowed), [may_read; 2], "{rules}");
-        assert_eq!(WRITES.map(&mut is_allowed), [false; 9], "{rules}");
+        assert_eq!(WRITES.map(&mut is_allowed), [false; 12], "{rules}");
     }
     assert_allowed(&server, "~app:* +@all", [true; 4]);
     let mut c = login(&server, "~app:* +@all");

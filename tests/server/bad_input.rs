@@ -41,6 +41,7 @@ fn a_missing_argument_is_refused() {
         "PEEK",
         "SET k",
         "SETNULL",
+        "MARK",
         "EXTEND k",
         "RELEASE k",
         "FAIL k",
@@ -59,6 +60,8 @@ fn an_unknown_option_is_named() {
         "SET k x TOKEN $T",
         "SETNULL k TOKEN $T",
         "EXTEND k $T",
+        "SET k x SINCE $T",
+        "RELEASE k $T",
         "FAIL k $T",
         "INVALIDATE k",
         "HOLD k EX 5",
@@ -68,7 +71,7 @@ fn an_unknown_option_is_named() {
 
 #[test]
 fn a_surplus_argument_is_refused() {
-    let lines = ["PEEK k x", "RELEASE k $T x", "INSPECT k x", "STATS a b"];
+    let lines = ["PEEK k x", "RELEASE k $T x", "RELEASE k $T ALL x", "MARK k x", "INSPECT k x", "STATS a b"];
     assert_refused(&lines.map(|line| (line, "ERR")));
 }
 
@@ -77,13 +80,15 @@ fn a_malformed_number_names_its_option() {
     let options = [
         ("GET cold", "BLOCK LEASE MAXAGE MINVERSION"),
         ("MGET 2 cold colder", "LEASE MAXAGE"),
-        ("SET k x VERSION 2", "TOKEN"),
+        ("SET k x VERSION 2", "TOKEN SINCE"),
+        ("SET k x SINCE $T", "BACKDATE AFTER BY HOLD VERSION MAXTTL"),
         ("SET k x TOKEN $T", "VERSION IFVERSION EX PX GRACE JITTER"),
         ("SETNULL k TOKEN $T", "VERSION IFVERSION EX PX GRACE JITTER"),
         ("EXTEND k $T", "LEASE"),
         ("FAIL k $T", "BACKOFF"),
-        ("INVALIDATE k", "VERSION HOLD"),
+        ("INVALIDATE k", "VERSION HOLD BY"),
         ("HOLD k", "EX PX"),
+        ("HOLD k EX 5", "BY"),
         ("LEASES k", "COUNT"),
     ];
     let mut cases = Vec::new();
@@ -122,6 +127,20 @@ fn options_that_make_no_sense_are_refused() {
         ("SET k x TOKEN $T EX 0", "EX"),
         ("SET k x TOKEN $T PX 0", "PX"),
         ("SET k x TOKEN $T JITTER 101", "JITTER"),
+        ("SET k x TOKEN $T MAXTTL 0", "MAXTTL"),
+        ("SET k x SINCE 1 TOKEN $T", "TOKEN"),
+        ("SET k x SINCE 1 FORCE", "FORCE"),
+        ("SET k x SINCE 1 NX", "NX"),
+        ("SETNULL k SINCE 1 IFVERSION 1", "IFVERSION"),
+        ("SET k x SINCE 1 SINCE 2", "SINCE"),
+        ("SET k x SINCE 1 BY 0", "BY"),
+        ("SET k x TOKEN $T AFTER 1", "SINCE"),
+        ("SET k x FORCE HOLD 1", "SINCE"),
+        ("SET k x NX", "FORCE"),
+        ("INVALIDATE k BY 0", "BY"),
+        ("INVALIDATE k BY 1 BY 2", "BY"),
+        ("EXTEND k $T LEASE 1 LEASE 2", "LEASE"),
+        ("HOLD k BY 1", "PX"),
         ("HOLD k EX 5 PX 5", "PX"),
         ("HOLD k PX 0", "PX"),
         ("HOLD k", "PX"),
@@ -152,6 +171,7 @@ fn times_past_their_limit_are_refused() {
         (format!("SET k x TOKEN $T EX {}", TOO_LONG / 1000), "EX"),
         (format!("SET k x TOKEN $T EX {}", i64::MAX), "EX"),
         (format!("SET k x TOKEN $T GRACE {TOO_LONG}"), "GRACE"),
+        (format!("SET k x TOKEN $T MAXTTL {TOO_LONG}"), "MAXTTL"),
     ]);
 }
 
@@ -173,6 +193,7 @@ fn a_key_has_at_most_4096_bytes() {
         "GET $K",
         "MGET 2 cold $K",
         "PEEK $K",
+        "MARK $K",
         "SET $K v FORCE",
         "SETNULL $K FORCE",
         "INVALIDATE $K VERSION 1",

@@ -107,6 +107,24 @@ pub trait Cache {
     }
 
     #[track_caller]
+    fn release_all(&mut self, key: &str, token: u64) -> i64 {
+        self.call("RELEASE", format!("{key} {token} ALL")).int()
+    }
+
+    #[track_caller]
+    fn mark(&mut self, key: &str) -> u64 {
+        let mark = self.call("MARK", key);
+        assert!(mark.bulk().is_some());
+        mark.to()
+    }
+
+    /// `args` are the key, the value and other options.
+    #[track_caller]
+    fn put(&mut self, mark: u64, args: impl Display) -> String {
+        self.set(format!("{args} SINCE {mark}"))
+    }
+
+    #[track_caller]
     fn extend(&mut self, key: &str, token: u64) -> i64 {
         self.call("EXTEND", format!("{key} {token} LEASE {LONG}")).int()
     }

@@ -7,17 +7,18 @@ use testkit::{Conn, Reply, cmd};
 use crate::cache::*;
 
 /// A call, its keys, and the words that the hint must show.
-const COMMANDS: [(&str, &str, &str); 15] = [
+const COMMANDS: [(&str, &str, &str); 16] = [
     ("GET k NOSTALE", "k", "BLOCK LEASE BOUND NOSTALE MAXAGE MINVERSION EARLY RELOAD"),
     ("MGET 2 a b LEASE 5", "a b", "LEASE BOUND NOSTALE MAXAGE EARLY RELOAD"),
     ("PEEK k", "k", ""),
     ("SET k v FORCE TAG t", "k", WRITE_OPTIONS),
     ("SETNULL k FORCE", "k", WRITE_OPTIONS),
-    ("EXTEND k 1", "k", "LEASE"),
-    ("RELEASE k 1", "k", ""),
+    ("MARK k", "k", ""),
+    ("EXTEND k 1", "k", "LEASE WITHLEASE"),
+    ("RELEASE k 1", "k", "ALL"),
     ("FAIL k 1", "k", "BACKOFF"),
-    ("INVALIDATE k SOFT", "k", "SOFT VERSION HOLD"),
-    ("HOLD k EX 1", "k", "EX PX"),
+    ("INVALIDATE k SOFT", "k", "SOFT VERSION HOLD BY"),
+    ("HOLD k EX 1", "k", "EX PX BY"),
     ("INSPECT k JSON", "k", "JSON"),
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL"),
     ("FILTER ADD 1 k", "", "ERROR EX PX"),
@@ -25,7 +26,8 @@ const COMMANDS: [(&str, &str, &str); 15] = [
     ("STATS p", "", ""),
 ];
 
-const WRITE_OPTIONS: &str = "TOKEN VERSION BACKDATE IFVERSION FORCE EX PX GRACE JITTER TAG";
+const WRITE_OPTIONS: &str =
+    "TOKEN SINCE AFTER HOLD BY VERSION BACKDATE IFVERSION FORCE NX EX PX MAXTTL GRACE JITTER TAG";
 
 fn name(call: &str) -> String {
     format!("cacheaside.{}", call.split(' ').next().unwrap()).to_lowercase()
@@ -111,7 +113,7 @@ fn clients_that_read_only_first_last_and_step_find_the_key() {
 #[test]
 fn flags_send_writes_to_the_primary_and_refuse_no_hit_or_invalidation_for_memory() {
     let (_server, mut c) = start();
-    let writes = "get mget set setnull extend release fail invalidate hold purge";
+    let writes = "get mget set setnull mark extend release fail invalidate hold purge";
     for command in writes.split(' ').chain(["peek", "inspect"]) {
         let flags: Vec<String> = info(&mut c, &name(command))[2].to();
         let has = |flag: &str| flags.iter().any(|other| other == flag);

@@ -216,3 +216,16 @@ fn a_lease_outlasts_an_expiry_that_was_brought_forward() {
     c.get(format!("k RELOAD LEASE {LONG}")).granted();
     assert!(c.run("PTTL k").int() > LONG);
 }
+
+#[test]
+fn extend_withlease_answers_the_new_length() {
+    let (_server, mut c) = start_with_policies(r#"{"": {"lease-ms": 70000}}"#);
+    let token = c.lease("k");
+    let mut extend = |options| c.call("EXTEND", format!("k {token} {options}")).int();
+    assert_eq!(extend("WITHLEASE"), 70_000);
+    assert_eq!(extend("withlease LEASE 80000"), 80_000);
+    assert_eq!(extend("LEASE 80000"), 1);
+    // 0 would say that it had not been live.
+    assert_eq!(extend("LEASE 0 WITHLEASE"), 1);
+    assert_eq!(extend("WITHLEASE"), 0);
+}

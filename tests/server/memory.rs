@@ -302,3 +302,29 @@ fn entries_that_persist_do_not_let_writes_past_maxmemory() {
     let refused = (0..1000).filter(|n| c.run(cmd!("EVAL", script, 1, n, value)).is_error()).count();
     assert!(refused > 700 && c.used_memory() < limit + MIB, "{refused}");
 }
+
+#[test]
+fn out_of_memory_a_mark_works_and_a_put_still_invalidates() {
+    let (_server, mut c) = start();
+    c.store("k old");
+    let (token, hold) = (c.get("k RELOAD").granted(), c.hold("held"));
+    run_out_of_memory(&mut c);
+    let mark = c.mark("k");
+    assert_oom(c.call("SET", format!("k new SINCE {mark}")));
+    assert_oom(c.call("SET", format!("held new SINCE {mark} HOLD {hold}")));
+    c.assert_uncached("k");
+    recover(&mut c);
+    assert_eq!(c.fill(token, "k old"), "FENCED");
+    c.store("held v");
+    assert_eq!(c.put(mark, "other v"), "OK");
+}
+
+#[test]
+fn out_of_memory_release_all_sends_its_waiters_away() {
+    let (server, mut c) = start();
+    let token = c.lease("k");
+    let waiters: [_; 3] = Waiter::queue(&server, "k");
+    run_out_of_memory(&mut c);
+    assert_eq!(c.release_all("k", token), 1);
+    waiters.into_iter().for_each(|mut waiter| assert_oom(waiter.conn.recv()));
+}

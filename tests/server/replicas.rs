@@ -11,7 +11,7 @@ fn assert_in_step(replica: &Server, primary: &Server) {
 }
 
 /// Every kind of change, each on the state that the one before left.
-const CHANGES: [Event; 17] = [
+const CHANGES: [Event; 19] = [
     ("a fill", |c| {
         let token = c.lease("k");
         c.fill(token, "k v VERSION 1 TAG t JITTER 90 GRACE 5000");
@@ -32,6 +32,11 @@ const CHANGES: [Event; 17] = [
         let hold = c.hold("k");
         c.invalidate(format!("k HOLD {hold}"));
     }),
+    ("a put that ends a hold", |c| {
+        let (hold, mark) = (c.hold("put"), c.mark("put"));
+        assert_eq!(c.put(mark, format!("put v HOLD {hold}")), "OK");
+    }),
+    ("a fenced put", |c| assert_eq!(c.put(1, "put w"), "FENCED")),
     ("a script", |c| c.in_script("CACHEASIDE.SET scripted v FORCE").ok()),
     ("a transaction", |c| {
         c.atomically(&["CACHEASIDE.SET a v FORCE", "CACHEASIDE.INVALIDATE scripted"]);

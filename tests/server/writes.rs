@@ -195,3 +195,46 @@ fn jitter_spreads_ttls_and_only_shortens_them() {
         assert!(last - first > spread * 3 / 4, "{option}");
     }
 }
+
+#[test]
+fn maxttl_caps_any_ttl_before_jitter() {
+    let (_server, mut c) = start();
+    c.assert_lifetime("SET k v FORCE JITTER 0 MAXTTL 20000", 20_000..=20_000);
+    c.assert_lifetime("SET k v FORCE JITTER 0 MAXTTL 20000 EX 50 GRACE 1000", 21_000..=21_000);
+    c.assert_lifetime("SET k v FORCE JITTER 0 MAXTTL 20000 EX 15", 15_000..=15_000);
+    c.assert_lifetime("SETNULL k FORCE JITTER 0 MAXTTL 20000", 20_000..=20_000);
+    c.assert_lifetime("SETNULL k FORCE JITTER 0 MAXTTL 90000", 30_000..=30_000);
+
+    let mut ttl = || {
+        c.store("k v MAXTTL 20000 JITTER 50");
+        c.call("INSPECT", "k").map()["ttl_ms"].int()
+    };
+    let ttls: Vec<_> = (0..30).map(|_| ttl()).collect();
+    assert!(ttls.iter().all(|ttl| (10_000..=20_000).contains(ttl)) && ttls.iter().any(|ttl| *ttl < 19_000), "{ttls:?}");
+}
+
+#[test]
+fn nx_stores_only_where_there_is_no_fresh_value() {
+    let (_server, mut c) = start();
+    assert_eq!(c.set("k first FORCE NX VERSION 2"), "OK");
+    let token = c.get("k RELOAD").granted();
+    assert_eq!(c.set("k second FORCE NX"), "CONFLICT");
+    assert_eq!(c.set("k second VERSION 3 NX"), "CONFLICT");
+    assert_eq!(c.set("k second VERSION 1 NX"), "OUTDATED");
+    assert_eq!(c.call("SETNULL", "k FORCE NX").status(), "CONFLICT");
+    assert_eq!(c.fill(token, "k second NX"), "CONFLICT");
+    assert_eq!(c.release("k", token), 0);
+    c.get("k").hit("first");
+
+    c.call("SETNULL", "null FORCE NX").ok();
+    assert_eq!(c.set("null v FORCE NX"), "CONFLICT");
+    c.store_stale("stale old");
+    assert_eq!(c.set("stale new FORCE NX"), "OK");
+    c.store("purged old TAG t");
+    c.call("PURGE", "TAG t").ok();
+    assert_eq!(c.set("purged new FORCE NX"), "OK");
+    let token = c.lease("loading");
+    assert_eq!(c.fill(token, "loading v NX"), "OK");
+    c.hold("held");
+    assert_eq!(c.set("held v FORCE NX"), "FENCED");
+}

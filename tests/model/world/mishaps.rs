@@ -54,6 +54,7 @@ impl World {
         } else {
             self.server.adopt(KEYS[row], &dump);
         }
+        self.ledgers[row].surely_open_until = self.server.now;
         self.ledgers[row].lost_entry(self.server.now);
         self.ledgers[row]
             .lost_invalidations(self.disk.0, |means| matches!(means, Means::PurgeTag | Means::PurgePrefix));

@@ -1,11 +1,13 @@
 //! Readers, writers, a source with a lagging replica, and mishaps, all drawn from one seed.
 
 mod mishaps;
+mod puts;
 
 use cacheaside::cache::*;
 use fastrand::Rng;
+use puts::Transaction;
 
-use crate::judge::{Invalidated, Ledger, Load, Means, REMEMBER, TTL, Verdict, Waiting, require};
+use crate::judge::{BACKOFF, Invalidated, Ledger, Load, Means, REMEMBER, TTL, Verdict, Waiting, require};
 use crate::server::{DB, Dump, Reply, Server, key};
 
 const KEYS: [&str; 4] = ["a:1", "a:2", "a:3", "b:1"];
@@ -30,6 +32,11 @@ pub enum Sabotage {
     HideInsertsFromFilter,
     IgnoreBackdates,
     ForgetEvictedVersions,
+    AlwaysReleaseAll,
+    NeverReleaseAll,
+    MarkLate,
+    ShareOneWriter,
+    NameNoWriter,
 }
 
 pub struct World {
@@ -47,6 +54,9 @@ pub struct World {
     disk: (Instant, Vec<Option<Dump>>),
     /// Rows that writers have read, and will write through without a token.
     delayed: Vec<(usize, u64, Instant)>,
+    transactions: Vec<Transaction>,
+    /// The last mark that any client got.
+    last_mark: Option<Token>,
     /// Until then a reader may wait its turn to replace an inherited value.
     inherited_until: Instant,
     clients: u64,
@@ -64,6 +74,9 @@ pub struct Seen {
     pub filtered: u64,
     pub backdated: u64,
     pub refused: u64,
+    pub side_by_side: u64,
+    pub puts_stored: u64,
+    pub puts_fenced: u64,
 }
 
 impl World {
@@ -94,6 +107,8 @@ impl World {
             view: (now, [1, 2, 3, 4]),
             disk: (now, vec![None; KEYS.len()]),
             delayed: Vec::new(),
+            transactions: Vec::new(),
+            last_mark: None,
             inherited_until: now,
             clients: 0,
             seen: Seen::default(),
@@ -124,16 +139,17 @@ impl World {
             self.view = (self.server.now, self.source);
             return Ok(());
         }
-        match self.random.u32(..100) {
+        match self.random.u32(..112) {
             0..40 => self.read(row)?,
             40..68 => self.end_load(row)?,
             68..80 => self.update(row),
-            80..83 => self.hold(row),
+            80..83 => _ = self.hold(row, None, Means::Command),
             83..87 => self.end_hold(row),
             87..90 => self.write_through()?,
             90..92 => self.disconnect(row),
             92..94 => self.build_filter(),
-            _ => self.mishap(row),
+            94..100 => self.mishap(row),
+            _ => self.advance_transaction(row)?,
         }
         self.deliver()
     }
@@ -145,12 +161,14 @@ impl World {
             self.server.sweep(|| false);
         }
         self.server.cache.filters.expire(self.server.now);
-        for field in ["tokens", "waiters", "loads_running", "loads_overdue", "purges_remembered", "memory_bytes"] {
+        for field in ["tokens", "waiters", "loads_running", "loads_overdue", "purges_remembered"] {
             require(self.server.total(field) == 0, "nothing leaks", || {
                 format!("{field} is {}", self.server.total(field))
             })?;
         }
-        Ok(())
+        // The journal always keeps its newest records.
+        let bytes = self.server.total("memory_bytes") - self.server.total("journal_bytes");
+        require(bytes == 0, "nothing leaks", || format!("{bytes} bytes are left"))
     }
 
     fn pass_time(&mut self, millis: Millis) -> Verdict {
@@ -190,7 +208,9 @@ impl World {
         let running: usize = self.ledgers.iter().map(|ledger| ledger.running(now)).sum();
         let refreshes_may_be_full = now < self.inherited_until && running >= MAX_REFRESHES;
         for (row, ledger) in self.ledgers.iter().enumerate() {
-            let has_cause = ledger.running(now) > 0 || (row < 3 && limited >= MAX_LOADS) || refreshes_may_be_full;
+            let is_open = now < ledger.surely_open_until && !self.is_cramped();
+            let has_cause =
+                (ledger.running(now) > 0 && !is_open) || (row < 3 && limited >= MAX_LOADS) || refreshes_may_be_full;
             require(ledger.waiting.is_empty() || has_cause, "progress", || {
                 format!("{:?} wait for nothing", ledger.waiting)
             })?;
@@ -205,7 +225,8 @@ impl World {
         ledger.check_value(reply, asked.arrived, now, is_from_filter)?;
         let Some(token) = reply.token else { return Ok(()) };
         let floor = reply.version.filter(|_| reply.status == Status::Miss);
-        ledger.granted(Load {
+        self.seen.side_by_side += u64::from(asked.lease > 0 && ledger.live(now).is_some());
+        let load = Load {
             token,
             client: asked.client,
             began: now,
@@ -214,7 +235,8 @@ impl World {
             floor,
             view,
             may_be_fenced,
-        })
+        };
+        ledger.granted(load, reply.status != Status::Miss)
     }
 
     fn read(&mut self, row: usize) -> Verdict {
@@ -258,20 +280,24 @@ impl World {
         began: Instant,
         backdate: Option<Millis>,
     ) -> Result<Outcome> {
-        let (bytes, mut tags) = (began.0.to_le_bytes(), Vec::new());
+        let bytes = began.0.to_le_bytes();
+        let bytes = (!version.is_multiple_of(3) || authority == Authority::VersionAlone).then_some(&bytes[..]);
+        self.send(row, version, Write { backdate, ..Write::new(bytes, authority) })
+    }
+
+    /// Adds what every write has.
+    fn send(&mut self, row: usize, version: u64, write: Write<'_>) -> Result<Outcome> {
+        let mut tags = Vec::new();
         if !self.is(Sabotage::IgnoreWriteBackTags) {
             Tags::pack(&mut tags, TAGS[row % 2]);
         }
         let write = Write {
-            bytes: (!version.is_multiple_of(3) || authority == Authority::VersionAlone).then_some(&bytes),
-            authority,
-            backdate: backdate.filter(|_| !self.is(Sabotage::IgnoreBackdates)),
+            backdate: write.backdate.filter(|_| !self.is(Sabotage::IgnoreBackdates)),
             version: self.is_versioned.then_some(Version(version)),
-            if_version: None,
             ttl: Some(if self.is(Sabotage::IgnoreTtl) { 2 * TTL } else { TTL }),
             grace: Some(self.random.u64(..LONGEST_GRACE)),
-            jitter_percent: None,
             tags: Tags(&tags),
+            ..write
         };
         self.server.try_set(KEYS[row], &write)
     }
@@ -292,11 +318,8 @@ impl World {
         let loads = &mut self.ledgers[row].loads;
         let Some(load) = self.random.choice(0..loads.len()).map(|index| loads.remove(index)) else { return Ok(()) };
         let now = self.server.now;
-        if self.chance(6) {
-            let fails = self.random.bool();
-            self.server.visit(KEYS[row], &(), |visit, ()| {
-                if fails { visit.fail(load.token, None) } else { visit.release(load.token) }
-            });
+        if self.chance(4) {
+            self.give_up(row, &load);
             return Ok(());
         }
         let lag = if self.is_versioned && self.chance(4) { self.random.u64(1..3) } else { 0 };
@@ -336,6 +359,22 @@ impl World {
         Ok(())
     }
 
+    /// FAIL, RELEASE ALL or RELEASE.
+    fn give_up(&mut self, row: usize, load: &Load) {
+        let (now, choice) = (self.server.now, self.random.u8(..3));
+        if choice == 0 {
+            self.server.visit(KEYS[row], &(), |visit, ()| visit.fail(load.token, Some(BACKOFF)));
+            return self.ledgers[row].failed(load, now);
+        }
+        if choice == 1 {
+            self.ledgers[row].released_all(load, now);
+        }
+        let is_for_all = (choice == 1 && !self.is(Sabotage::NeverReleaseAll)) || self.is(Sabotage::AlwaysReleaseAll);
+        self.server.visit(KEYS[row], &(), |visit, ()| {
+            if is_for_all { visit.release_all(load.token) } else { visit.release(load.token) }
+        });
+    }
+
     /// Changes a row, and invalidates it in one of the ways that there are.
     fn update(&mut self, row: usize) {
         self.source[row] += 1;
@@ -357,8 +396,9 @@ impl World {
             }
             2 => {
                 if !self.server.exists(KEYS[row]) {
-                    // No backdated load is promised to notice.
+                    // No backdated load or put is promised to notice.
                     self.view = (at + 1, self.source);
+                    self.transactions.retain(|transaction| transaction.row != row);
                 }
                 self.server.delete(KEYS[row]);
                 self.ledgers[row].invalidated(Invalidated {
@@ -371,7 +411,7 @@ impl World {
             }
             _ => {
                 let version = (self.is_versioned && !self.chance(5)).then_some(Version(self.source[row]));
-                self.invalidate(row, Invalidation { strength, version, ends_hold: None });
+                self.invalidate(row, Invalidation { strength, version, ..Invalidation::default() });
                 if version.is_some() && self.chance(2) {
                     self.delayed.push((row, self.source[row], at));
                 }
@@ -410,16 +450,12 @@ impl World {
         }
     }
 
-    fn hold(&mut self, row: usize) {
+    fn hold(&mut self, row: usize, by: Option<Writer>, means: Means) -> Option<Token> {
         let (at, length) = (self.server.now, self.random.u64(1..60));
-        let token = self.server.visit(KEYS[row], &(), |visit, ()| visit.hold(length));
-        self.ledgers[row].invalidated(Invalidated {
-            at,
-            strength: Strength::Hard,
-            version: None,
-            means: Means::Command,
-        });
+        let token = self.server.visit(KEYS[row], &(), |visit, ()| visit.hold(length, by)).ok();
+        self.ledgers[row].invalidated(Invalidated { at, strength: Strength::Hard, version: None, means });
         self.ledgers[row].holds.extend(token.map(|token| (token, at + length)));
+        token
     }
 
     fn end_hold(&mut self, row: usize) {
@@ -437,6 +473,9 @@ impl World {
             return Ok(());
         }
         let outcome = self.store(row, Authority::VersionAlone, version, read_at, None);
+        if outcome != Ok(Outcome::Outdated) {
+            self.ledgers[row].changes.push((now, Means::Command));
+        }
         let Ok(outcome) = outcome else { return self.write_refused(row) };
         self.ledgers[row].wrote(None, Some(Version(version)), outcome, now)
     }

@@ -21,6 +21,8 @@ pub const REMEMBER: Time = 2_000 * MS;
 pub const OVERLAP: Time = 20_000 * MS;
 /// By this long after the promotion, no such load is fresh.
 pub const OVERLAP_STALE_BY: Time = 30_000 * MS;
+/// How long RELEASE ALL opens a key for, as the servers' `backoff-ms` is shorter.
+pub const OPEN: Time = 1_000 * MS;
 
 pub fn now() -> Time {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -44,7 +46,7 @@ impl Span {
 }
 
 /// One command's trip to a server.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Call {
     pub node: Node,
     pub sent: Time,
@@ -153,15 +155,21 @@ pub struct Write {
 pub struct Load {
     pub id: u64,
     pub key: Key,
-    /// The load had begun by then. Without a token, a value counts from its write.
+    /// The load had begun by then. Without a token or a mark, a value counts from its write.
     pub began: Time,
     pub row: Row,
     /// It read a database replica that was behind.
     pub lagging: bool,
-    /// It read a snapshot that it took at `began`, before it asked for its token.
+    /// It read a snapshot that it took at `began`, before it asked for its token. Or it is a put, whose mark came then.
     pub backdated: bool,
     pub grant: Option<Grant>,
     pub write: Option<Write>,
+}
+
+impl Load {
+    pub fn is_put(&self) -> bool {
+        self.backdated && self.grant.is_none()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -269,6 +277,8 @@ pub struct History {
     pub loads: Vec<Load>,
     pub invalidations: Vec<Invalidation>,
     pub holds: Vec<Hold>,
+    /// Each RELEASE ALL.
+    pub openings: Vec<(Key, Call)>,
     pub faults: Vec<Fault>,
     pub troubles: Vec<(Call, Trouble)>,
 }
@@ -279,6 +289,7 @@ impl History {
         self.loads.extend(other.loads);
         self.invalidations.extend(other.invalidations);
         self.holds.extend(other.holds);
+        self.openings.extend(other.openings);
         self.faults.extend(other.faults);
         self.troubles.extend(other.troubles);
     }

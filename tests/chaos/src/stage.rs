@@ -161,8 +161,8 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         .reads
         .iter()
         .filter(|read| read.blocking.is_some() && read.status == Status::Hit && read.content != Content::Nil);
-    let backdated = |outcome| {
-        let loads = history.loads.iter().filter(|load| load.backdated);
+    let viewed = |is_put, outcome| {
+        let loads = history.loads.iter().filter(|load| load.backdated && load.is_put() == is_put);
         loads.filter(|load| load.write.is_some_and(|write| write.outcome == outcome)).count()
     };
     let mut seen = BTreeMap::from([
@@ -172,8 +172,10 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         ("blocking hit", answered.count()),
         ("stored", writes(Outcome::Stored)),
         ("fenced", writes(Outcome::Fenced)),
-        ("backdated stored", backdated(Outcome::Stored)),
-        ("backdated fenced", backdated(Outcome::Fenced)),
+        ("backdated stored", viewed(false, Outcome::Stored)),
+        ("backdated fenced", viewed(false, Outcome::Fenced)),
+        ("put stored", viewed(true, Outcome::Stored)),
+        ("release all", history.openings.len()),
         ("invalidation", history.invalidations.len()),
         ("hold", history.holds.len()),
     ]);

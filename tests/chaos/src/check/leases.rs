@@ -3,8 +3,9 @@
 use super::timeline::Timelines;
 use super::{Index, Promise, ROUNDING, Violation};
 use crate::history::{
-    Content, Edge, Force, Grant, Load, Node, Outcome, REMEMBER, Read, Scope, Span, Status, Time, Write,
+    Call, Content, Edge, Force, Grant, Load, Node, Outcome, REMEMBER, Read, Scope, Span, Status, Time, Write,
 };
+use crate::source::Key;
 
 pub fn check(index: &Index) -> Vec<Violation> {
     let history = index.history;
@@ -37,6 +38,17 @@ fn may_be_fenced(index: &Index, load: &Load, grant: &Grant, until: Time) -> bool
         || may_end_leases(index, span)
 }
 
+/// Whether RELEASE ALL may have left the key open for `read`, with no value surely stored in between.
+fn may_be_open(index: &Index, key: Key, read: Call) -> bool {
+    let is_closed = |opening: &Call| {
+        let mut writes = index.writes.during(key, Span::new(opening.done, read.sent));
+        writes.any(|(_, Write { call, outcome, .. })| {
+            *outcome == Outcome::Stored && call.node == read.node && opening.done < call.sent && call.done < read.sent
+        })
+    };
+    index.openings.during(key, read.span()).any(|opening| !is_closed(opening))
+}
+
 /// Promise 3. A LEASE 0 has run out from the start, so it is neither kept out nor keeps out.
 fn one_load(index: &Index, granted: &[(&Load, Grant)]) -> Vec<Violation> {
     let leases = || granted.iter().filter(|(_, g)| g.runs_out > g.call.sent);
@@ -54,7 +66,8 @@ fn one_load(index: &Index, granted: &[(&Load, Grant)]) -> Vec<Violation> {
                 && earlier.token < grant.token
                 && !may_be_fenced(index, first, earlier, by)
         })?;
-        Some(Promise::OneLoad.broken(grant.call, format!("{first:?}\n{load:?}")))
+        let evidence = || format!("{first:?}\n{load:?}");
+        (!may_be_open(index, load.key, grant.call)).then(|| Promise::OneLoad.broken(grant.call, evidence()))
     };
     leases().filter_map(intrudes).collect()
 }
@@ -81,7 +94,7 @@ fn is_answered(index: &Index, read: &Read) -> Option<Violation> {
     let still_waiting = match (read.status, read.content) {
         (Status::Wait, _) => Some(read.call.sent + blocking.patience - ROUNDING),
         (_, Content::Load(id)) => Some(index.loads.get(&id)?.write?.call.sent),
-        (Status::Miss, _) => None,
+        (Status::Miss, _) if !may_be_open(index, read.key, read.call) => None,
         _ => return None,
     };
     let came_first = |grant: &Grant, write: &Write| match still_waiting {

@@ -15,7 +15,7 @@ mod values;
 use std::collections::HashMap;
 
 use crate::history::{
-    Ack, Call, Edge, Force, History, Hold, Invalidation, Load, MS, Scope, Span, Time, Trouble, Write,
+    Ack, Call, Edge, Force, History, Hold, Invalidation, Load, MS, OPEN, Scope, Span, Time, Trouble, Write,
 };
 use crate::source::Key;
 use edges::Edges;
@@ -32,7 +32,7 @@ pub enum Promise {
     Progress,
     VersionsNeverGoBack,
     NothingStoredWhileHeld,
-    /// A backdated write is fenced by any change to its key since its view began.
+    /// A backdated write or a put is fenced by any change to its key since its view began.
     OldViewsAreFenced,
     /// What a new primary loaded while the old one may still have taken invalidations soon turns stale.
     OverlapEnds,
@@ -84,13 +84,14 @@ fn troubles(history: &History) -> impl Iterator<Item = Violation> {
 
 /// Whether `by` surely ran, where the module could see it, and applies to this load's write.
 fn surely_reaches(by: &Invalidation, load: &Load, write: &Write) -> bool {
-    let before_token = || load.grant.is_some_and(|grant| by.call.sent < grant.call.done);
+    let before_token = || load.grant.is_none_or(|grant| by.call.sent < grant.call.done);
+    let is_own = load.is_put() && by.call == write.call;
     let seen = match by.ack {
         Ack::Confirmed | Ack::OutOfMemory => true,
         Ack::NoEntry => !(load.backdated && before_token()),
         Ack::Unknown => false,
     };
-    seen && load.began < by.call.sent && (write.tagged || !matches!(by.scope, Scope::Tag(_)))
+    seen && !is_own && load.began < by.call.sent && (write.tagged || !matches!(by.scope, Scope::Tag(_)))
 }
 
 /// The history, arranged for the questions that the promises ask.
@@ -102,8 +103,13 @@ struct Index<'h> {
     writes: Timelines<Key, (&'h Load, Write)>,
     /// With the one that each hold makes if it runs out.
     invalidations: Timelines<Scope, Invalidation>,
+    deletions: Timelines<Scope, ()>,
+    /// For as long as each was asked for.
+    requested_holds: Timelines<Scope, &'h Hold>,
     /// For as long as each may have lasted.
     holds: Timelines<Scope, &'h Hold>,
+    /// For as long as each RELEASE ALL may keep its key open.
+    openings: Timelines<Key, Call>,
 }
 
 impl<'h> Index<'h> {
@@ -111,21 +117,26 @@ impl<'h> Index<'h> {
         let by_scope = |i: Invalidation| (i.scope, i.call.span(), i);
         let explicit = || history.invalidations.iter().copied();
         let written = |load: &'h Load| load.write.map(|w| (load.key, w.call.span(), (load, w)));
-        let mut index = Self {
+        let deletions = explicit().filter(|i| i.force == Force::Delete);
+        let opening = |&(key, call): &(Key, Call)| (key, Span::new(call.sent, call.done + OPEN + ROUNDING), call);
+        let recorded = Self {
             history,
             edges: Edges::new(&history.faults),
             loads: history.loads.iter().map(|load| (load.id, load)).collect(),
             writes: history.loads.iter().filter_map(written).collect(),
-            invalidations: explicit().map(by_scope).collect(),
-            holds: Timelines::from_iter([]),
+            deletions: deletions.map(|i| (i.scope, i.call.span(), ())).collect(),
+            requested_holds: history.holds.iter().map(|hold| (hold.scope(), Self::full_life(hold), hold)).collect(),
+            openings: history.openings.iter().map(opening).collect(),
+            // These two are worked out from the rest.
+            invalidations: Timelines::default(),
+            holds: Timelines::default(),
         };
-        let full_life = |hold| (Hold::scope(hold), Self::full_life(hold), hold);
-        index.holds = history.holds.iter().map(full_life).collect();
-        let run_outs = history.holds.iter().filter_map(|hold| index.run_out(hold));
-        index.invalidations = explicit().chain(run_outs).map(by_scope).collect();
-        let lifetime = |hold| (Hold::scope(hold), index.longest_life(hold), hold);
-        index.holds = history.holds.iter().map(lifetime).collect();
-        index
+        let run_outs = history.holds.iter().filter_map(|hold| recorded.run_out(hold));
+        Self {
+            invalidations: explicit().chain(run_outs).map(by_scope).collect(),
+            holds: history.holds.iter().map(|hold| (hold.scope(), recorded.longest_life(hold), hold)).collect(),
+            ..recorded
+        }
     }
 
     fn full_life(hold: &Hold) -> Span {
@@ -135,7 +146,7 @@ impl<'h> Index<'h> {
     /// Holds that are evicted together become one that no token ends.
     fn may_be_merged(&self, hold: &Hold, end: &Invalidation) -> bool {
         let span = Span::new(hold.start.call.sent, end.call.done);
-        self.edges.any(Edge::Evicts, span) && self.holds.during(hold.scope(), span).nth(1).is_some()
+        self.edges.any(Edge::Evicts, span) && self.requested_holds.during(hold.scope(), span).nth(1).is_some()
     }
 
     fn longest_life(&self, hold: &Hold) -> Span {
@@ -192,7 +203,7 @@ impl<'h> Index<'h> {
     }
 
     fn may_be_deleted(&self, key: Scope, span: Span) -> bool {
-        self.invalidations.during(key, span).any(|invalidation| invalidation.force == Force::Delete)
+        self.deletions.during(key, span).next().is_some()
     }
 
     /// The invalidations during `span` that may have reached the key.

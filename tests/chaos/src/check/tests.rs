@@ -598,3 +598,30 @@ fn a_backdated_load_may_be_fenced_for_nothing_and_answers_no_waiter() {
     history.reads[0].content = Content::Load(20);
     history.breaks(FaithfulReplies);
 }
+
+#[test]
+fn a_put_is_fenced_by_what_others_change_and_not_by_itself_or_a_write_back() {
+    let mut history = History::default();
+    history.fill_backdated(210, 230, 240);
+    history.loads[0].grant = None;
+    history.invalidate(240);
+    history.fill(100, 220);
+    history.read(300, 230);
+    history.passes();
+    history.invalidate(225);
+    let broken: Vec<_> = check(&history).iter().map(|violation| violation.promise).collect();
+    assert_eq!(broken, [OldViewsAreFenced, NoStaleFill]);
+}
+
+#[test]
+fn release_all_allows_a_second_lease_for_a_second_or_until_a_value_is_stored() {
+    let mut history = History::default();
+    history.grant(2_010);
+    history.grant(2_050);
+    history.openings.push((KEY, call(1_000)));
+    history.breaks(OneLoad);
+    history.openings.push((KEY, call(1_500)));
+    history.passes();
+    history.fill(1_600, 1_610);
+    history.breaks(OneLoad);
+}

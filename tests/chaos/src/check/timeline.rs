@@ -41,6 +41,12 @@ impl<T> Timeline<T> {
 /// A timeline for each of many subjects.
 pub struct Timelines<K, T>(HashMap<K, Timeline<T>>);
 
+impl<K, T> Default for Timelines<K, T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
 impl<K: Eq + Hash, T> Timelines<K, T> {
     pub fn during(&self, subject: K, span: Span) -> impl Iterator<Item = &T> {
         let timeline = self.0.get(&subject);

@@ -101,7 +101,7 @@ fn check_load(index: &Index, read: &Read, load: &Load, write: &Write) -> Result<
 
 /// This bounds how long an invalidation that went to a replaced primary can be missed.
 fn outlives_overlap(index: &Index, read: &Read, load: &Load, write: &Write) -> bool {
-    let is_forced = load.grant.is_none() && write.version.is_none();
+    let is_forced = load.grant.is_none() && !load.is_put() && write.version.is_none();
     let promotion = Span::new(load.began + ROUNDING - OVERLAP, read.call.sent - ROUNDING - OVERLAP_STALE_BY);
     read.status == Status::Hit
         && !is_forced

@@ -56,6 +56,8 @@ fn forbidden(Secrets { lease, hold, build }: &Secrets) -> String {
          SET vault:value forged FORCE
          SET vault:loading forged TOKEN {lease}
          SETNULL vault:value VERSION 2
+         SET vault:value forged SINCE 1
+         MARK vault:value
          EXTEND vault:loading {lease} LEASE 1
          RELEASE vault:loading {lease}
          FAIL vault:loading {lease}

@@ -13,12 +13,14 @@ pub const ODD_COUNTS: [&str; 12] =
     ["3", "1", "0", "-1", "-0", "01", "02", "+1", "+2", "2.0", "4294967298", "99999999999999999999"];
 
 /// A command needs each word before the bar, and can take none after the last.
-const COMMANDS: [&str; 22] = [
+const COMMANDS: [&str; 24] = [
     "GET KEY |",
     "MGET 2 KEY KEY |",
     "PEEK KEY |",
     "SET KEY value TOKEN 1 |",
     "SETNULL KEY TOKEN 1 |",
+    "SET KEY value SINCE 1 |",
+    "MARK KEY |",
     "EXTEND KEY 1 |",
     "RELEASE KEY 1 |",
     "FAIL KEY 1 |",

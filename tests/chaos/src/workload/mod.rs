@@ -174,7 +174,7 @@ impl<'w> Client<'w> {
         }
     }
 
-    /// The SET or SETNULL for a load, less its TOKEN or FORCE.
+    /// The SET or SETNULL for a load, less its TOKEN, SINCE or FORCE.
     fn write(&mut self, load: &Load) -> (Cmd, Written) {
         let ttl_ms = if self.world.habits == Habits::Handover { HOUR_MS } else { self.one_of(&TTLS_MS) };
         let written = Written {

@@ -61,6 +61,7 @@ enum Step {
     Extend(Loading),
     WriteBack(Loading, Written),
     GiveUp(Loading),
+    ReleaseAll(Loading),
 }
 
 struct Reader<'c, 'w> {
@@ -207,7 +208,13 @@ impl<'c, 'w> Reader<'c, 'w> {
                 command.arg(("LEASE", lease / MS));
                 (command, Step::Extend(loading))
             }
-            6..10 => {
+            9 => {
+                let_go(&mut loading.load);
+                let mut command = end("CACHEASIDE.RELEASE");
+                command.arg("ALL");
+                (command, Step::ReleaseAll(loading))
+            }
+            6..9 => {
                 let_go(&mut loading.load);
                 let mut command = end(["CACHEASIDE.FAIL", "CACHEASIDE.RELEASE"][usize::from(fate > 6)]);
                 command.arg((fate == 6).then_some(("BACKOFF", 10)));
@@ -266,6 +273,10 @@ impl<'c, 'w> Reader<'c, 'w> {
                     self.ended(loading, &answer);
                 }
                 (Step::GiveUp(loading), _) => self.ended(loading, &answer),
+                (Step::ReleaseAll(loading), _) => {
+                    self.client.history.openings.push((loading.load.key, answer.call));
+                    self.ended(loading, &answer);
+                }
             }
         }
     }

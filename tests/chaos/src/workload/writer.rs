@@ -34,12 +34,28 @@ pub fn run(client: &mut Client) {
 struct Commit {
     key: Key,
     version: u64,
-    held: Option<(Hold, String)>,
+    before: Before,
+}
+
+/// What a writer did before its commit.
+enum Before {
+    Nothing,
+    Held(Hold, String),
+    /// With the time that the mark came.
+    Marked(Time, String),
+}
+
+impl Before {
+    fn hold(self) -> Option<(Hold, String)> {
+        if let Self::Held(hold, token) = self { Some((hold, token)) } else { None }
+    }
 }
 
 /// What a request was, and so what to do with its answer.
 enum Step {
     Hold(Key, Time),
+    Mark(Key),
+    Put(Load, Written),
     Invalidate(Intent, Option<Hold>),
     WriteThrough(Load, Written),
 }
@@ -53,7 +69,7 @@ impl Writer<'_, '_> {
     /// Dies between its commits and their invalidations.
     fn die(&mut self) {
         let commits = self.committed.take_due(FOREVER).into_iter();
-        let holds = commits.filter_map(|commit| Some(commit.held?.0));
+        let holds = commits.filter_map(|commit| Some(commit.before.hold()?.0));
         self.client.history.holds.extend(holds);
         self.client.wire.hang_up();
     }
@@ -65,24 +81,34 @@ impl Writer<'_, '_> {
             let command = cmd!("CACHEASIDE.HOLD", key.name(), "PX", ttl);
             return Some((Request::new(key, command), Step::Hold(key, ttl * MS)));
         }
-        self.commit(key, None);
+        if self.client.chance(12) {
+            return Some((Request::new(key, cmd!("CACHEASIDE.MARK", key.name())), Step::Mark(key)));
+        }
+        self.commit(key, Before::Nothing);
         None
     }
 
-    fn commit(&mut self, key: Key, held: Option<(Hold, String)>) {
+    fn commit(&mut self, key: Key, before: Before) {
         let version = self.client.world.source.commit(key).version;
         // A lost invalidation, or a hold that is left to run out.
-        if self.client.chance(if held.is_some() { 25 } else { 3 }) {
-            self.client.history.holds.extend(held.map(|(hold, _)| hold));
+        if self.client.chance(if matches!(before, Before::Held(..)) { 25 } else { 3 }) {
+            self.client.history.holds.extend(before.hold().map(|(hold, _)| hold));
             return;
         }
         let most_ms = self.client.one_of(&[1, 1, 1, 30, 100]);
         let delay = self.client.rng.i64(0..most_ms * MS);
-        self.committed.after(delay, Commit { key, version, held });
+        self.committed.after(delay, Commit { key, version, before });
     }
 
-    fn announce(&mut self, Commit { key, version, held }: Commit) -> (Request, Step) {
+    fn announce(&mut self, Commit { key, version, before }: Commit) -> (Request, Step) {
         let client = &mut *self.client;
+        if let Before::Marked(began, mark) = before {
+            let load = Load { began, backdated: true, row: key.row_at(version), ..client.load(key) };
+            let (mut command, written) = client.write(&load);
+            command.arg(("SINCE", mark));
+            return (Request::new(key, command), Step::Put(load, written));
+        }
+        let held = before.hold();
         let mut intent = Intent::new(Scope::Key(key), Force::Hard);
         if held.is_none() && client.chance(10) {
             let load = Load { row: key.row_at(version), ..client.load(key) };
@@ -119,6 +145,15 @@ impl Writer<'_, '_> {
         for (step, answer) in steps.into_iter().zip(answers) {
             match step {
                 Step::Hold(key, ttl) => self.held(key, ttl, &answer),
+                Step::Mark(key) => {
+                    if let Ok(mark) = &answer.reply {
+                        self.commit(key, Before::Marked(answer.call.done, mark.text()));
+                    }
+                }
+                Step::Put(load, written) => {
+                    self.client.invalidated(Intent::new(Scope::Key(load.key), Force::Hard), &answer);
+                    self.client.history.loads.push(Load { write: written.answered(&answer), ..load });
+                }
                 Step::Invalidate(intent, hold) => {
                     let end = self.client.invalidated(intent, &answer);
                     let ended = hold.map(|hold| Hold { end, ..hold });
@@ -141,7 +176,7 @@ impl Writer<'_, '_> {
         let end = None;
         let hold = Hold { start, ttl, end };
         match &answer.reply {
-            Ok(token) => self.commit(key, Some((hold, token.text()))),
+            Ok(token) => self.commit(key, Before::Held(hold, token.text())),
             Err(Failure::Unknown) => self.client.history.holds.push(hold),
             Err(_) => {}
         }

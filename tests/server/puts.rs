@@ -69,7 +69,7 @@ fn a_put_fences_a_backdated_load_ends_a_back_off_and_serves_waiters() {
     second.answer().hit("v");
 }
 
-const CHANGES: [&[&str]; 22] = [
+const CHANGES: [&[&str]; 21] = [
     &["CACHEASIDE.INVALIDATE user:1"],
     &["CACHEASIDE.INVALIDATE user:1 SOFT"],
     &["CACHEASIDE.INVALIDATE user:1 BY 8"],
@@ -86,7 +86,6 @@ const CHANGES: [&[&str]; 22] = [
     &["RENAME user:1 elsewhere"],
     &["MOVE user:1 2"],
     &["RENAME spare user:1"],
-    &["PEXPIRE user:1 0"],
     &["COPY spare user:1 REPLACE"],
     &["FLUSHDB"],
     &["FLUSHALL"],

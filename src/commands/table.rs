@@ -53,6 +53,8 @@ const BUILD: Param = plain(c"id", Kind::Integer);
 const PREFIX: Param = plain(c"prefix", Kind::Text);
 const LEASE: Param = number(c"LEASE", c"ms");
 const VERSION: Param = number(c"VERSION", c"version");
+const HOLD: Param = number(c"HOLD", c"token");
+const BY: Param = number(c"BY", c"writer");
 const SOFT: Param = flag(c"SOFT", c"soft");
 const TAGS: Param = repeated(option(c"TAG", c"tag", Kind::Text));
 const UNITS: &[Param] = &[worded(c"EX", c"seconds", Kind::Integer), worded(c"PX", c"ms", Kind::Integer)];
@@ -70,11 +72,17 @@ const READ_OPTIONS: &[Param] = &[
 ];
 const WRITE_OPTIONS: &[Param] = &[
     number(c"TOKEN", c"token"),
+    number(c"SINCE", c"mark"),
     number(c"BACKDATE", c"ms"),
+    number(c"AFTER", c"mark"),
+    HOLD,
+    BY,
     VERSION,
     number(c"IFVERSION", c"version"),
     flag(c"FORCE", c"force"),
+    flag(c"NX", c"nx"),
     optional(EXPIRY),
+    number(c"MAXTTL", c"ms"),
     number(c"GRACE", c"ms"),
     number(c"JITTER", c"percent"),
     TAGS,
@@ -137,26 +145,37 @@ pub const COMMANDS: &[Command] = &[
         params: &[&[KEY], WRITE_OPTIONS],
     },
     Command {
+        name: c"cacheaside.mark",
+        handler: handler!(handlers::mark),
+        summary: c"Returns a name for this moment, for a later SET with SINCE.",
+        complexity: c"O(1)",
+        flags: c"write fast",
+        acl: c"write fast",
+        arity: 2,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY]],
+    },
+    Command {
         name: c"cacheaside.extend",
         handler: handler!(handlers::extend),
-        summary: c"Keeps the live lease for longer.",
+        summary: c"Keeps a live lease for longer.",
         complexity: c"O(1)",
         flags: c"write fast",
         acl: c"write fast",
         arity: -3,
         keys: Keys::First(Rights::Update),
-        params: &[&[KEY, TOKEN, LEASE]],
+        params: &[&[KEY, TOKEN, LEASE, flag(c"WITHLEASE", c"withlease")]],
     },
     Command {
         name: c"cacheaside.release",
         handler: handler!(handlers::release),
         summary: c"Ends a lease without a value.",
-        complexity: c"O(1)",
+        complexity: c"O(1), plus the waiters that it wakes",
         flags: c"write fast",
         acl: c"write fast",
-        arity: 3,
+        arity: -3,
         keys: Keys::First(Rights::Update),
-        params: &[&[KEY, TOKEN]],
+        params: &[&[KEY, TOKEN, flag(c"ALL", c"all")]],
     },
     Command {
         name: c"cacheaside.fail",
@@ -178,7 +197,7 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write fast",
         arity: -2,
         keys: Keys::First(Rights::Delete),
-        params: &[&[KEY, SOFT, VERSION, number(c"HOLD", c"token")]],
+        params: &[&[KEY, SOFT, VERSION, HOLD, BY]],
     },
     Command {
         name: c"cacheaside.hold",
@@ -189,7 +208,7 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write fast",
         arity: -2,
         keys: Keys::First(Rights::Delete),
-        params: &[&[KEY, EXPIRY]],
+        params: &[&[KEY, EXPIRY, BY]],
     },
     Command {
         name: c"cacheaside.purge",

@@ -1,0 +1,125 @@
+package differential;
+
+import static differential.Threads.elsewhere;
+import static differential.Threads.finish;
+import static differential.Threads.start;
+import static differential.Threads.together;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import java.io.IOException;
+import java.util.List;
+import java.util.Objects;
+import org.springframework.cache.Cache;
+
+/** Spring's {@code Cache}, used by hand. */
+class ManualCacheTest {
+  @OnBoth
+  void aWarmUpPutIsAHit(App app) {
+    long id = Database.newRow("tea");
+    app.cache("names").put(id, "tea");
+    assertThat(app.names.findSync(id)).isEqualTo("tea");
+    assertThat(app.loads(id)).isZero();
+  }
+
+  @OnBoth
+  void aPutReplacesAValueOrANull(App app) {
+    Cache cache = app.cache("manual");
+    long id = Database.newId();
+    for (String value : new String[] {"first", "second", null, "third"}) {
+      cache.put(id, value);
+      assertThat(cache.get(id)).isNotNull().extracting(Cache.ValueWrapper::get).isEqualTo(value);
+    }
+  }
+
+  @OnBoth
+  void aPutAfterAMissIsStored(App app) {
+    Cache cache = app.cache("manual");
+    long id = Database.newId();
+    assertThat(cache.get(id)).isNull();
+    cache.put(id, "tea");
+    assertThat(cache.get(id, String.class)).isEqualTo("tea");
+  }
+
+  @OnBoth
+  void aPutAfterAMissThatAnEvictionOvertookIsNotStored(App app) {
+    long id = Database.newRow("old");
+    assertThat(app.cache("names").get(id)).isNull();
+    String loaded = Database.name(id);
+    elsewhere(() -> app.names.rename(id, "new"));
+    app.cache("names").put(id, loaded);
+    app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
+  }
+
+  @OnBoth
+  void aPutAfterAMissAndTheThreadsOwnEvictionIsStored(App app) {
+    Cache cache = app.cache("manual");
+    long id = Database.newId();
+    assertThat(cache.get(id)).isNull();
+    cache.evict(id);
+    cache.put(id, "tea");
+    assertThat(cache.get(id, String.class)).isEqualTo("tea");
+  }
+
+  @OnBoth
+  void aMissThatIsNeverFollowedByAPutDelaysNobody(App app) {
+    long id = Database.newRow("tea");
+    assertThat(app.cache("names").get(id)).isNull();
+    assertThat(finish(start(() -> app.names.findSync(id)))).isEqualTo("tea");
+  }
+
+  @OnBoth
+  void putIfAbsentKeepsWhatIsThere(App app) {
+    Cache cache = app.cache("manual");
+    long id = Database.newId();
+    assertThat(cache.putIfAbsent(id, "first")).isNull();
+    assertThat(cache.putIfAbsent(id, "second").get()).isEqualTo("first");
+    cache.evict(id);
+    assertThat(cache.putIfAbsent(id, "third")).isNull();
+    assertThat(cache.get(id, String.class)).isEqualTo("third");
+  }
+
+  @OnBoth
+  void putIfAbsentByManyThreadsHasOneWinnerWhomAllTheOthersSee(App app) {
+    Cache cache = app.cache("manual");
+    for (int round = 0; round < 10; round++) {
+      long id = Database.newId();
+      List<Cache.ValueWrapper> answers = together(20, thread -> cache.putIfAbsent(id, thread));
+      assertThat(answers).containsOnlyOnce((Cache.ValueWrapper) null);
+      int winner = answers.indexOf(null);
+      assertThat(answers.stream().filter(Objects::nonNull).map(Cache.ValueWrapper::get))
+          .containsOnly(winner);
+      assertThat(cache.get(id, Integer.class)).isEqualTo(winner);
+    }
+  }
+
+  @OnBoth
+  void aLoadersExceptionIsWrappedAsSpringSpecifies(App app) {
+    IOException error = new IOException();
+    assertThatThrownBy(
+            () ->
+                app.cache("manual")
+                    .get(
+                        Database.newId(),
+                        () -> {
+                          throw error;
+                        }))
+        .isInstanceOf(Cache.ValueRetrievalException.class)
+        .hasCauseReference(error);
+  }
+
+  @OnBoth
+  void evictIfPresentAndInvalidateTakeEffectAtOnceEvenInATransaction(App app) {
+    Cache cache = app.cache("manual");
+    long id = Database.newId();
+    for (Runnable removal : List.<Runnable>of(() -> cache.evictIfPresent(id), cache::invalidate)) {
+      cache.get(id, () -> "tea");
+      app.transaction()
+          .executeWithoutResult(
+              status -> {
+                removal.run();
+                elsewhere(() -> assertThat(cache.get(id)).isNull());
+              });
+    }
+  }
+}

@@ -43,7 +43,7 @@ final class App {
     SpringApplicationBuilder builder =
         new SpringApplicationBuilder(Application.class)
             .registerShutdownHook(false)
-            .profiles(setup.profile())
+            .profiles(setup.profile(), toString())
             .properties(
                 "server.port=0",
                 "spring.main.banner-mode=off",

@@ -7,6 +7,8 @@ import java.lang.annotation.Target;
 import java.lang.reflect.Method;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Named;
+import org.junit.jupiter.api.extension.AfterEachCallback;
+import org.junit.jupiter.api.extension.ExtendWith;
 import org.junit.jupiter.api.extension.ExtensionContext;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
@@ -21,6 +23,7 @@ import org.junit.jupiter.params.provider.ArgumentsSource;
 @Retention(RetentionPolicy.RUNTIME)
 @ParameterizedTest(name = "{arguments}")
 @ArgumentsSource(OnBoth.Apps.class)
+@ExtendWith(OnBoth.Pause.class)
 @interface OnBoth {
   Setup value() default Setup.DEFAULT;
 
@@ -40,6 +43,17 @@ import org.junit.jupiter.params.provider.ArgumentsSource;
                       : Stream.of(
                           Arguments.of(app, Named.of("sync", true)),
                           Arguments.of(app, Named.of("plain", false))));
+    }
+  }
+
+  /**
+   * A load in a transaction is not stored if its cache was cleared at about the time that it began.
+   * This keeps one case's clear from adding to the next one's count of loads.
+   */
+  class Pause implements AfterEachCallback {
+    @Override
+    public void afterEach(ExtensionContext context) throws InterruptedException {
+      Thread.sleep(20);
     }
   }
 }

@@ -20,7 +20,7 @@ enum Side {
     return this == OURS ? "cacheaside:" : "";
   }
 
-  /** The auto-configurations to leave out. That is all that differs between the sides. */
+  /** The auto-configurations to leave out. Without them, Boot sets up its own. */
   List<String> exclusions() {
     if (this == OURS) {
       return List.of();

@@ -81,6 +81,11 @@ impl Bench {
                 self.visit(&write, |visit, write| visit.write(write))?;
             }
             b"MARK" => self.last_mark = self.cache.mark(self.now),
+            b"CHECK" => {
+                let (token, mut packed) = (args.token("token")?, Vec::new());
+                let tags = parse::tags(args, &mut packed)?;
+                self.visit(&(), |visit, ()| visit.check(token, tags));
+            }
             b"EXTEND" => {
                 let (token, (length, _)) = (args.token("token")?, parse::extension(args)?);
                 self.visit(&(), |visit, ()| visit.extend(token, length));

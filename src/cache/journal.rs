@@ -85,6 +85,10 @@ pub struct Journal {
     last_mark: (Token, Instant),
     /// The position and time of the last change to one whole database, or to all. Forgetting a chunk is such a change.
     wholesale: BTreeMap<Option<Db>, (u64, Instant)>,
+    /// The last purge, of whatever keys, and its writer.
+    last_purge: (Epoch, Option<Writer>),
+    /// The last one by anybody else.
+    other_purge: Epoch,
 }
 
 impl Journal {
@@ -101,6 +105,16 @@ impl Journal {
         let key = self.hasher.hash_one(key);
         let (word, bits) = summary_bits(key);
         self.append(Record::Change { key, by, at }, at, settings).summary[word] |= bits;
+    }
+
+    pub fn note_purge(&mut self, by: Option<Writer>, epoch: Epoch) {
+        self.other_purge = self.last_purge_not_by(by);
+        self.last_purge = (epoch, by);
+    }
+
+    /// The purge log keeps only the latest of each name, so it cannot say whether a writer's own purge hides another's.
+    pub fn last_purge_not_by(&self, by: Option<Writer>) -> Epoch {
+        if by.is_some() && by == self.last_purge.1 { self.other_purge } else { self.last_purge.0 }
     }
 
     /// Any key of the database may have changed. `None` stands for every database.

@@ -139,6 +139,14 @@ pub fn extend(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Resul
     Ok(())
 }
 
+/// `CACHEASIDE.CHECK key token [TAG tag]...`
+pub fn check(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
+    let (key, token, mut packed) = (*args.key()?, args.token("token")?, Vec::new());
+    let tags = parse::tags(args, &mut packed)?;
+    ctx.reply_int(visit(keys, key, Access::WriteNoTouch, |visit| visit.check(token, tags))?.into());
+    Ok(())
+}
+
 /// `CACHEASIDE.RELEASE key token [ALL]`
 pub fn release(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let (key, token) = (*args.key()?, args.token("token")?);
@@ -175,7 +183,7 @@ pub fn hold(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<
     Ok(())
 }
 
-/// `CACHEASIDE.PURGE [TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL]`
+/// `CACHEASIDE.PURGE [TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL] [BY n]`
 pub fn purge(ctx: Ctx, keys: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let caller = Caller(ctx, args.0);
     let (purge, reach) = parse::purge(args)?;

@@ -102,17 +102,31 @@ pub fn write<'a>(
             b"MAXTTL" => once(&mut write.max_ttl, "MAXTTL", args.millis("MAXTTL", 1, A_DECADE))?,
             b"GRACE" => once(&mut write.grace, "GRACE", args.millis("GRACE", 0, A_DECADE))?,
             b"JITTER" => once(&mut write.jitter_percent, "JITTER", args.number("JITTER", 0, 100))?,
-            b"TAG" => {
-                let tag = args.bytes("TAG")?;
-                tag_count += 1;
-                check_count("TAG", tag_count)?;
-                Tags::check(tag)?;
-                Tags::pack(tags, tag);
-            }
+            b"TAG" => pack_tag(args.bytes("TAG")?, &mut tag_count, tags)?,
             _ => return word.unknown(WRITE_OPTIONS),
         }
     }
     Ok(Write { authority: given.authority(&write)?, tags: Tags(tags), ..write })
+}
+
+/// `[TAG tag]...`, packed into `tags`.
+pub fn tags<'a>(mut args: Args<'_, impl AsRef<[u8]>>, tags: &'a mut Vec<u8>) -> Result<Tags<'a>> {
+    let mut count = 0;
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"TAG" => pack_tag(args.bytes("TAG")?, &mut count, tags)?,
+            _ => return word.unknown("TAG"),
+        }
+    }
+    Ok(Tags(tags))
+}
+
+fn pack_tag(tag: &[u8], count: &mut usize, tags: &mut Vec<u8>) -> Result<()> {
+    *count += 1;
+    check_count("TAG", *count)?;
+    Tags::check(tag)?;
+    Tags::pack(tags, tag);
+    Ok(())
 }
 
 fn check_count(name: &str, count: usize) -> Result<()> {
@@ -170,7 +184,7 @@ pub enum Reach {
     Everywhere,
 }
 
-/// `[TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL]`
+/// `[TAG tag]... [PREFIX prefix]... [SOFT] [LOCAL] [BY n]`
 pub fn purge<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<(Purge<'a>, Reach)> {
     let (mut purge, mut reach) = (Purge::default(), Reach::Everywhere);
     while let Some(word) = args.word() {
@@ -179,7 +193,8 @@ pub fn purge<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<(Purge<'a>, Rea
             b"PREFIX" => purge.prefixes.push(args.bytes("PREFIX")?),
             b"SOFT" => purge.strength = Strength::Soft,
             b"LOCAL" => reach = Reach::Local,
-            _ => return word.unknown("TAG, PREFIX, SOFT and LOCAL"),
+            b"BY" => once(&mut purge.by, "BY", args.writer())?,
+            _ => return word.unknown("TAG, PREFIX, SOFT, LOCAL and BY"),
         }
         check_count("TAG", purge.tags.len())?;
         check_count("PREFIX", purge.prefixes.len())?;

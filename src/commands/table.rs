@@ -167,6 +167,17 @@ pub const COMMANDS: &[Command] = &[
         params: &[&[KEY, TOKEN, LEASE, flag(c"WITHLEASE", c"withlease")]],
     },
     Command {
+        name: c"cacheaside.check",
+        handler: handler!(handlers::check),
+        summary: c"Says whether a key is unchanged since a token was granted.",
+        complexity: c"O(1)",
+        flags: c"write fast",
+        acl: c"write fast",
+        arity: -3,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY, TOKEN, TAGS]],
+    },
+    Command {
         name: c"cacheaside.release",
         handler: handler!(handlers::release),
         summary: c"Ends a lease without a value.",
@@ -219,7 +230,7 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write dangerous",
         arity: -1,
         keys: Keys::None,
-        params: &[&[TAGS, repeated(option(c"PREFIX", c"prefix", Kind::Text)), SOFT, flag(c"LOCAL", c"local")]],
+        params: &[&[TAGS, repeated(option(c"PREFIX", c"prefix", Kind::Text)), SOFT, flag(c"LOCAL", c"local"), BY]],
     },
     Command {
         name: c"cacheaside.filter",

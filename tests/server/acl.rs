@@ -13,6 +13,7 @@ const WRITES: [&str; 12] = [
     "SETNULL app:k FORCE",
     "MARK app:k",
     "SET app:k v SINCE 1",
+    "CHECK app:k 1",
     "EXTEND app:k 1",
     "RELEASE app:k 1 ALL",
     "RELEASE app:k 1",

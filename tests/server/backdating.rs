@@ -187,3 +187,31 @@ fn backdate_needs_a_token_and_a_number() {
     assert_names(&c.call("SET", format!("k v TOKEN {token} BACKDATE -1")), "BACKDATE");
     assert_eq!(c.fill(token, format!("k v BACKDATE {}", i64::MAX)), "FENCED");
 }
+
+#[test]
+fn check_says_whether_a_load_is_still_current_and_leaves_its_token_good() {
+    let (_server, mut c) = start();
+    let changes = [
+        "CACHEASIDE.INVALIDATE k",
+        "CACHEASIDE.INVALIDATE k SOFT",
+        "CACHEASIDE.HOLD k PX 1",
+        "CACHEASIDE.PURGE PREFIX k",
+        "CACHEASIDE.PURGE TAG mine SOFT",
+        "CACHEASIDE.SET k other FORCE",
+        "DEL k",
+    ];
+    for change in changes {
+        let token = c.get("k LEASE 0 RELOAD").granted();
+        c.call("PURGE", "TAG another").ok();
+        assert_eq!(c.call("CHECK", format!("k {token} TAG mine")).int(), 1, "before {change}");
+        assert_eq!(c.call("CHECK", format!("other {token}")).int(), 0);
+        c.run(change);
+        assert_eq!(c.call("CHECK", format!("k {token} TAG mine")).int(), 0, "after {change}");
+        c.run("DEL k");
+    }
+    let token = c.get("k LEASE 0").granted();
+    assert_eq!(c.call("CHECK", format!("k {token}")).int(), 1);
+    assert_names(&c.call("CHECK", format!("k {token} SOFT")), "SOFT");
+    c.call("SET", format!("k v TOKEN {token}")).ok();
+    assert_eq!(c.call("CHECK", format!("k {token}")).int(), 0);
+}

@@ -42,6 +42,7 @@ fn a_missing_argument_is_refused() {
         "SET k",
         "SETNULL",
         "MARK",
+        "CHECK k",
         "EXTEND k",
         "RELEASE k",
         "FAIL k",

@@ -14,13 +14,14 @@ const COMMANDS: [(&str, &str, &str); 16] = [
     ("SET k v FORCE TAG t", "k", WRITE_OPTIONS),
     ("SETNULL k FORCE", "k", WRITE_OPTIONS),
     ("MARK k", "k", ""),
+    ("CHECK k 1", "k", "TAG"),
     ("EXTEND k 1", "k", "LEASE WITHLEASE"),
     ("RELEASE k 1", "k", "ALL"),
     ("FAIL k 1", "k", "BACKOFF"),
     ("INVALIDATE k SOFT", "k", "SOFT VERSION HOLD BY"),
     ("HOLD k EX 1", "k", "EX PX BY"),
     ("INSPECT k JSON", "k", "JSON"),
-    ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL"),
+    ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
     ("FILTER ADD 1 k", "", "ERROR EX PX"),
     ("LEASES p", "", "COUNT"),
     ("STATS p", "", ""),
@@ -113,7 +114,7 @@ fn clients_that_read_only_first_last_and_step_find_the_key() {
 #[test]
 fn flags_send_writes_to_the_primary_and_refuse_no_hit_or_invalidation_for_memory() {
     let (_server, mut c) = start();
-    let writes = "get mget set setnull mark extend release fail invalidate hold purge";
+    let writes = "get mget set setnull mark check extend release fail invalidate hold purge";
     for command in writes.split(' ').chain(["peek", "inspect"]) {
         let flags: Vec<String> = info(&mut c, &name(command))[2].to();
         let has = |flag: &str| flags.iter().any(|other| other == flag);

@@ -306,3 +306,21 @@ fn a_filter_hears_of_a_put_that_is_not_stored() {
     assert_eq!(c.put(1, "user:1 v"), "FENCED");
     c.lease("user:1");
 }
+
+#[test]
+fn a_writers_own_purge_costs_it_no_put_and_hides_nobody_elses() {
+    let (_server, mut c) = start();
+    let cases = [
+        (&["PREFIX k BY 7", "PREFIX k BY 7"][..], "OK"),
+        (&["PREFIX k BY 8"], "FENCED"),
+        (&["PREFIX k", "PREFIX k BY 7"], "FENCED"),
+        (&["PREFIX k BY 7", "PREFIX k BY 8", "PREFIX k BY 7"], "FENCED"),
+        (&["PREFIX other BY 8"], "OK"),
+    ];
+    for (purges, outcome) in cases {
+        let mark = c.mark("k");
+        purges.iter().for_each(|purge| c.call("PURGE", *purge).ok());
+        assert_eq!(c.put(mark, "k new BY 7"), outcome, "after {purges:?}");
+    }
+    c.get("k").hit("new");
+}

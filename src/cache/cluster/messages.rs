@@ -4,7 +4,7 @@ use crate::cache::entry::Tags;
 use crate::cache::entry::layout::{put, take};
 use crate::cache::limits;
 use crate::cache::purge::Purge;
-use crate::cache::types::{Strength, Token};
+use crate::cache::types::{Strength, Token, Writer};
 
 /// Modules whose name is not nine characters long share one route, so ours are marked. The digit is the format.
 const MARK: &[u8] = b"cacheaside1";
@@ -34,6 +34,9 @@ impl<'a> Message<'a> {
             put(&mut out, names.len() as u64, 2);
             names.iter().for_each(|name| Tags::pack(&mut out, name));
         }
+        if let Some(by) = purge.and_then(|purge| purge.by) {
+            put(&mut out, by.0.get(), 8);
+        }
         out
     }
 
@@ -47,7 +50,9 @@ impl<'a> Message<'a> {
             HARD_PURGE => Strength::Hard,
             _ => return None,
         };
-        let purge = Purge { tags: take_names(rest)?, prefixes: take_names(rest)?, strength };
+        let (tags, prefixes) = (take_names(rest)?, take_names(rest)?);
+        let by = if rest.is_empty() { None } else { Some(Writer(take(rest, 8)?.try_into().ok()?)) };
+        let purge = Purge { tags, prefixes, strength, by };
         (rest.is_empty() && purge.check().is_ok()).then_some(Self::Purge(id, purge))
     }
 }

@@ -219,7 +219,15 @@ impl Loads {
         loads.keep_entry_for(until, settings);
     }
 
-    /// Ends a token for its holder. It is good only for its own key, and only until it is forgotten.
+    /// A token is good only for its own key, and only until it is forgotten.
+    #[inline]
+    pub fn load(&self, loads: &KeyLoads<'_>, token: Token, settings: &Settings, now: Instant) -> Option<&Load> {
+        let lease = self.leases.by_token.get(&token).filter(|lease| lease.key.borrow() == loads.key)?;
+        let forgotten_at = lease.deadline + if lease.stage == Stage::Running { settings.remember } else { 0 };
+        (now < forgotten_at).then_some(&lease.load)
+    }
+
+    /// Ends a token for its holder.
     pub fn end(
         &mut self,
         loads: &mut KeyLoads<'_>,
@@ -228,9 +236,8 @@ impl Loads {
         settings: &Settings,
         now: Instant,
     ) -> Option<Load> {
-        let lease = self.leases.by_token.get(&token).filter(|lease| lease.key.borrow() == loads.key)?;
-        let forgotten_at = lease.deadline + if lease.stage == Stage::Running { settings.remember } else { 0 };
-        if now < forgotten_at { self.remove_lease(loads, token, ending) } else { None }
+        self.load(loads, token, settings, now)?;
+        self.remove_lease(loads, token, ending)
     }
 
     /// Ends a token without its holder. The entry that stood for it is cleaned up later.

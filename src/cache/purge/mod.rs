@@ -19,13 +19,14 @@ use crate::cache::entry::Tags;
 use crate::cache::entry::layout::EntryBytes;
 use crate::cache::error::{Result, check_prefix, refuse};
 use crate::cache::stats::Counter;
-use crate::cache::types::{Instant, Key, Strength};
+use crate::cache::types::{Instant, Key, Strength, Writer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Purge<'a> {
     pub tags: Vec<&'a [u8]>,
     pub prefixes: Vec<&'a [u8]>,
     pub strength: Strength,
+    pub by: Option<Writer>,
 }
 
 impl Purge<'_> {
@@ -50,6 +51,7 @@ impl Cache {
     pub fn purge(&mut self, purge: &Purge<'_>, now: Instant) -> usize {
         self.purges_made += 1;
         self.purges.record(purge, self.generation_bytes(), self.settings.remember / 4, now);
+        self.journal.note_purge(purge.by, self.purges.epoch());
         while self.trim_purges(now) {}
         self.filters.stop_overlapping(&purge.prefixes, now);
         self.loads.purged(purge);

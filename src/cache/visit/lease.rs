@@ -1,6 +1,7 @@
-//! Ending a load without a value: RELEASE and FAIL. And EXTEND, which puts that off.
+//! Ending a load without a value: RELEASE and FAIL. And EXTEND and CHECK, which do not end it.
 
 use super::Visit;
+use crate::cache::entry::Tags;
 use crate::cache::loads::{Ending, Load};
 use crate::cache::types::{Millis, Token};
 
@@ -36,6 +37,13 @@ impl Visit<'_, '_> {
             self.loads.start_backoff(self.now + backoff.unwrap_or(self.policy.backoff), self.cache.purges.epoch());
         }
         self.end(token, Ending::Failed).is_some()
+    }
+
+    /// Says whether the token is known, and nothing has overtaken its load of a value with these tags.
+    pub fn check(&self, token: Token, tags: Tags<'_>) -> bool {
+        let load = self.cache.loads.load(&self.loads, token, &self.cache.settings, self.now);
+        load.is_some_and(|load| self.cache.purges.of_tags_after(load.seen, tags).is_none())
+            && self.loads.overtaken(token).is_none()
     }
 
     /// Gives the lease's new length, if it was live.

@@ -39,7 +39,8 @@ impl Visit<'_, '_> {
         // Before the invalidation, which is a change itself.
         let start = cache.start_of_view(put, write.backdate).filter(|start| {
             !cache.journal.has_change(key, write.by, *start)
-                && cache.purges.after(start.epoch, key.name, write.tags).is_none()
+                && (cache.journal.last_purge_not_by(write.by) <= start.epoch
+                    || cache.purges.after(start.epoch, key.name, write.tags).is_none())
                 && cache.has_served(key, start.at)
         });
         self.invalidate(&Invalidation { ends_hold: put.ends_hold, by: write.by, ..Invalidation::default() })?;

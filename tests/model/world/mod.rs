@@ -381,16 +381,16 @@ impl World {
         let at = self.server.now;
         let strength = if self.chance(3) { Strength::Soft } else { Strength::Hard };
         match self.random.u8(..10) {
-            0 => {
-                self.purge(Means::PurgeTag, Purge { tags: vec![TAGS[row % 2]], prefixes: vec![], strength }, |other| {
-                    other % 2 == row % 2
-                })
-            }
+            0 => self.purge(
+                Means::PurgeTag,
+                Purge { tags: vec![TAGS[row % 2]], prefixes: vec![], strength, by: None },
+                |other| other % 2 == row % 2,
+            ),
             1 => {
                 let prefix = &KEYS[row][..2];
                 self.purge(
                     Means::PurgePrefix,
-                    Purge { tags: vec![], prefixes: vec![prefix.as_bytes()], strength },
+                    Purge { tags: vec![], prefixes: vec![prefix.as_bytes()], strength, by: None },
                     |other| KEYS[other].starts_with(prefix),
                 );
             }

@@ -44,10 +44,11 @@ class ManualCacheTest {
   @OnBoth
   void aPutAfterAMissThatAnEvictionOvertookIsNotStored(App app) {
     long id = Database.newRow("old");
-    assertThat(app.cache("names").get(id)).isNull();
+    Cache names = app.cache("names");
+    assertThat(names.get(id)).isNull();
     String loaded = Database.name(id);
     elsewhere(() -> app.names.rename(id, "new"));
-    app.cache("names").put(id, loaded);
+    names.put(id, loaded);
     app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
   }
 
@@ -59,6 +60,16 @@ class ManualCacheTest {
     cache.evict(id);
     cache.put(id, "tea");
     assertThat(cache.get(id, String.class)).isEqualTo("tea");
+  }
+
+  @OnBoth
+  void aPutLongAfterAMissNeverLeavesTheOldValue(App app) {
+    long id = Database.newRow("old");
+    Cache names = app.cache("names");
+    assertThat(names.get(id)).isNull();
+    elsewhere(() -> app.names.find(id));
+    names.put(id, "new");
+    assertThat(app.cache("names").get(id, String.class)).isNotEqualTo("old");
   }
 
   @OnBoth

@@ -1,17 +1,11 @@
 package io.cacheaside;
 
-import io.cacheaside.internal.connection.Link;
-import io.cacheaside.internal.read.Fallback;
-import io.cacheaside.internal.read.LeaselessReads;
-import io.cacheaside.internal.read.Loads;
+import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.read.Options;
-import io.cacheaside.internal.read.Reads;
-import io.cacheaside.internal.runtime.Counters;
-import io.cacheaside.internal.runtime.Threads;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.view.TransactionListener;
 import io.cacheaside.internal.write.Invalidation;
-import io.cacheaside.internal.write.Invalidator;
-import io.cacheaside.internal.write.TransactionTracker;
-import io.cacheaside.internal.write.Writes;
+import io.cacheaside.internal.write.Writer;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -19,6 +13,7 @@ import java.util.Objects;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.springframework.context.SmartLifecycle;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializer;
@@ -33,27 +28,23 @@ import org.springframework.util.Assert;
  * any {@link InvalidationException}.
  */
 public final class Cacheaside implements AutoCloseable, SmartLifecycle {
-  private final Counters counters = new Counters();
+  static {
+    Engine.ofClient = client -> ((Cacheaside) client).engine;
+  }
+
   private final AtomicBoolean closed = new AtomicBoolean();
-  private final Threads threads;
-  private final Link link;
-  private final Invalidator invalidator;
-  private final TransactionTracker transactions;
-  private final LeaselessReads leaselessReads;
-  private final Reads reads;
-  private final Writes writes;
+  private final Engine engine;
   private volatile boolean running = true;
 
   private Cacheaside(Builder config) {
-    threads = new Threads(config.refreshExecutor);
-    link = Link.open(config.factory, config.timeout, config.maxWaiting, threads, counters);
-    invalidator = new Invalidator(link, threads, counters);
-    transactions = new TransactionTracker(link, invalidator);
-    Loads loads = new Loads(link, transactions, threads, counters);
-    Fallback fallback = new Fallback(loads, config.maxFallbackLoads, counters);
-    leaselessReads = new LeaselessReads(link, loads, fallback, invalidator, transactions, counters);
-    reads = new Reads(link, loads, fallback, leaselessReads, transactions, counters);
-    writes = new Writes(link, invalidator, transactions, config.hold);
+    engine =
+        new Engine(
+            config.factory,
+            config.timeout,
+            config.hold,
+            config.maxFallbackLoads,
+            config.maxWaiting,
+            config.refreshExecutor);
   }
 
   /** A client with the default settings, for a started Lettuce or Jedis factory. */
@@ -67,7 +58,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Values that this serializer reads and writes. It never sees null. */
   public <V> Region<V> region(RedisSerializer<V> serializer) {
-    return new Region<>(reads, leaselessReads, writes, new Options<>(serializer));
+    return new Region<>(engine, new Options<>(serializer));
   }
 
   /**
@@ -82,7 +73,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Like {@link #write(String, Supplier)}, for several keys. */
   public <T> T write(Collection<String> keys, Supplier<T> action) {
-    return writes.write(keys, action, (plain, result) -> plain);
+    return engine.writes.write(engine.views.writer(), keys, action, (plain, result) -> plain);
   }
 
   /** Like {@link #write(String, Supplier)}, for an action without a result. */
@@ -100,37 +91,47 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
         });
   }
 
-  /** Drops the values and fences their running loads. */
-  public void invalidate(String... keys) {
-    writes.invalidate(List.of(keys), null);
+  /**
+   * Drops the values and fences their running loads.
+   *
+   * @return how many keys had a value or a load to affect; 0 in a transaction, which defers it
+   */
+  public int invalidate(String... keys) {
+    return engine.invalidate(Stream.of(keys).map(Invalidation::of).toList());
   }
 
   /** Says that the source is at this version or later. A value that is already there stays. */
-  public void invalidate(String key, long version) {
-    writes.invalidate(List.of(key), version);
+  public int invalidate(String key, long version) {
+    return engine.invalidate(List.of(Invalidation.of(key).atVersion(version)));
   }
 
-  /** Only makes the values stale, so that they are served while they are refreshed. */
-  public void softInvalidate(String... keys) {
-    writes.softInvalidate(List.of(keys));
+  /** Only makes the values stale, so that those who accept that need not wait for the refresh. */
+  public int softInvalidate(String... keys) {
+    return engine.invalidate(Stream.of(keys).map(key -> Invalidation.of(key).soft(true)).toList());
+  }
+
+  /** Like {@link #softInvalidate(String...)}, with the version that the source is at. */
+  public int softInvalidate(String key, long version) {
+    return engine.invalidate(List.of(Invalidation.of(key).soft(true).atVersion(version)));
   }
 
   /** Invalidates now, and caches nothing for this long: the "delayed double delete". */
   public void hold(String key, Duration time) {
-    invalidator.announce(
-        List.of(new Invalidation(key, Writes.hold(key, Options.positive("time", time)))), true);
+    Invalidation hold = Invalidation.of(key).holdingFor(Options.positive("time", time));
+    Writer now = new Writer(engine.blocking, null, Writer.threadId());
+    Futures.join(engine.writes.invalidate(now, List.of(hold)));
   }
 
   /** Invalidates by tag or prefix, on every node of a cluster. */
   public void purge(Purge purge) {
     if (!purge.isEmpty()) {
-      writes.purge(purge.command());
+      engine.invalidate(List.of(purge.invalidation()));
     }
   }
 
   /** The existence filter for keys under this prefix. */
   public Filter filter(String prefix) {
-    return new Filter(link, prefix, null);
+    return new Filter(engine.link, prefix, null);
   }
 
   /**
@@ -138,28 +139,26 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
    * loaded in a transaction is cached. Boot's auto-configuration calls it for every manager.
    */
   public void observe(ConfigurableTransactionManager manager) {
-    if (!manager.getTransactionExecutionListeners().contains(transactions)) {
-      manager.addListener(transactions);
-    }
+    TransactionListener.observe(manager);
   }
 
   /** Throws a {@link CacheasideException} unless Redis answers and has loaded the module. */
   public void check() {
-    link.check();
+    engine.link.check();
   }
 
   /** The total since this client was made. */
   public long count(Counter counter) {
-    return counters.get(counter);
+    return engine.counters.get(counter);
   }
 
   /** Tries failed invalidations once more, and closes the client's connections, not the factory. */
   @Override
   public void close() {
     if (!closed.getAndSet(true)) {
-      invalidator.close();
-      threads.close();
-      link.close();
+      engine.backlog.close();
+      engine.threads.close();
+      engine.link.close();
     }
   }
 
@@ -182,8 +181,8 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   @Override
   public void stop() {
     running = false;
-    invalidator.retry();
-    link.disconnect();
+    engine.backlog.retry();
+    engine.link.disconnect();
   }
 
   /** Settings for the whole client. */
@@ -192,7 +191,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     private Duration timeout = Duration.ofSeconds(1);
     private Duration hold = Duration.ofSeconds(10);
     private int maxFallbackLoads = 8;
-    private int maxWaiting = 32;
+    private int maxWaiting = 64;
     private Executor refreshExecutor;
 
     private Builder(RedisConnectionFactory factory) {
@@ -211,14 +210,14 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
       return this;
     }
 
-    /** How many loads may run at once while Redis is down. The default is 8. */
+    /** How many loads may run at once while Redis is down. The default is 8, and 0 allows none. */
     public Builder maxFallbackLoads(int limit) {
-      Assert.isTrue(limit >= 1, "maxFallbackLoads must be at least 1");
+      Assert.isTrue(limit >= 0, "maxFallbackLoads cannot be negative");
       maxFallbackLoads = limit;
       return this;
     }
 
-    /** How many keys may be waited for in the server, each on a connection. Others are polled. */
+    /** How many keys may be waited for in each server, each on a connection. Others are polled. */
     public Builder maxWaiting(int limit) {
       Assert.isTrue(limit >= 0, "maxWaiting cannot be negative");
       maxWaiting = limit;

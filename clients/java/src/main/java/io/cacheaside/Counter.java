@@ -15,5 +15,7 @@ public enum Counter {
   /** Reads answered by another thread's wait or load. */
   COALESCED,
   /** Invalidations and purges that Redis did not confirm at the first try. */
-  FAILED_INVALIDATIONS
+  FAILED_INVALIDATIONS,
+  /** Entries that did not decode, and so were loaded again. */
+  DECODE_ERRORS
 }

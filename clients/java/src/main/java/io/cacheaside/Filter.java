@@ -4,7 +4,7 @@ import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.read.Options;
-import io.cacheaside.internal.write.TransactionTracker;
+import io.cacheaside.internal.view.Views;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -46,7 +46,7 @@ public final class Filter {
    * @return how many keys were added
    */
   public long build(long capacity, Duration ttl, Supplier<? extends Stream<String>> scan) {
-    TransactionTracker.refuseInside("A filter's build");
+    Views.refuseInside("A filter's build");
     Options.positive("ttl", ttl);
     String rate = errorRate == null ? null : BigDecimal.valueOf(errorRate).toPlainString();
     Object id = call("BEGIN", prefix, capacity, Command.option("ERROR", rate));

@@ -1,25 +1,21 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.read.LeaselessReads;
+import io.cacheaside.internal.runtime.Futures;
 import java.util.Optional;
-import java.util.function.Consumer;
-import java.util.function.Supplier;
 import org.springframework.util.Assert;
 
 /** A read whose caller does the loading, and may never write back. It keeps nobody waiting. */
 public final class Lookup<V> {
-  private final Entry<V> entry;
-  private final Consumer<V> fill;
-  private final Supplier<Runnable> admit;
+  private final LeaselessReads.Found<V> found;
 
-  Lookup(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
-    this.admit = admit;
-    this.entry = entry;
-    this.fill = fill;
+  Lookup(LeaselessReads.Found<V> found) {
+    this.found = found;
   }
 
   /** The cached entry, or nothing if the caller has to load. */
   public Optional<Entry<V>> entry() {
-    return Optional.ofNullable(entry);
+    return Optional.ofNullable(found.entry());
   }
 
   /**
@@ -28,7 +24,7 @@ public final class Lookup<V> {
    * @return what this thread must run when its load is over, however it ends
    */
   public Runnable admit() {
-    return admit.get();
+    return found.admitThread();
   }
 
   /**
@@ -36,7 +32,7 @@ public final class Lookup<V> {
    * since, and in a transaction it waits for the commit.
    */
   public void fill(V value) {
-    Assert.state(entry == null, "This lookup found a value, so there is nothing to fill");
-    fill.accept(value);
+    Assert.state(found.entry() == null, "This lookup found a value, so there is nothing to fill");
+    Futures.join(found.fill(value));
   }
 }

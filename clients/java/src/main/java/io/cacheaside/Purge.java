@@ -1,7 +1,7 @@
 package io.cacheaside;
 
-import io.cacheaside.internal.protocol.Command;
-import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.PurgeNames;
 import java.util.List;
 import org.springframework.util.Assert;
 
@@ -40,11 +40,7 @@ public final class Purge {
     return tags.isEmpty() && prefixes.isEmpty();
   }
 
-  Command command() {
-    return Command.of(
-        Verb.PURGE,
-        Command.each("TAG", tags),
-        Command.each("PREFIX", prefixes),
-        Command.flag("SOFT", soft));
+  Invalidation invalidation() {
+    return Invalidation.of(new PurgeNames(tags, prefixes)).soft(soft);
   }
 }

@@ -1,12 +1,13 @@
 package io.cacheaside;
 
+import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.read.EncodedEntry;
-import io.cacheaside.internal.read.LeaselessReads;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Source;
-import io.cacheaside.internal.write.Writes;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.view.Views;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.LinkedHashMap;
@@ -26,15 +27,15 @@ import org.springframework.util.Assert;
  * not set come from the server's policy for the key.
  */
 public final class Region<V> {
-  private final Reads reads;
-  private final LeaselessReads leaselessReads;
-  private final Writes writes;
+  static {
+    Engine.optionsOfRegion = region -> ((Region<?>) region).options;
+  }
+
+  private final Engine engine;
   private final Options<V> options;
 
-  Region(Reads reads, LeaselessReads leaselessReads, Writes writes, Options<V> options) {
-    this.reads = reads;
-    this.leaselessReads = leaselessReads;
-    this.writes = writes;
+  Region(Engine engine, Options<V> options) {
+    this.engine = engine;
     this.options = options;
   }
 
@@ -49,7 +50,8 @@ public final class Region<V> {
 
   /** Like {@link #get}, with the value's status, version and age. */
   public Entry<V> getEntry(String key, Supplier<? extends V> loader) {
-    return reads.get(options, Objects.requireNonNull(key, "key"), Source.of(loader));
+    Objects.requireNonNull(key, "key");
+    return Reads.join(engine.reads.get(engine.request(options, Source.of(loader)), key));
   }
 
   /**
@@ -60,7 +62,9 @@ public final class Region<V> {
       Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
     Map<String, K> byKey = index(ids, keyOf);
     Map<String, EncodedEntry<V>> entries =
-        reads.getMany(options, List.copyOf(byKey.keySet()), Source.of(byKey, loader));
+        Reads.join(
+            engine.reads.getMany(
+                engine.request(options, Source.of(byKey, loader)), List.copyOf(byKey.keySet())));
     Map<K, V> values = new LinkedHashMap<>();
     byKey.forEach(
         (key, id) -> values.compute(id, (same, none) -> entries.get(key).entry().value()));
@@ -75,14 +79,16 @@ public final class Region<V> {
   public <K> long preload(
       Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
     Map<String, K> byKey = index(ids, keyOf);
-    return reads.preload(options, List.copyOf(byKey.keySet()), Source.of(byKey, loader));
+    Views.refuseInside("preload");
+    return engine.reads.preload(
+        engine.request(options, Source.of(byKey, loader)), List.copyOf(byKey.keySet()));
   }
 
   /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
   public Lookup<V> lookup(String key) {
-    LeaselessReads.Result<V> result =
-        leaselessReads.lookup(options, Objects.requireNonNull(key, "key"));
-    return new Lookup<>(result.entry(), result.fill(), result.admit());
+    Objects.requireNonNull(key, "key");
+    return new Lookup<>(
+        Futures.join(engine.leaselessReads.lookup(engine.request(options, null), key)));
   }
 
   /**
@@ -90,8 +96,11 @@ public final class Region<V> {
    * null if it deleted it. The row's {@link #version} is announced, and no lower one is cached.
    */
   public V write(String key, Supplier<V> action) {
-    return writes.write(
-        List.of(key), action, (plain, row) -> Writes.atVersion(plain, options.version(row), null));
+    return engine.writes.write(
+        engine.views.writer(),
+        List.of(key),
+        action,
+        (plain, row) -> plain.atVersion(options.version(row)));
   }
 
   /**
@@ -100,7 +109,8 @@ public final class Region<V> {
    */
   public V writeThrough(String key, Supplier<V> action) {
     Assert.state(options.versionOf != null, "writeThrough needs a region with version(...)");
-    return writes.write(
+    return engine.writes.write(
+        engine.views.writer(),
         List.of(key),
         action,
         (plain, row) -> {
@@ -109,8 +119,9 @@ public final class Region<V> {
           }
           EncodedEntry<V> encoded = options.loaded(row, Duration.ZERO, true);
           Long version = encoded.entry().version();
-          return Writes.atVersion(
-              plain, version, options.store(key, encoded, Command.option("VERSION", version)));
+          return plain
+              .atVersion(version)
+              .through(options.store(key, encoded, Command.option("VERSION", version)));
         });
   }
 
@@ -135,7 +146,7 @@ public final class Region<V> {
     return with(o -> o.cacheNulls = false);
   }
 
-  /** How long a value is kept, as stale, after its TTL. */
+  /** How long a value is kept after its TTL, and served as stale unless another option says not. */
   public Region<V> grace(Duration grace) {
     return with(o -> o.grace = Options.notNegative("grace", grace));
   }
@@ -169,9 +180,9 @@ public final class Region<V> {
     return with(o -> o.primary = true);
   }
 
-  /** How long others are kept from loading, from the last extension. */
+  /** How long others are kept from loading, from the last extension. With 0, nobody waits. */
   public Region<V> lease(Duration lease) {
-    return with(o -> o.lease = Options.positive("lease", lease));
+    return with(o -> o.lease = Options.notNegative("lease", lease));
   }
 
   /** How long a running load's lease is extended. The default is a minute. */
@@ -179,12 +190,17 @@ public final class Region<V> {
     return with(o -> o.extendFor = Options.notNegative("extendFor", time));
   }
 
-  /** How long nobody loads a key after its loader has thrown. */
+  /** How long nobody loads a key after the source has failed its loader. */
   public Region<V> backoff(Duration backoff) {
     return with(o -> o.backoff = Options.notNegative("backoff", backoff));
   }
 
-  /** An exception that is an ordinary answer, such as "not found", and so starts no back-off. */
+  /** An exception that means that the source is failing, as lost connections and time-outs do. */
+  public Region<V> backOffOn(Class<? extends Throwable> type) {
+    return with(o -> o.backOffOn = o.backOffOn.or(type::isInstance));
+  }
+
+  /** An exception that is an ordinary answer: it is not counted, and no stale value replaces it. */
   public Region<V> expect(Class<? extends Throwable> type) {
     return with(o -> o.expected = o.expected.or(type::isInstance));
   }
@@ -199,12 +215,12 @@ public final class Region<V> {
     return with(o -> o.waitForSlot = true);
   }
 
-  /** Serves a stale value while one caller refreshes it: logical expiry. This is the default. */
+  /** Serves a stale value while one caller refreshes it: logical expiry. */
   public Region<V> serveStale() {
     return with(o -> o.stale = Options.Stale.SERVE);
   }
 
-  /** Treats a stale value as missing: the mutex strategy. */
+  /** Treats a stale value as missing: the mutex strategy. The default, without a grace. */
   public Region<V> noStale() {
     return with(o -> o.stale = Options.Stale.NEVER);
   }
@@ -214,7 +230,12 @@ public final class Region<V> {
     return with(o -> o.stale = Options.Stale.IF_ERROR);
   }
 
-  /** Refreshes on the caller's thread, for loaders that need its context. */
+  /** Refreshes on another thread, after the caller has its answer. The loader must allow that. */
+  public Region<V> background() {
+    return with(o -> o.background = true);
+  }
+
+  /** Refreshes on the caller's thread. This is the default. */
   public Region<V> foreground() {
     return with(o -> o.background = false);
   }
@@ -236,7 +257,7 @@ public final class Region<V> {
   }
 
   private Region<V> with(Consumer<Options<V>> change) {
-    return new Region<>(reads, leaselessReads, writes, options.with(change));
+    return new Region<>(engine, options.with(change));
   }
 
   private <K> Map<String, K> index(Collection<K> ids, Function<? super K, String> keyOf) {

@@ -14,7 +14,7 @@ public class UnavailableException extends CacheasideException {
     WAIT_TIMEOUT("timed out waiting for a load"),
     /** The loader kept returning a version below the one that the source is known to be at. */
     OUTDATED("the loader keeps returning an outdated version"),
-    /** The load that this caller shared with another thread failed. The cause is its error. */
+    /** The source failed the load that this caller shared with another. The cause is its error. */
     LOAD_FAILED("a shared load failed");
 
     private final String text;

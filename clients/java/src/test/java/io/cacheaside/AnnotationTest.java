@@ -3,7 +3,9 @@ package io.cacheaside;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.cacheaside.spring.CacheasideCacheManager;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -14,6 +16,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.transaction.support.TransactionTemplate;
 
@@ -141,7 +144,6 @@ class AnnotationTest extends ClientTest {
   @ParameterizedTest
   @ValueSource(booleans = {false, true})
   void aRepeatableReadSnapshotOlderThanTheTokenIsNotCached(boolean sync) {
-    transaction.execute(status -> read(sync));
     transaction.executeWithoutResult(
         status -> {
           jdbc.queryForList("select * from shop");
@@ -162,7 +164,6 @@ class AnnotationTest extends ClientTest {
   @ParameterizedTest
   @ValueSource(booleans = {false, true})
   void methodsThatAreOnlyCalledInTransactionsAreStillCached(boolean sync) {
-    transaction.execute(status -> read(sync));
     transaction.execute(status -> read(sync));
     assertThat(transaction.<String>execute(status -> read(sync, Gate::never))).isEqualTo("old");
   }
@@ -186,12 +187,15 @@ class AnnotationTest extends ClientTest {
         id,
         () -> {
           update("first");
-          shops.put(
-              id,
-              () -> {
-                update("second");
-                return "second";
-              });
+          Waits.spawn(
+                  () ->
+                      shops.put(
+                          id,
+                          () -> {
+                            update("second");
+                            return "second";
+                          }))
+              .join();
           return "first";
         });
     assertThat(read(false)).isEqualTo("second");
@@ -216,8 +220,7 @@ class AnnotationTest extends ClientTest {
     assertThat(handle.get(id, String.class)).isNull();
     handle.put(id, "new");
     assertThat(handle.get(id, String.class)).isEqualTo("new");
-    assertThatThrownBy(() -> handle.putIfAbsent(id, "any"))
-        .isInstanceOf(UnsupportedOperationException.class);
+    assertThat(handle.putIfAbsent(id, "any").get()).isEqualTo("new");
   }
 
   @Test
@@ -260,6 +263,27 @@ class AnnotationTest extends ClientTest {
     context.getBean(Cacheaside.class).softInvalidate(stored);
     setup.nodeOf(stored).call("CACHEASIDE.GET", stored);
     assertThat(shops.plain(id, () -> "new")).isEqualTo("new");
+  }
+
+  @Test
+  void aKeyPrefixMayChangeFromCallToCallAndAKeyMayBeLong() {
+    AtomicReference<String> tenant = new AtomicReference<>("a");
+    Cache perTenant =
+        new CacheasideCacheManager(
+                context.getBean(Cacheaside.class),
+                setup.factory(),
+                RedisCacheConfiguration.defaultCacheConfig()
+                    .computePrefixWith(name -> prefix + tenant.get() + ":" + name),
+                (name, region) -> region)
+            .getCache("shops");
+    String longId = "店".repeat(2000);
+    perTenant.put(longId, "a's");
+    assertThat(perTenant.get(longId + 2)).isNull();
+    tenant.set("b");
+    assertThat(perTenant.get(longId)).isNull();
+    perTenant.clear();
+    tenant.set("a");
+    assertThat(perTenant.get(longId, String.class)).isEqualTo("a's");
   }
 
   @Test

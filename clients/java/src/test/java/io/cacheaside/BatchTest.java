@@ -114,7 +114,8 @@ class BatchTest extends ClientTest {
     use(Setup.LETTUCE);
     texts.getMany(upTo(2), this::keyOf, ids -> Map.of(0, "old", 1, "old"));
     cache.purge(Purge.prefixes(prefix).soft());
-    assertThat(texts.getMany(upTo(2), this::keyOf, this::load).values()).containsOnly("old");
+    assertThat(texts.serveStale().background().getMany(upTo(2), this::keyOf, this::load).values())
+        .containsOnly("old");
     Waits.until(() -> "hit row 1".equals(peek(keyOf(1))));
     assertThat(calls).containsExactly(upTo(2));
     cache.purge(Purge.prefixes(prefix).soft());

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.NoSuchElementException;
 import java.util.UUID;
 import org.junit.jupiter.api.AfterEach;
 import org.springframework.data.redis.serializer.RedisSerializer;
@@ -102,6 +103,10 @@ abstract class ClientTest {
   }
 
   static <T> T broken() {
-    throw new IllegalStateException("the source is down");
+    throw Gate.lostConnection();
+  }
+
+  static <T> T notFound() {
+    throw new NoSuchElementException("no such row");
   }
 }

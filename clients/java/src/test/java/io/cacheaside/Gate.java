@@ -1,6 +1,8 @@
 package io.cacheaside;
 
+import java.net.ConnectException;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Supplier;
 
@@ -12,7 +14,7 @@ final class Gate implements Supplier<String> {
   @Override
   public String get() {
     calls.incrementAndGet();
-    return result.join();
+    return result.copy().orTimeout(50, TimeUnit.SECONDS).join();
   }
 
   void awaitCalls(int count) {
@@ -24,7 +26,11 @@ final class Gate implements Supplier<String> {
   }
 
   void fail() {
-    result.completeExceptionally(new IllegalStateException("the source is down"));
+    result.completeExceptionally(lostConnection());
+  }
+
+  static IllegalStateException lostConnection() {
+    return new IllegalStateException("the source is down", new ConnectException());
   }
 
   /** A loader for reads that must not reach the source. */

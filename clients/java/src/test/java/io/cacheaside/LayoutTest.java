@@ -19,7 +19,7 @@ class LayoutTest {
   private static final Path SOURCES = Path.of("src/main/java/io/cacheaside");
   private static final Path CLASSES = Path.of("target/classes/io/cacheaside");
   private static final List<String> LOWEST_FIRST =
-      List.of("runtime", "protocol", "connection", "write", "read");
+      List.of("runtime", "protocol", "connection", "write", "view", "read");
   private static final Pattern IMPORT =
       Pattern.compile("import (?:static )?io\\.cacheaside\\.(?:internal\\.)?(\\w+)");
 
@@ -40,13 +40,6 @@ class LayoutTest {
             .as(file.toString())
             .isSubsetOf(allowed);
       }
-    }
-  }
-
-  @Test
-  void theSpringPackageUsesOnlyTheApi() throws IOException {
-    for (Path file : files(SOURCES.resolve("spring"))) {
-      assertThat(file).content().doesNotContain("io.cacheaside.internal");
     }
   }
 

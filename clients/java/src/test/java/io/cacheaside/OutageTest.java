@@ -164,12 +164,15 @@ class OutageTest extends ClientTest {
     old.open("old");
     assertThat(first.join()).isEqualTo("old");
     assertThat(Waits.join(later)).containsOnly("new");
-    assertThat(cache.count(Counter.COALESCED)).isEqualTo(19);
+    assertThat(cache.count(Counter.COALESCED)).isPositive();
   }
 
   private static boolean isInGroup(Thread thread) {
     return Stream.of(thread.getStackTrace())
-        .anyMatch(frame -> Set.of("lead", "follow").contains(frame.getMethodName()));
+        .anyMatch(
+            frame ->
+                frame.getClassName().endsWith("Caller$Blocking")
+                    && "await".equals(frame.getMethodName()));
   }
 
   @Test

@@ -7,6 +7,7 @@ import io.cacheaside.UnavailableException.Reason;
 import java.time.Duration;
 import java.util.Iterator;
 import java.util.List;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.RejectedExecutionException;
 import org.junit.jupiter.api.Test;
 import org.springframework.data.redis.serializer.RedisSerializer;
@@ -61,7 +62,7 @@ class ReadTest extends ClientTest {
     cache.softInvalidate(key);
     Gate refresh = new Gate();
     for (int i = 0; i < 3; i++) {
-      assertThat(texts.getEntry(key, refresh))
+      assertThat(texts.serveStale().background().getEntry(key, refresh))
           .extracting(Entry::value, Entry::status)
           .containsExactly("old", Entry.Status.STALE);
     }
@@ -90,8 +91,7 @@ class ReadTest extends ClientTest {
           Waits.sleep(800);
           return "old";
         });
-    assertThat(early.get(key, () -> "new")).isEqualTo("old");
-    Waits.until(() -> peek(key).endsWith("new"));
+    assertThat(early.get(key, () -> "new")).isEqualTo("new");
   }
 
   @Test
@@ -105,13 +105,14 @@ class ReadTest extends ClientTest {
                 }));
     texts.get(key, () -> "old");
     cache.softInvalidate(key);
-    assertThat(texts.get(key, Gate::never)).isEqualTo("old");
-    assertThat(probe(key)).isEqualTo("miss");
+    assertThat(texts.serveStale().background().get(key, Gate::never)).isEqualTo("old");
+    Waits.until(() -> "miss".equals(probe(key)));
   }
 
   @Test
   void aFailedRefreshIsCountedAndKeepsTheStaleValue() {
     use(Setup.LETTUCE);
+    texts = texts.serveStale().background();
     texts.get(key, () -> "old");
     cache.softInvalidate(key);
     assertThat(texts.backoff(HOUR).get(key, ClientTest::broken)).isEqualTo("old");
@@ -123,7 +124,7 @@ class ReadTest extends ClientTest {
   @Everywhere
   void aLoadersErrorReachesItsCallerAndOthersAreToldUnavailable(Setup setup) {
     use(setup);
-    RuntimeException error = new IllegalStateException();
+    RuntimeException error = new CompletionException(Gate.lostConnection());
     assertThatThrownBy(
             () ->
                 texts

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import java.util.List;
 import java.util.Map;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
@@ -31,6 +32,8 @@ class TransactionTest extends ClientTest {
     cache.observe(manager);
     transaction.setIsolationLevel(TransactionDefinition.ISOLATION_REPEATABLE_READ);
     jdbc.execute("create table shop (name varchar); insert into shop values ('old')");
+    // A view is fenced by a start of the server in its own millisecond.
+    Waits.sleep(5);
   }
 
   private String select() {
@@ -61,8 +64,7 @@ class TransactionTest extends ClientTest {
   }
 
   @Test
-  void transactionsFillFromTheSecondMissAndOnlyAtTheCommit() {
-    readInTransaction();
+  void aTransactionFillsAtItsFirstMissButOnlyAtTheCommit() {
     transaction.executeWithoutResult(
         status -> {
           read();
@@ -73,11 +75,57 @@ class TransactionTest extends ClientTest {
   }
 
   @Test
+  void aReadOnlyTransactionFillsAtOnceAndMayRollBack() {
+    transaction.setReadOnly(true);
+    transaction.executeWithoutResult(
+        status -> {
+          read();
+          assertThat(peek(key)).isEqualTo("hit old");
+          status.setRollbackOnly();
+        });
+  }
+
+  @Test
+  void aTransactionKeepsWhatItLoadedUntilSomebodyChangesIt() {
+    transaction.setIsolationLevel(TransactionDefinition.ISOLATION_READ_COMMITTED);
+    Region<String> tagged = texts.tags(prefix);
+    transaction.executeWithoutResult(
+        status -> {
+          tagged.get(key, this::select);
+          assertThat(tagged.get(key, Gate::never)).isEqualTo("old");
+          Waits.spawn(() -> cache.write(key, () -> update("second"))).join();
+          assertThat(tagged.get(key, this::select)).isEqualTo("second");
+          CompletableFuture.runAsync(
+                  () -> {
+                    update("third");
+                    cache.purge(Purge.tags(prefix));
+                  })
+              .join();
+          assertThat(tagged.get(key, this::select)).isEqualTo("third");
+          cache.write(key, () -> update("own"));
+          assertThat(tagged.get(key, this::select)).isEqualTo("own");
+          assertThat(tagged.get(key, Gate::never)).isEqualTo("own");
+        });
+    assertThat(peek(key)).isEqualTo("miss null");
+  }
+
+  @Test
+  void aTransactionOfAnotherManagerInsideOneLeavesTheDecisionToIt() {
+    var other = new JdbcTransactionManager(new DriverManagerDataSource("jdbc:h2:mem:"));
+    cache.observe(other);
+    transaction.executeWithoutResult(
+        outer -> {
+          update("uncommitted");
+          new TransactionTemplate(other).execute(inner -> read());
+          outer.setRollbackOnly();
+        });
+    assertThat(peek(key)).isEqualTo("miss null");
+  }
+
+  @Test
   void aBatchInATransactionFillsInTheSameWay() {
-    for (int round = 0; round < 2; round++) {
-      transaction.execute(
-          status -> texts.getMany(List.of(1, 2), this::keyOf, ids -> Map.of(1, select())));
-    }
+    transaction.execute(
+        status -> texts.getMany(List.of(1, 2), this::keyOf, ids -> Map.of(1, select())));
     assertThat(List.of(peek(keyOf(1)), peek(keyOf(2)))).containsExactly("hit old", "hit null");
   }
 
@@ -89,15 +137,6 @@ class TransactionTest extends ClientTest {
           status -> {
             String snapshot = select();
             Waits.spawn(() -> cache.write(key, () -> update(name))).join();
-            // Leaves a token that is good, but newer than this snapshot.
-            Waits.spawn(
-                    () ->
-                        transaction.execute(
-                            other -> {
-                              other.setRollbackOnly();
-                              return read();
-                            }))
-                .join();
             assertThat(read()).isEqualTo(snapshot);
           });
       assertThat(peek(key)).isEqualTo("miss null");
@@ -106,7 +145,6 @@ class TransactionTest extends ClientTest {
 
   @Test
   void dataFromATransactionThatRollsBackIsNeverCached() {
-    readInTransaction();
     transaction.executeWithoutResult(
         status -> {
           update("uncommitted");
@@ -131,7 +169,6 @@ class TransactionTest extends ClientTest {
 
   @Test
   void dataFromASavepointThatRollsBackIsNeverCached() {
-    readInTransaction();
     TransactionTemplate nested = new TransactionTemplate(manager);
     nested.setPropagationBehavior(TransactionDefinition.PROPAGATION_NESTED);
     transaction.executeWithoutResult(
@@ -238,9 +275,7 @@ class TransactionTest extends ClientTest {
 
   @Test
   void withoutObservingTheManagerNothingLoadedInATransactionIsCached() {
-    use(builder());
-    readInTransaction();
-    readInTransaction();
+    new TransactionTemplate(new JdbcTransactionManager(database)).execute(status -> read());
     assertThat(peek(key)).isEqualTo("miss null");
   }
 

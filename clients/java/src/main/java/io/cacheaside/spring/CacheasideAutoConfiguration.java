@@ -3,14 +3,15 @@ package io.cacheaside.spring;
 import io.cacheaside.Cacheaside;
 import io.cacheaside.Counter;
 import io.cacheaside.Region;
+import io.cacheaside.internal.Engine;
 import io.micrometer.core.instrument.FunctionCounter;
 import io.micrometer.core.instrument.binder.MeterBinder;
-import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
+import java.util.function.Supplier;
 import org.springframework.aop.Advisor;
 import org.springframework.beans.factory.ObjectProvider;
-import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.config.BeanDefinition;
 import org.springframework.boot.autoconfigure.AutoConfiguration;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnBean;
@@ -18,7 +19,6 @@ import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnMissingBean;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.boot.context.properties.EnableConfigurationProperties;
-import org.springframework.boot.context.properties.bind.Binder;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheAspectSupport;
 import org.springframework.cache.interceptor.CacheOperationSource;
@@ -26,10 +26,11 @@ import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Role;
-import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializer;
-import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.annotation.AnnotationTransactionAttributeSource;
+import org.springframework.transaction.interceptor.TransactionAttributeSource;
+import org.springframework.util.function.SingletonSupplier;
 
 /** Provides a {@link Cacheaside}, and with {@code @EnableCaching} the CacheManager. */
 // By name, because Boot 3 and Boot 4 keep these classes in different packages.
@@ -52,9 +53,14 @@ public class CacheasideAutoConfiguration {
   }
 
   @Bean
-  SmartInitializingSingleton cacheasideTransactions(
-      ObjectProvider<Cacheaside> clients, ObjectProvider<ConfigurableTransactionManager> managers) {
-    return () -> clients.forEach(client -> managers.forEach(client::observe));
+  static Observers cacheasideObservers() {
+    return new Observers();
+  }
+
+  @Bean
+  @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+  static Advisor cacheasideScopeAdvisor(ObjectProvider<TransactionAttributeSource> attributes) {
+    return Observers.scopes(attributes.getIfUnique(AnnotationTransactionAttributeSource::new));
   }
 
   /**
@@ -68,51 +74,47 @@ public class CacheasideAutoConfiguration {
       Cacheaside client,
       RedisConnectionFactory factory,
       CacheasideProperties properties,
-      ObjectProvider<RedisCacheConfiguration> config,
+      ObjectProvider<CacheAspectSupport> interceptor,
       ObjectProvider<CacheasideCacheManager.Customizer> customizers,
       ApplicationContext context) {
     List<CacheasideCacheManager.Customizer> beans = customizers.orderedStream().toList();
+    var settings = SpringSettings.builder(context, factory);
     CacheasideCacheManager manager =
         new CacheasideCacheManager(
             client,
-            factory,
-            config.getIfAvailable(() -> fromSpringProperties(context)),
+            settings,
             (name, region) -> {
-              Region<Object> result = properties.applyTo(name, region);
+              boolean hasOwnTtl =
+                  settings
+                      .getCacheConfigurationFor(name)
+                      .filter(
+                          own -> own.getTtlFunction() != settings.cacheDefaults().getTtlFunction())
+                      .isPresent();
+              Region<Object> result = properties.applyTo(name, region, hasOwnTtl);
               for (CacheasideCacheManager.Customizer bean : beans) {
                 result = bean.customize(name, result);
               }
               return result;
             });
+    manager.setErrorHandler(
+        SingletonSupplier.of(
+            () -> interceptor.stream().findFirst().orElseThrow().getErrorHandler()));
     // A bad value fails the start, not the first request.
-    properties
-        .caches()
-        .keySet()
-        .forEach(name -> properties.applyTo(name, client.region(RedisSerializer.java())));
-    properties.defaults().applyTo(client.region(RedisSerializer.java()));
-    return manager;
+    Region<Object> trial = client.region(RedisSerializer.java());
+    properties.defaults().applyTo(trial, true);
+    properties.caches().values().forEach(own -> own.applyTo(trial, true));
+    return SpringSettings.customize(context, manager);
   }
 
   @Bean
   @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
   @ConditionalOnBean({CacheasideCacheManager.class, CacheOperationSource.class})
-  static Advisor cacheasideAdvisor(CacheOperationSource operations) {
-    return CacheasideCacheManager.advisor(operations);
-  }
-
-  private static RedisCacheConfiguration fromSpringProperties(ApplicationContext context) {
-    Binder binder = Binder.get(context.getEnvironment());
-    RedisCacheConfiguration config =
-        RedisCacheConfiguration.defaultCacheConfig(context.getClassLoader())
-            .entryTtl(
-                binder
-                    .bind("spring.cache.redis.time-to-live", Duration.class)
-                    .orElse(Duration.ZERO))
-            .prefixCacheNameWith(
-                binder.bind("spring.cache.redis.key-prefix", String.class).orElse(""));
-    return binder.bind("spring.cache.redis.cache-null-values", Boolean.class).orElse(true)
-        ? config
-        : config.disableCachingNullValues();
+  static Advisor cacheasideAdvisor(
+      CacheOperationSource operations, ObjectProvider<CacheasideCacheManager> managers) {
+    Supplier<Optional<Engine>> engine =
+        SingletonSupplier.of(
+            () -> Optional.ofNullable(managers.getIfUnique()).map(CacheasideCacheManager::engine));
+    return CacheasideCacheManager.advisor(operations, () -> engine.get().orElse(null));
   }
 
   @Configuration(proxyBeanMethods = false)

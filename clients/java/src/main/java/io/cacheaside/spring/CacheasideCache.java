@@ -1,44 +1,51 @@
 package io.cacheaside.spring;
 
-import io.cacheaside.Cacheaside;
-import io.cacheaside.InvalidationException;
-import io.cacheaside.Lookup;
-import io.cacheaside.Purge;
-import io.cacheaside.Region;
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
+import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.read.LeaselessReads.Found;
+import io.cacheaside.internal.read.Reads;
+import io.cacheaside.internal.read.Request;
+import io.cacheaside.internal.read.Source;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.PurgeNames;
+import io.cacheaside.internal.write.Writer;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
-import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
-import org.springframework.cache.Cache;
+import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
-import org.springframework.transaction.support.TransactionSynchronizationManager;
-import org.springframework.util.Assert;
+import org.springframework.data.redis.cache.CacheStatistics;
+import org.springframework.data.redis.cache.RedisCache;
 
 /**
- * A handle on one named cache.
+ * A handle on one named cache. It is a RedisCache so that Boot's metrics know it.
  *
  * <p>Spring calls {@code put} both to fill after a miss and, for {@code @CachePut}, to announce a
  * write, and after a miss it may not call it at all. But it asks the manager for the cache anew for
  * each annotation on each call. So each gets a handle of its own, and a {@code put} is a fill only
- * if this handle has just missed that key. Any other {@code put} invalidates.
+ * if this handle has just missed that key.
  */
-final class CacheasideCache implements Cache {
-  /** What all handles on a cache share. */
-  record Shared(
-      String name,
-      Cacheaside client,
-      Format format,
-      Function<Object, Region<Object>> regionFor,
-      Executor async) {}
+final class CacheasideCache extends RedisCache {
+  private record Miss(String key, Found<Object> found) {}
 
-  private record Miss(String key, Consumer<Object> fill) {}
+  private final NamedCache cache;
+  private final Engine engine;
 
-  private final Shared shared;
+  /** The call whose annotation this handle serves, or null. */
+  private final Invocation owner;
+
+  /** Set if that call ends after its method returns. Its puts and evictions come on any thread. */
+  private final Call later;
 
   // By thread, for a handle that an application keeps and shares.
   private final ThreadLocal<Miss> missed = new ThreadLocal<>();
@@ -47,48 +54,68 @@ final class CacheasideCache implements Cache {
   private final AtomicReference<Miss> missedAsync = new AtomicReference<>();
   private final AtomicInteger asyncReads = new AtomicInteger();
 
-  CacheasideCache(Shared shared) {
-    this.shared = shared;
+  CacheasideCache(NamedCache cache, Invocation owner) {
+    super(cache.name, cache.unusedWriter, cache.config);
+    this.cache = cache;
+    this.owner = owner;
+    engine = cache.engine;
+    later =
+        owner == null || owner.style == Invocation.Style.BLOCKING
+            ? null
+            : Call.async(engine, owner);
+  }
+
+  /** Another handle on the same cache. */
+  CacheasideCache forCall(Invocation invocation) {
+    return new CacheasideCache(cache, invocation);
   }
 
   @Override
-  public String getName() {
-    return shared.name();
+  public CacheStatistics getStatistics() {
+    return cache.statistics.getCacheStatistics(cache.name);
   }
 
   @Override
-  public Cacheaside getNativeCache() {
-    return shared.client();
+  public void clearStatistics() {
+    cache.statistics.reset(cache.name);
   }
 
   @Override
-  public ValueWrapper get(Object key) {
+  protected Object lookup(Object key) {
     missed.remove();
-    return lookup(key, missed::set);
+    String name = cache.format.key(key);
+    Found<Object> found = find(key, name);
+    cache.countRead(found.entry() != null);
+    if (found.entry() != null) {
+      return Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
+    }
+    missed.set(new Miss(name, found));
+    if (owner != null && owner == Invocation.current() && later == null) {
+      owner.afterLoad(found.admitThread());
+    }
+    return null;
   }
 
+  /** Another cache with the same keys may have stored a null, whatever this one allows. */
   @Override
-  public <T> T get(Object key, Class<T> type) {
-    ValueWrapper found = get(key);
-    Object value = found == null ? null : found.get();
-    Assert.state(
-        value == null || type == null || type.isInstance(value),
-        () -> "The cached value is not a " + type.getName());
-    return cast(value);
+  protected Object fromStoreValue(Object stored) {
+    return stored == NullValue.INSTANCE ? null : stored;
   }
 
   @Override
   public <T> T get(Object key, Callable<T> loader) {
-    Supplier<Object> unchecked =
-        () -> {
-          try {
-            return loader.call();
-          } catch (Exception e) {
-            throw new ValueRetrievalException(key, loader, e);
-          }
-        };
+    Source<Object> source =
+        Source.of(
+            () -> {
+              try {
+                return loader.call();
+              } catch (Exception e) {
+                throw new ValueRetrievalException(key, loader, e);
+              }
+            });
     try {
-      return readThrough(key, unchecked);
+      return Reads.join(
+          readThrough(engine.request(cache.options(key), source), cache.format.key(key)));
     } catch (UnavailableException e) {
       // Spring rethrows this one's cause. Any other goes to the CacheErrorHandler, and a lenient
       // handler would answer it by querying the database.
@@ -97,112 +124,171 @@ final class CacheasideCache implements Cache {
   }
 
   @Override
-  public CompletableFuture<?> retrieve(Object key) {
-    asyncReads.incrementAndGet();
-    // Whether the method's future will hold data from the caller's transaction cannot be known.
-    boolean mayFill = !TransactionSynchronizationManager.isActualTransactionActive();
-    return async(
-        () ->
-            lookup(
-                key,
-                miss ->
-                    missedAsync.set(
-                        new Miss(
-                            miss.key(),
-                            value -> {
-                              if (mayFill) {
-                                shared.async().execute(() -> miss.fill().accept(value));
-                              }
-                            }))));
+  public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
+    String name = cache.format.key(key);
+    return asyncCall()
+        .read(cache.options(key), Source.ofFuture(loader), request -> readThrough(request, name));
   }
 
   @Override
-  public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
-    return async(() -> readThrough(key, () -> loader.get().join()));
+  public CompletableFuture<ValueWrapper> retrieve(Object key) {
+    asyncReads.incrementAndGet();
+    String name = cache.format.key(key);
+    Call call = asyncCall();
+    return call.read(
+        cache.options(key),
+        null,
+        request ->
+            engine
+                .leaselessReads
+                .lookup(request, name)
+                .thenCompose(
+                    found -> {
+                      cache.countRead(found.entry() != null);
+                      if (found.entry() != null) {
+                        return completedFuture(new SimpleValueWrapper(found.entry().value()));
+                      }
+                      missedAsync.set(new Miss(name, found));
+                      return call.invocation == null
+                          ? Futures.done()
+                          : found
+                              .admit()
+                              .thenAccept(call.invocation::afterLoad)
+                              .thenApply(none -> null);
+                    }));
+  }
+
+  @SuppressWarnings("unchecked")
+  private <T> CompletableFuture<T> readThrough(Request<Object> request, String name) {
+    return engine
+        .reads
+        .get(request, name)
+        .thenApply(
+            entry -> {
+              boolean isLoaded = entry.status() == Entry.Status.LOADED;
+              cache.countRead(!isLoaded);
+              if (isLoaded) {
+                cache.statistics.incPuts(cache.name);
+              }
+              return (T) entry.value();
+            });
+  }
+
+  private Call asyncCall() {
+    return later != null && owner == Invocation.current() ? later : Call.async(engine, null);
   }
 
   @Override
   public void put(Object key, Object value) {
-    String name = shared.format().key(key);
-    Miss miss = missed.get();
-    missed.remove();
-    if (miss == null && asyncReads.get() == 1) {
-      miss = missedAsync.getAndSet(null);
-    }
-    if (miss != null && miss.key().equals(name)) {
-      miss.fill().accept(value);
+    cache.statistics.incPuts(cache.name);
+    String name = cache.format.key(key);
+    Found<Object> miss = takeMiss(name);
+    Miss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
+    if (miss != null) {
+      // By hand, the miss may be long past and this the news of a write, which must not be lost.
+      if (!Futures.join(miss.fill(value)) && owner == null && differs(key, name, value)) {
+        evict(key);
+      }
+    } else if (async != null && async.key.equals(name)) {
+      CompletableFuture<?> filled = async.found.fill(value).exceptionally(Change::log);
+      if (later != null) {
+        owner.atEnd(() -> filled);
+      }
+    } else if (asyncReads.get() > 1) {
+      // It may be any of those reads' fill, and nothing says when its load began.
+      engine.writes.invalidate(
+          new Writer(asyncCall().caller, null, Writer.newId()), List.of(Invalidation.of(name)));
     } else {
-      // Nothing orders this value against other writers', so storing it could keep the older one.
-      shared.client().invalidate(name);
+      Call call = call();
+      new Change(
+              cache, call, (handler, error) -> handler.handleCachePutError(error, this, key, value))
+          .send(call.put(cache.options(key), name, value));
     }
+  }
+
+  private boolean differs(Object key, String name, Object value) {
+    Entry<Object> cached = find(key, name).entry();
+    Function<Object, byte[]> bytes = one -> one == null ? null : cache.format.serialize(one);
+    return cached != null && !Arrays.equals(bytes.apply(cached.value()), bytes.apply(value));
+  }
+
+  private Found<Object> find(Object key, String name) {
+    return Futures.join(
+        engine.leaselessReads.lookup(engine.request(cache.options(key), null), name));
   }
 
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
-    throw new UnsupportedOperationException(
-        "putIfAbsent could store a value older than an eviction: use get(key, loader)");
+    String name = cache.format.key(key);
+    Entry<Object> existing =
+        PutIfAbsent.run(engine, cache.options(key), name, value, takeMiss(name));
+    if (existing == null) {
+      cache.statistics.incPuts(cache.name);
+    }
+    return existing == null ? null : new SimpleValueWrapper(existing.value());
+  }
+
+  private Found<Object> takeMiss(String name) {
+    Miss miss = missed.get();
+    missed.remove();
+    return miss != null && miss.key.equals(name) ? miss.found : null;
   }
 
   @Override
   public void evict(Object key) {
-    shared.client().invalidate(shared.format().key(key));
-  }
-
-  @Override
-  public void clear() {
-    shared.client().purge(Purge.prefixes(shared.format().prefix()));
+    evict(key, false);
   }
 
   @Override
   public boolean evictIfPresent(Object key) {
-    return beforeInvocation(() -> evict(key));
+    evict(key, true);
+    return false;
+  }
+
+  private void evict(Object key, boolean beforeMethod) {
+    cache.statistics.incDeletes(cache.name);
+    evict(
+        Invalidation.of(cache.format.key(key)),
+        beforeMethod,
+        (handler, error) -> handler.handleCacheEvictError(error, this, key));
+  }
+
+  @Override
+  public void clear() {
+    purge("", false);
+  }
+
+  /** A purge takes a prefix, so this clears all that the pattern may match, and perhaps more. */
+  @Override
+  public void clear(String pattern) {
+    purge(pattern.split("[*?\\[\\\\]", 2)[0], false);
   }
 
   @Override
   public boolean invalidate() {
-    return beforeInvocation(this::clear);
-  }
-
-  /** Evicts again after the method, because a reader may have cached the old row while it ran. */
-  private static boolean beforeInvocation(Runnable evict) {
-    if (Invocations.isOpen()) {
-      Invocations.atEnd(evict);
-    }
-    try {
-      evict.run();
-    } catch (InvalidationException e) {
-      // It tells the caller that the write ran, so it is for the second eviction to throw.
-      if (!Invocations.isOpen()) {
-        throw e;
-      }
-    }
+    purge("", true);
     return false;
   }
 
-  private ValueWrapper lookup(Object key, Consumer<Miss> onMiss) {
-    String name = shared.format().key(key);
-    Lookup<Object> lookup = shared.regionFor().apply(key).lookup(name);
-    if (lookup.entry().isEmpty()) {
-      onMiss.accept(new Miss(name, lookup::fill));
-      if (Invocations.isOpen()) {
-        Invocations.atEnd(lookup.admit());
-      }
+  private void purge(String keyStart, boolean beforeMethod) {
+    PurgeNames names = new PurgeNames(List.of(), List.of(cache.format.prefix() + keyStart));
+    evict(
+        Invalidation.of(names),
+        beforeMethod,
+        (handler, error) -> handler.handleCacheClearError(error, this));
+  }
+
+  private void evict(Invalidation eviction, boolean beforeMethod, Change.Handling handling) {
+    missed.remove();
+    Change change = new Change(cache, call(), handling);
+    if (beforeMethod) {
+      change.sendBeforeMethod(eviction);
+    } else {
+      change.send(eviction);
     }
-    return lookup.entry().map(entry -> new SimpleValueWrapper(entry.value())).orElse(null);
   }
 
-  private <T> T readThrough(Object key, Supplier<Object> loader) {
-    return cast(shared.regionFor().apply(key).get(shared.format().key(key), loader));
-  }
-
-  /** A transaction belongs to its thread, so its reads stay there. */
-  private <T> CompletableFuture<T> async(Supplier<T> read) {
-    boolean inTransaction = TransactionSynchronizationManager.isActualTransactionActive();
-    return CompletableFuture.supplyAsync(read, inTransaction ? Runnable::run : shared.async());
-  }
-
-  @SuppressWarnings("unchecked")
-  private static <T> T cast(Object value) {
-    return (T) value;
+  private Call call() {
+    return later != null ? later : Call.blocking(engine);
   }
 }

@@ -2,33 +2,32 @@ package io.cacheaside.spring;
 
 import io.cacheaside.Cacheaside;
 import io.cacheaside.Region;
-import java.time.Duration;
-import java.util.Collection;
-import java.util.Map;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.Executor;
-import java.util.concurrent.Executors;
-import java.util.function.Function;
+import io.cacheaside.internal.Engine;
+import java.util.Objects;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
 import org.springframework.aop.Advisor;
+import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.cache.Cache;
-import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.BeanFactoryCacheOperationSourceAdvisor;
+import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.interceptor.CacheOperationSource;
 import org.springframework.core.Ordered;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.scheduling.concurrent.CustomizableThreadFactory;
+import org.springframework.util.Assert;
 
-/** Runs Spring's caching annotations on cacheaside. Caches are made on first use. */
-public final class CacheasideCacheManager implements CacheManager {
+/**
+ * Runs Spring's caching annotations on cacheaside. It takes its settings as a RedisCacheManager
+ * does, and always follows transactions.
+ */
+public final class CacheasideCacheManager extends RedisCacheManager {
   private final Cacheaside client;
-  private final RedisCacheWriter writer;
-  private final RedisCacheConfiguration config;
   private final Customizer customizer;
-  private final Executor async;
-  private final Map<String, CacheasideCache.Shared> caches = new ConcurrentHashMap<>();
+  private volatile Supplier<CacheErrorHandler> errorHandler = () -> null;
 
   /** Sets a named cache's options. A bean of this type is applied after Boot's properties. */
   @FunctionalInterface
@@ -37,7 +36,7 @@ public final class CacheasideCacheManager implements CacheManager {
   }
 
   /**
-   * Makes a manager.
+   * Makes a manager whose caches are made on first use.
    *
    * @param config gives the key prefix, key conversion, serializer, TTL and whether nulls are
    *     cached
@@ -47,60 +46,83 @@ public final class CacheasideCacheManager implements CacheManager {
       RedisConnectionFactory factory,
       RedisCacheConfiguration config,
       Customizer customizer) {
+    this(client, RedisCacheManager.builder(factory).cacheDefaults(config), customizer);
+  }
+
+  /** Makes a manager with the caches and settings that Spring's own builder has been given. */
+  public CacheasideCacheManager(
+      Cacheaside client, RedisCacheManagerBuilder settings, Customizer customizer) {
+    super(
+        writerOf(settings),
+        settings.cacheDefaults(),
+        settings.build().isAllowRuntimeCacheCreation(),
+        settings.getConfiguredCaches().stream()
+            .collect(
+                Collectors.toMap(
+                    name -> name, name -> settings.getCacheConfigurationFor(name).orElseThrow())));
+    NamedCache.refuseWhatCannotBeHonoured(
+        "The default cache configuration", settings.cacheDefaults());
     this.client = client;
-    this.writer = RedisCacheWriter.nonLockingRedisCacheWriter(factory);
-    this.config = config;
     this.customizer = customizer;
-    CustomizableThreadFactory threads = new CustomizableThreadFactory("cacheaside-async-");
-    threads.setDaemon(true);
-    async = Executors.newCachedThreadPool(threads);
+    engine().invalidator.expectPuts(Format.NAMESPACE);
+    initializeCaches();
+  }
+
+  /** Spring's own writers differ only in how they lock and scan, which is not needed here. */
+  private static RedisCacheWriter writerOf(RedisCacheManagerBuilder settings) {
+    Object writer = new DirectFieldAccessor(settings).getPropertyValue("cacheWriter");
+    Assert.isTrue(
+        writer != null && writer.getClass().getPackage() == RedisCacheWriter.class.getPackage(),
+        () -> "cacheaside sends its own commands, and cannot use this RedisCacheWriter: " + writer);
+    return (RedisCacheWriter) writer;
   }
 
   /**
-   * Tells the caches when an annotated method ends. Without it, {@code @Cacheable} without {@code
-   * sync} is not limited while Redis is down, and {@code beforeInvocation} evicts only before the
-   * method. Boot's auto-configuration registers it.
+   * Tells the caches when an annotated method starts and ends. Without it, {@code @CachePut} is
+   * unordered, {@code @Cacheable} without {@code sync} is not limited while Redis is down, {@code
+   * beforeInvocation} evicts only before the method, and reactive transactions are not seen. Boot's
+   * auto-configuration registers it.
    */
   public static Advisor advisor(CacheOperationSource operations) {
+    return advisor(operations, () -> null);
+  }
+
+  static Advisor advisor(CacheOperationSource operations, Supplier<Engine> engine) {
     var advisor = new BeanFactoryCacheOperationSourceAdvisor();
     advisor.setCacheOperationSource(operations);
-    advisor.setAdvice(new Invocations());
+    advisor.setAdvice(new Invocations(operations, engine));
     // Outside the cache's interceptor, whatever its order, and inside Spring's
     // ExposeInvocationInterceptor.
     advisor.setOrder(Ordered.HIGHEST_PRECEDENCE + 2);
     return advisor;
   }
 
+  /** Hears of evictions and puts that fail after their method, as at a commit. Boot sets it. */
+  public void setErrorHandler(Supplier<CacheErrorHandler> handler) {
+    errorHandler = Objects.requireNonNull(handler, "handler");
+  }
+
   @Override
   public Cache getCache(String name) {
-    return new CacheasideCache(caches.computeIfAbsent(name, this::create));
+    CacheasideCache cache = (CacheasideCache) super.getCache(name);
+    return cache == null ? null : cache.forCall(Invocation.resolving());
   }
 
   @Override
-  public Collection<String> getCacheNames() {
-    return Set.copyOf(caches.keySet());
+  protected RedisCache createRedisCache(String name, RedisCacheConfiguration config) {
+    return new CacheasideCache(
+        new NamedCache(
+            name, client, getCacheWriter(), config, customizer, () -> errorHandler.get()),
+        null);
   }
 
-  private CacheasideCache.Shared create(String name) {
-    Format format = new Format(name, writer, config);
-    // An annotated method may need its caller's thread: for the security context, say.
-    Region<Object> plain = client.region(format).foreground().noStale();
-    Region<Object> base = config.getAllowCacheNullValues() ? plain : plain.noNulls();
-    RedisCacheWriter.TtlFunction ttl = config.getTtlFunction();
-    Function<Object, Region<Object>> regionFor =
-        key ->
-            customizer.customize(
-                name, base.ttlOf(value -> orPolicy(ttl.getTimeToLive(key, value))));
-    if (ttl.getClass() == RedisCacheWriter.TtlFunction.persistent().getClass()) {
-      // A fixed TTL ignores the key, so one region serves all keys.
-      Region<Object> region = regionFor.apply(name);
-      regionFor = key -> region;
-    }
-    return new CacheasideCache.Shared(name, client, format, regionFor, async);
+  /** Spring's decorator for transactions would put after the commit, with nothing to order it. */
+  @Override
+  protected Cache decorateCache(Cache cache) {
+    return cache;
   }
 
-  /** Spring's zero means "for ever", and every entry here has a TTL. */
-  private static Duration orPolicy(Duration ttl) {
-    return ttl == null || ttl.isZero() || ttl.isNegative() ? null : ttl;
+  Engine engine() {
+    return Engine.ofClient.apply(client);
   }
 }

@@ -4,8 +4,11 @@ import io.cacheaside.Cacheaside;
 import io.cacheaside.Region;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
 import java.util.function.BiFunction;
+import java.util.stream.Stream;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
 
@@ -35,10 +38,11 @@ record CacheasideProperties(
       Duration backoff,
       Duration maxWait,
       Stale stale,
-      @DefaultValue List<Class<? extends Throwable>> expect) {
+      @DefaultValue List<Class<? extends Throwable>> expect,
+      @DefaultValue List<Class<? extends Throwable>> backOffOn) {
 
-    Region<Object> applyTo(Region<Object> region) {
-      Region<Object> result = set(region, ttl, Region::ttl);
+    Region<Object> applyTo(Region<Object> region, boolean withTtl) {
+      Region<Object> result = set(region, withTtl ? ttl : null, Region::ttl);
       result = set(result, nullTtl, Region::nullTtl);
       result = set(result, grace, Region::grace);
       result = set(result, jitter, Region::jitter);
@@ -48,6 +52,9 @@ record CacheasideProperties(
       result = set(result, stale, CacheProperties::serve);
       for (Class<? extends Throwable> type : expect) {
         result = result.expect(type);
+      }
+      for (Class<? extends Throwable> type : backOffOn) {
+        result = result.backOffOn(type);
       }
       return result;
     }
@@ -68,8 +75,26 @@ record CacheasideProperties(
     return set(builder, maxWaiting, Cacheaside.Builder::maxWaiting);
   }
 
-  Region<Object> applyTo(String cacheName, Region<Object> region) {
-    return set(defaults.applyTo(region), caches.get(cacheName), (base, own) -> own.applyTo(base));
+  /** A TTL that Spring was given for this one cache comes before the default. */
+  Region<Object> applyTo(String cacheName, Region<Object> region, boolean hasOwnTtl) {
+    return set(
+        defaults.applyTo(region, !hasOwnTtl),
+        of(cacheName),
+        (base, own) -> own.applyTo(base, true));
+  }
+
+  /**
+   * Boot drops a colon or the like from a name without brackets, and capitals from a variable's.
+   */
+  private CacheProperties of(String cacheName) {
+    return Stream.of(
+            cacheName,
+            cacheName.replaceAll("[^a-zA-Z0-9_-]", ""),
+            cacheName.replaceAll("[^a-zA-Z0-9]", "").toLowerCase(Locale.ROOT))
+        .map(caches::get)
+        .filter(Objects::nonNull)
+        .findFirst()
+        .orElse(null);
   }
 
   private static <T, V> T set(T target, V value, BiFunction<T, V, T> setter) {

@@ -1,5 +1,10 @@
 package io.cacheaside.spring;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
+import java.util.HexFormat;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheWriter;
@@ -8,22 +13,35 @@ import org.springframework.data.redis.serializer.RedisSerializer;
 /** Makes keys and values just as Spring's own Redis cache does with the same configuration. */
 final class Format implements RedisSerializer<Object> {
   /** Keeps these keys apart from the strings that a RedisCacheManager may have left. */
-  private static final String NAMESPACE = "cacheaside:";
+  static final String NAMESPACE = "cacheaside:";
+
+  private static final int KEY_BYTES = 4096;
 
   private final Converter converter;
-  private final String prefix;
 
   Format(String name, RedisCacheWriter unused, RedisCacheConfiguration config) {
     converter = new Converter(name, unused, config);
-    prefix = NAMESPACE + (config.usePrefix() ? config.getKeyPrefixFor(name) : "");
   }
 
+  /** Made anew for each call, as it may name the current tenant. */
   String prefix() {
-    return prefix;
+    RedisCacheConfiguration config = converter.getCacheConfiguration();
+    return config.usePrefix() ? NAMESPACE + config.getKeyPrefixFor(converter.getName()) : NAMESPACE;
   }
 
+  /** A key that is too long for the module, such as a list of ids, is replaced by its digest. */
   String key(Object key) {
-    return prefix + converter.text(key);
+    String prefix = prefix();
+    String whole = prefix + converter.text(key);
+    if (whole.length() <= KEY_BYTES / 3 || whole.getBytes(UTF_8).length <= KEY_BYTES) {
+      return whole;
+    }
+    try {
+      byte[] digest = MessageDigest.getInstance("SHA-256").digest(whole.getBytes(UTF_8));
+      return prefix + "sha256:" + HexFormat.of().formatHex(digest);
+    } catch (NoSuchAlgorithmException e) {
+      throw new AssertionError(e);
+    }
   }
 
   @Override
@@ -51,7 +69,7 @@ final class Format implements RedisSerializer<Object> {
     }
 
     Object value(byte[] bytes) {
-      return deserializeCacheValue(bytes);
+      return fromStoreValue(deserializeCacheValue(bytes));
     }
   }
 }

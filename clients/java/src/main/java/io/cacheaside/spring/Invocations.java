@@ -1,44 +1,121 @@
 package io.cacheaside.spring;
 
-import java.util.ArrayList;
-import java.util.Iterator;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.write.Moment;
+import io.cacheaside.spring.Invocation.Style;
+import java.lang.reflect.Method;
 import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Supplier;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
+import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.cache.interceptor.CacheOperation;
+import org.springframework.cache.interceptor.CacheOperationSource;
+import org.springframework.cache.interceptor.CachePutOperation;
+import org.springframework.core.KotlinDetector;
+import org.springframework.core.MethodClassKey;
+import org.springframework.core.ReactiveAdapterRegistry;
 
-/** Runs work at the end of an annotated method, of which Spring's Cache interface gives no sign. */
+/** Opens an {@link Invocation} around each annotated method, and ends it when its work is done. */
 final class Invocations implements MethodInterceptor {
-  private static final ThreadLocal<List<Runnable>> AT_END = new ThreadLocal<>();
+  private final CacheOperationSource operations;
+  private final Supplier<Engine> engine;
+  private final Map<MethodClassKey, Shape> shapes = new ConcurrentHashMap<>();
 
-  static boolean isOpen() {
-    return AT_END.get() != null;
-  }
+  /** Whether it puts is about the application's one cache manager. */
+  private record Shape(Style style, int caches, boolean puts) {}
 
-  static void atEnd(Runnable work) {
-    AT_END.get().add(work);
+  /** The supplier gives null if the client is not known. */
+  Invocations(CacheOperationSource operations, Supplier<Engine> engine) {
+    this.operations = operations;
+    this.engine = engine;
   }
 
   @Override
-  public Object invoke(MethodInvocation invocation) throws Throwable {
-    List<Runnable> outer = AT_END.get();
-    List<Runnable> work = new ArrayList<>();
-    AT_END.set(work);
-    // As a resource, so that a failure here is added to the method's own exception, not put in its
-    // place.
-    try (AutoCloseable end = () -> runFrom(work.iterator())) {
-      return invocation.proceed();
+  public Object invoke(MethodInvocation call) throws Throwable {
+    Class<?> type = AopProxyUtils.ultimateTargetClass(Objects.requireNonNull(call.getThis()));
+    Shape shape =
+        shapes.computeIfAbsent(
+            new MethodClassKey(call.getMethod(), type), key -> shapeOf(call.getMethod(), type));
+    Invocation invocation = Invocation.enter(shape.style, shape.caches);
+    if (shape.style != Style.PUBLISHER) {
+      invocation.started.complete(null);
+    }
+    Object result;
+    try {
+      if (shape.puts && shape.style == Style.BLOCKING) {
+        invocation.start = start();
+      }
+      result = call.proceed();
+      if (shape.style == Style.BLOCKING) {
+        Futures.join(invocation.end());
+        return result;
+      }
+    } catch (Throwable e) {
+      endAfter(e, invocation);
+      throw e;
     } finally {
-      AT_END.set(outer);
+      invocation.leave();
+    }
+    if (shape.style == Style.FUTURE && result instanceof CompletableFuture<?> future) {
+      return Futures.recover(
+          Futures.always(future, invocation::end), error -> failedFuture(Refusal.unwrap(error)));
+    }
+    if (shape.style == Style.PUBLISHER && Publishers.adapts(result)) {
+      return Publishers.around(result, invocation);
+    }
+    invocation.started.complete(null);
+    Futures.join(invocation.end());
+    return result;
+  }
+
+  private static void endAfter(Throwable error, Invocation invocation) {
+    invocation.started.complete(null);
+    try {
+      Futures.join(invocation.end());
+    } catch (RuntimeException e) {
+      error.addSuppressed(e);
     }
   }
 
-  private static void runFrom(Iterator<Runnable> work) {
-    if (work.hasNext()) {
-      try {
-        work.next().run();
-      } finally {
-        runFrom(work);
-      }
+  /** A mark before the method orders its put exactly among other changes. */
+  private Invocation.Start start() {
+    Engine client = engine.get();
+    if (client == null || client.views.current() != null) {
+      return null;
     }
+    Moment mark = client.link.isCluster() ? null : client.invalidator.mark(client.link);
+    return new Invocation.Start(client, mark != null ? mark : Moment.now(), mark != null);
+  }
+
+  private Shape shapeOf(Method method, Class<?> type) {
+    int caches = 0;
+    boolean puts = false;
+    for (CacheOperation operation :
+        Objects.requireNonNullElse(
+            operations.getCacheOperations(method, type), List.<CacheOperation>of())) {
+      caches += Math.max(1, operation.getCacheNames().size());
+      puts |= operation instanceof CachePutOperation && operation.getCacheManager().isEmpty();
+    }
+    Class<?> returned = method.getReturnType();
+    Style style;
+    if (returned != Object.class && returned.isAssignableFrom(CompletableFuture.class)) {
+      style = Style.FUTURE;
+    } else if (ReactiveAdapterRegistry.getSharedInstance().getAdapter(returned) != null
+            && !CompletionStage.class.isAssignableFrom(returned)
+        || KotlinDetector.isSuspendingFunction(method)) {
+      style = Style.PUBLISHER;
+    } else {
+      style = Style.BLOCKING;
+    }
+    return new Shape(style, caches, puts);
   }
 }

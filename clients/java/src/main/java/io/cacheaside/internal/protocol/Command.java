@@ -24,6 +24,7 @@ public record Command(Verb verb, byte[][] args) {
     INVALIDATE,
     HOLD,
     MARK,
+    CHECK,
     PURGE,
     FILTER;
 

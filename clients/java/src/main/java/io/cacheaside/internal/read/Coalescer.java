@@ -1,121 +1,158 @@
 package io.cacheaside.internal.read;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
 import io.cacheaside.Counter;
-import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.read.LoaderError.Kind;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Futures;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.TimeoutException;
+import java.util.function.Supplier;
 
 /**
- * Lets threads that want the same key share one wait or load.
+ * Lets callers that want the same key share one wait or load.
  *
- * <p>A thread never joins work that has begun: that work could be older than an invalidation which
- * returned before the thread arrived. It joins the next group, whose leader starts when the group
- * ahead lets it. So whatever a thread is given was asked for after it arrived.
+ * <p>A caller never joins work that has begun: that work could be older than an invalidation which
+ * returned before the caller arrived. It joins the next group, whose leader starts when the group
+ * ahead lets it. So whatever a caller is given was asked for after it arrived.
  */
 final class Coalescer {
   private final Map<List<Object>, Group> newest = new ConcurrentHashMap<>();
+  private final Duration patience;
+  private final Answers answers;
   private final Counters counters;
 
-  Coalescer(Counters counters) {
+  /** A leader waits for the group ahead no longer than its patience, which may be null. */
+  Coalescer(Duration patience, Answers answers, Counters counters) {
+    this.patience = patience;
+    this.answers = answers;
     this.counters = counters;
   }
 
   private static final class Group {
     final CompletableFuture<Void> nextMayStart = new CompletableFuture<>();
-
-    /** Null if the followers have to try again. */
-    final CompletableFuture<EncodedEntry<?>> result = new CompletableFuture<>();
-
+    final CompletableFuture<Outcome> outcome = new CompletableFuture<>();
     CompletableFuture<Void> ahead;
     volatile boolean started;
   }
 
-  /** Work that may let the next group start before it is done. */
+  /** With neither, the leader gave up, which says nothing about the others' chances. */
+  private record Outcome(EncodedEntry<?> entry, Throwable error) {}
+
+  /** What a leader does for its group. */
   interface Work<V> {
-    EncodedEntry<V> run(Runnable startNext);
+    /** It may let the next group start before it is done. */
+    CompletableFuture<EncodedEntry<V>> run(Runnable startNext);
   }
 
-  <V> EncodedEntry<V> share(Options<V> options, String key, Deadline deadline, Work<V> work) {
-    List<Object> groupKey = List.of(key, options.accepting());
-    try {
-      while (true) {
-        Group mine = new Group();
-        Group group =
-            newest.compute(
-                groupKey,
-                (same, last) -> {
-                  mine.ahead = last == null ? null : last.nextMayStart;
-                  return last == null || last.started ? mine : last;
-                });
-        EncodedEntry<V> encoded =
-            group == mine
-                ? lead(options, groupKey, mine, deadline, work)
-                : follow(options, key, group, deadline);
-        if (encoded != null) {
-          return encoded;
-        }
-      }
-    } catch (TimeoutException e) {
-      throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
-    }
+  /**
+   * Gives the result of the group's work.
+   *
+   * @param alone what a follower does if the leader's result or error is for the leader only
+   */
+  <V> CompletableFuture<EncodedEntry<V>> share(
+      Request<V> request,
+      String key,
+      Deadline deadline,
+      Work<V> work,
+      Supplier<CompletableFuture<EncodedEntry<V>>> alone) {
+    List<Object> groupKey = List.of(key, request.options().accepting());
+    return Futures.repeat(
+        () -> {
+          Group mine = new Group();
+          Group group =
+              newest.compute(
+                  groupKey,
+                  (same, last) -> {
+                    mine.ahead = last == null ? null : last.nextMayStart;
+                    return last == null || last.started ? mine : last;
+                  });
+          return group == mine
+              ? lead(request, key, groupKey, mine, deadline, work)
+              : request
+                  .caller()
+                  .await(group.outcome, deadline)
+                  .thenCompose(
+                      ended ->
+                          ended
+                              ? follow(request, key, group.outcome.join(), alone)
+                              : timedOut(key));
+        });
   }
 
-  private <V> EncodedEntry<V> lead(
-      Options<V> options, List<Object> groupKey, Group group, Deadline deadline, Work<V> work)
-      throws TimeoutException {
+  private <V> CompletableFuture<EncodedEntry<V>> lead(
+      Request<V> request,
+      String key,
+      List<Object> groupKey,
+      Group group,
+      Deadline deadline,
+      Work<V> work) {
     Runnable startNext =
         () -> {
           newest.remove(groupKey, group);
           group.nextMayStart.complete(null);
         };
-    CompletableFuture<Void> ahead =
-        group.ahead != null ? group.ahead : CompletableFuture.completedFuture(null);
-    try {
-      deadline.await(ahead);
-      group.started = true;
-      EncodedEntry<V> encoded = work.run(startNext);
-      group.result.complete(encoded.committed() ? encoded : null);
-      return encoded;
-    } catch (RuntimeException e) {
-      // This thread's own time-out or interruption says nothing about the others' chances.
-      if (!options.expects(e) && !deadline.passed() && !Thread.currentThread().isInterrupted()) {
-        group.result.completeExceptionally(e);
-      }
-      throw e;
-    } finally {
-      group.started = true;
-      ahead.thenRun(startNext);
-      group.result.complete(null);
-    }
+    CompletableFuture<Void> ahead = group.ahead != null ? group.ahead : Futures.done();
+    Deadline turn = patience == null ? deadline : deadline.orIn(patience);
+    return request
+        .caller()
+        .await(ahead, turn)
+        .thenCompose(
+            ended -> {
+              group.started = ended || turn != deadline;
+              return group.started ? work.run(startNext) : timedOut(key);
+            })
+        .whenComplete(
+            (entry, thrown) -> {
+              (group.started || patience != null ? Futures.done() : ahead).thenRun(startNext);
+              group.started = true;
+              Throwable error = Futures.cause(thrown);
+              group.outcome.complete(new Outcome(entry, gaveUp(error) ? null : error));
+            });
   }
 
-  private <V> EncodedEntry<V> follow(Options<V> options, String key, Group group, Deadline deadline)
-      throws TimeoutException {
-    EncodedEntry<?> shared;
-    try {
-      shared = deadline.await(group.result);
-    } catch (UnavailableException e) {
-      throw counters.unavailable(e.reason(), key, e.getCause());
-    } catch (RuntimeException e) {
-      throw Thread.currentThread().isInterrupted()
-          ? e
-          : counters.unavailable(Reason.LOAD_FAILED, key, e);
+  private static boolean gaveUp(Throwable error) {
+    return error instanceof UnavailableException refusal && refusal.reason() == Reason.WAIT_TIMEOUT
+        || LoaderError.is(Kind.CANCELLED, error)
+        || Thread.currentThread().isInterrupted();
+  }
+
+  /** Null if the follower has to try again. */
+  private <V> CompletableFuture<EncodedEntry<V>> follow(
+      Request<V> request,
+      String key,
+      Outcome outcome,
+      Supplier<CompletableFuture<EncodedEntry<V>>> alone) {
+    if (outcome.error instanceof UnavailableException refusal) {
+      return failedFuture(counters.unavailable(refusal.reason(), key, refusal.getCause()));
     }
-    if (shared == null) {
-      return null;
+    if (LoaderError.is(Kind.SOURCE, outcome.error)) {
+      return failedFuture(counters.unavailable(Reason.LOAD_FAILED, key, outcome.error.getCause()));
+    }
+    EncodedEntry<?> shared = outcome.entry;
+    if (shared == null && outcome.error == null) {
+      return Futures.done();
+    }
+    EncodedEntry<V> copy =
+        shared != null && shared.committed()
+            ? answers.decode(request.options(), key, shared.data(), shared.entry())
+            : null;
+    if (copy == null) {
+      return alone.get();
     }
     counters.add(Counter.COALESCED);
-    Entry<?> entry = shared.entry();
-    return new EncodedEntry<>(
-        new Entry<>(options.decode(shared.data()), entry.status(), entry.version(), entry.age()),
-        shared.data(),
-        true);
+    return completedFuture(copy);
+  }
+
+  private <T> CompletableFuture<T> timedOut(String key) {
+    return failedFuture(counters.unavailable(Reason.WAIT_TIMEOUT, key, null));
   }
 }

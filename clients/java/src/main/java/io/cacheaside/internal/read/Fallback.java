@@ -1,76 +1,92 @@
 package io.cacheaside.internal.read;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
 import io.cacheaside.Counter;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Permits;
+import java.time.Duration;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.Semaphore;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
-import org.springframework.transaction.support.TransactionSynchronizationManager;
 
 /** Loads without Redis, a few at a time, so that an outage of the cache spares the source. */
 public final class Fallback {
+  /** A load that hangs must not hold up the callers that came after it. */
+  private static final Duration PATIENCE = Duration.ofSeconds(1);
+
   private final Loads loads;
+  private final boolean isOff;
   private final Counters counters;
   private final Coalescer coalescer;
-  private final Semaphore permits;
+  private final Permits permits;
 
-  // Transactions hold database connections, which the holders of the other permits may be waiting
-  // for.
-  private final Semaphore permitsInTransactions;
+  // Views hold database connections, which the holders of the other permits may be waiting for.
+  private final Permits permitsInViews;
 
-  // A loader that reads through the cache itself would otherwise wait for its own permit.
-  private final ThreadLocal<Boolean> loading = new ThreadLocal<>();
-
-  public Fallback(Loads loads, int limit, Counters counters) {
+  public Fallback(Loads loads, Answers answers, int limit, Counters counters) {
     this.loads = loads;
     this.counters = counters;
-    coalescer = new Coalescer(counters);
-    permits = new Semaphore(limit, true);
-    permitsInTransactions = new Semaphore(limit, true);
+    isOff = limit == 0;
+    coalescer = new Coalescer(PATIENCE, answers, counters);
+    permits = new Permits(limit);
+    permitsInViews = new Permits(limit);
   }
 
-  <V> EncodedEntry<V> load(Options<V> options, String key, Source<V> source, Deadline deadline) {
-    Supplier<EncodedEntry<V>> load = () -> load(options, List.of(key), source, deadline).get(key);
-    return loading.get() != null
+  /** Callers of one key share a load. */
+  <V> CompletableFuture<EncodedEntry<V>> load(Request<V> request, String key) {
+    Deadline deadline = request.deadline();
+    Supplier<CompletableFuture<EncodedEntry<V>>> load =
+        () -> load(request, List.of(key), deadline).thenApply(entries -> entries.get(key));
+    return request.nesting().hasPermit()
         ? load.get()
-        : coalescer.share(options, key, deadline, startNext -> load.get());
+        : coalescer.share(request, key, deadline, startNext -> load.get(), load);
   }
 
-  <V> Map<String, EncodedEntry<V>> load(
-      Options<V> options, List<String> keys, Source<V> source, Deadline deadline) {
-    if (keys.isEmpty()) {
-      return Map.of();
-    }
-    Runnable leave = enter(keys.get(0), deadline);
-    try {
-      return loads.fetch(options, keys, Map.of(), source);
-    } finally {
-      leave.run();
-    }
+  <V> CompletableFuture<Map<String, EncodedEntry<V>>> load(
+      Request<V> request, List<String> keys, Deadline deadline) {
+    return admit(request, keys.get(0), deadline)
+        .thenCompose(
+            leave ->
+                loads
+                    .fetch(request, keys, Map.of(), true)
+                    .whenComplete((entries, error) -> leave.run()));
   }
 
-  /** Takes a permit for this thread, and returns what gives it back. */
-  Runnable enter(String key, Deadline deadline) {
-    if (loading.get() != null) {
+  /** Waits for a permit, and gives what returns it. A loader's own reads share its permit. */
+  CompletableFuture<Runnable> admit(Request<?> request, String key, Deadline deadline) {
+    if (isOff) {
+      return failedFuture(counters.unavailable(Reason.REFUSED, key, Outage.paused()));
+    }
+    if (request.nesting().hasPermit()) {
       countLoad();
-      return () -> {};
+      return completedFuture(() -> {});
     }
-    Semaphore limit =
-        TransactionSynchronizationManager.isActualTransactionActive()
-            ? permitsInTransactions
-            : permits;
-    if (!deadline.acquire(limit)) {
-      throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
-    }
-    countLoad();
-    loading.set(true);
-    return () -> {
-      loading.remove();
-      limit.release();
-    };
+    Permits limit = request.view() != null ? permitsInViews : permits;
+    CompletableFuture<Void> turn = limit.acquire();
+    Runnable leave = () -> limit.release(turn);
+    return request
+        .caller()
+        .await(turn, deadline)
+        .thenApply(
+            admitted -> {
+              if (!admitted) {
+                throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
+              }
+              countLoad();
+              return leave;
+            })
+        .whenComplete(
+            (admitted, error) -> {
+              if (error != null) {
+                leave.run();
+              }
+            });
   }
 
   private void countLoad() {

@@ -1,5 +1,7 @@
 package io.cacheaside.internal.read;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException.Reason;
 import io.cacheaside.internal.connection.Link;
@@ -7,156 +9,285 @@ import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Answer.Status;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
-import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
-import io.cacheaside.internal.runtime.Deadline;
-import io.cacheaside.internal.write.Invalidator;
-import io.cacheaside.internal.write.TransactionState;
-import io.cacheaside.internal.write.TransactionTracker;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.view.TransactionListener;
+import io.cacheaside.internal.view.Unsaved;
+import io.cacheaside.internal.view.View;
+import io.cacheaside.internal.write.Transaction;
+import io.cacheaside.internal.write.Transaction.Kept;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.Iterator;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Consumer;
-import java.util.function.Supplier;
+import java.util.concurrent.CompletableFuture;
 
 /**
- * Reads with LEASE 0, for callers that may never write back: transactions, which can roll back, and
- * Spring's get-then-put. Nor may a transaction wait, holding a connection that the loader needs.
+ * Reads with LEASE 0, which neither wait nor make others wait. They are for callers that may never
+ * write back, as in a transaction or Spring's get-then-put, and for those that hold a connection.
  */
 public final class LeaselessReads {
-  private final Link link;
+  private final Answers answers;
   private final Loads loads;
   private final Fallback fallback;
-  private final Invalidator invalidator;
-  private final TransactionTracker transactions;
   private final Counters counters;
-  private final EarlierTokens earlierTokens = new EarlierTokens();
 
-  public LeaselessReads(
-      Link link,
-      Loads loads,
-      Fallback fallback,
-      Invalidator invalidator,
-      TransactionTracker transactions,
-      Counters counters) {
-    this.link = link;
+  public LeaselessReads(Answers answers, Loads loads, Fallback fallback, Counters counters) {
+    this.answers = answers;
     this.loads = loads;
     this.fallback = fallback;
-    this.invalidator = invalidator;
-    this.transactions = transactions;
     this.counters = counters;
   }
 
-  /** False if this process knows of a change that Redis has yet to hear of. */
-  boolean mayRead(String key) {
-    TransactionState transaction = transactions.current();
-    return !invalidator.isPending(key) && (transaction == null || !transaction.changed(key));
+  /** A read of one key whose caller does the loading. */
+  public <V> CompletableFuture<Found<V>> lookup(Request<V> request, String key) {
+    return find(request, List.of(key), new HashMap<>())
+        .thenApply(misses -> new Found<>(key, misses));
   }
 
-  /**
-   * What a lookup found, and what its caller may do next.
-   *
-   * @param entry null if the caller has to load
-   * @param fill takes the loaded value; null if there is an entry
-   * @param admit waits until the caller may load, and returns what to run afterwards
-   */
-  public record Result<V>(Entry<V> entry, Consumer<V> fill, Supplier<Runnable> admit) {
-    Result(Entry<V> entry, Consumer<V> fill) {
-      this(entry, fill, () -> () -> {});
-    }
+  <V> CompletableFuture<?> read(
+      Request<V> request, List<String> keys, Map<String, EncodedEntry<V>> entries) {
+    return find(request, keys, entries)
+        .thenCompose(
+            misses -> {
+              List<String> missing = LeasedReads.keysNotIn(keys, entries);
+              if (missing.isEmpty()) {
+                return Futures.done();
+              }
+              return (misses.isOutage
+                      ? fallback.load(request, missing, request.deadline())
+                      : loads.fetch(request, missing, Map.of(), false))
+                  .thenCompose(
+                      loaded -> {
+                        entries.putAll(loaded);
+                        return misses.fill(loaded);
+                      });
+            });
   }
 
-  public <V> Result<V> lookup(Options<V> options, String key) {
-    TransactionState transaction = transactions.current();
-    Answer answer = ask(options, List.of(key)).get(key);
-    if (answer == null) {
-      return transaction != null && transaction.changed(key)
-          ? new Result<>(null, value -> {})
-          : new Result<>(
-              null, value -> {}, () -> fallback.enter(key, Deadline.in(options.maxWait)));
-    }
-    if (isUsable(answer)) {
-      return new Result<>(options.cached(answer).entry(), null);
-    }
-    Answer grant = transaction == null ? answer : earlierTokens.exchange(key, answer, transaction);
-    Thread thread = Thread.currentThread();
-    long rollbacks = transactions.rollbacks();
-    return new Result<>(
-        null,
-        value -> {
-          if (grant == null || transactions.current() != transaction) {
-            return;
-          }
-          boolean committed =
-              thread != Thread.currentThread() || rollbacks == transactions.rollbacks();
-          Command write =
-              options.writeBack(key, options.loaded(value, Duration.ZERO, committed), grant);
-          if (transaction == null) {
-            Link.throwMistake(link.send(List.of(write)));
-          } else {
-            transaction.fill(write);
-          }
-        });
+  private <V> CompletableFuture<Misses<V>> find(
+      Request<V> request, List<String> keys, Map<String, EncodedEntry<V>> entries) {
+    Misses<V> misses = new Misses<>(request, entries);
+    // What a loader reads of its own key is only a part of its work, and must not be stored.
+    List<String> wanted = keys.stream().filter(key -> !request.nesting().isLoading(key)).toList();
+    return recall(request, wanted, entries)
+        .thenCompose(none -> ask(request, LeasedReads.keysNotIn(wanted, entries), misses, false))
+        .thenApply(
+            none -> {
+              if (request.view() != null && !misses.grants.isEmpty()) {
+                misses.unsaved = request.view().unsaved().get();
+              }
+              return misses;
+            });
   }
 
-  /** Read-through for the current transaction. */
-  <V> Map<String, EncodedEntry<V>> readThrough(
-      Options<V> options, List<String> keys, Source<V> source) {
-    TransactionState transaction = transactions.current();
-    Map<String, Answer> answers = ask(options, keys);
-    Map<String, EncodedEntry<V>> entries = new HashMap<>();
-    Map<String, Answer> grants = new HashMap<>();
-    List<String> missing = new ArrayList<>();
-    boolean outage = false;
-    for (String key : keys) {
-      Answer answer = answers.get(key);
-      if (answer != null && isUsable(answer)) {
-        entries.put(key, options.cached(answer));
-        continue;
+  /** Takes what the transaction has kept, unless the server knows of a change since. */
+  private <V> CompletableFuture<Void> recall(
+      Request<V> request, List<String> keys, Map<String, EncodedEntry<V>> entries) {
+    Map<String, Kept> kept = new LinkedHashMap<>();
+    List<Command> checks = new ArrayList<>();
+    for (String key : request.transaction() == null ? List.<String>of() : keys) {
+      Kept value = request.transaction().kept(key);
+      if (value != null && answers.mayRead(key) && request.options().takesAnyAge()) {
+        kept.put(key, value);
+        if (value.check() != null) {
+          checks.add(value.check());
+        }
       }
-      missing.add(key);
-      outage |= answer == null && !transaction.changed(key);
-      grants.compute(
-          key,
-          (same, none) -> answer == null ? null : earlierTokens.exchange(key, answer, transaction));
     }
-    if (!missing.isEmpty()) {
-      entries.putAll(
-          outage
-              ? fallback.load(options, missing, source, Deadline.in(options.maxWait))
-              : loads.fetch(options, missing, Map.of(), source));
+    if (kept.isEmpty()) {
+      return Futures.done();
     }
-    grants.forEach(
-        (key, grant) -> transaction.fill(options.writeBack(key, entries.get(key), grant)));
-    return entries;
+    return request
+        .caller()
+        .send(checks)
+        .thenAccept(
+            replies -> {
+              Iterator<Reply> each = replies.iterator();
+              kept.forEach(
+                  (key, value) -> {
+                    if (value.check() == null || List.of(1L).equals(each.next().fields())) {
+                      Entry<?> like =
+                          new Entry<>(null, Entry.Status.HIT, value.version(), Duration.ZERO);
+                      entries.compute(
+                          key,
+                          (same, none) ->
+                              answers.decode(request.options(), key, value.data(), like));
+                    }
+                  });
+            });
   }
 
-  /** With a token, the caller is the one to refresh a stale value. */
-  private static boolean isUsable(Answer answer) {
-    return answer.hasValue() && answer.token() == null;
+  private <V> CompletableFuture<Void> ask(
+      Request<V> request, List<String> keys, Misses<V> misses, boolean isSecond) {
+    if (keys.isEmpty()) {
+      return Futures.done();
+    }
+    return answers
+        .ask(request.caller(), keys, request.options().fencing())
+        .thenCompose(
+            found -> {
+              long arrived = System.nanoTime();
+              misses.isOutage |= found.size() < keys.size();
+              Map<String, Answer> unusable = new LinkedHashMap<>();
+              found.forEach(
+                  (key, answer) -> {
+                    if (answer.token() != null) {
+                      // With a stale value too, this caller is the one to refresh it.
+                      misses.grants.put(key, new Grant(answer, arrived));
+                    } else if (!serve(request, key, answer, misses.entries)) {
+                      unusable.put(key, answer);
+                    }
+                  });
+              return unusable.isEmpty() || isSecond
+                  ? Futures.done()
+                  : ask(
+                      Answers.passingOver(request, unusable.values()),
+                      List.copyOf(unusable.keySet()),
+                      misses,
+                      true);
+            });
   }
 
-  private Map<String, Answer> ask(Options<?> options, List<String> keys) {
-    Map<String, Answer> answers;
-    try {
-      if (keys.size() != 1) {
-        answers = link.readMany(keys.stream().filter(this::mayRead).toList(), options.fencing());
-      } else {
-        String key = keys.get(0);
-        answers =
-            mayRead(key) ? Map.of(key, link.read(Verb.GET, key, options.fencing())) : Map.of();
+  private <V> boolean serve(
+      Request<V> request, String key, Answer answer, Map<String, EncodedEntry<V>> entries) {
+    if (answer.status() == Status.UNAVAILABLE) {
+      throw counters.unavailable(Reason.REFUSED, key, null);
+    }
+    return (request.transaction() == null || !request.transaction().changed(key))
+        && entries.compute(key, (same, none) -> answers.decode(request.options(), key, answer))
+            != null;
+  }
+
+  private record Grant(Answer answer, long arrivedNanos) {}
+
+  /** What is needed to store the keys that were not found. */
+  private static final class Misses<V> {
+    final Request<V> request;
+    final Map<String, EncodedEntry<V>> entries;
+    final Map<String, Grant> grants = new HashMap<>();
+    Unsaved unsaved = Unsaved.NOTHING;
+    boolean isOutage;
+
+    Misses(Request<V> request, Map<String, EncodedEntry<V>> entries) {
+      this.request = request;
+      this.entries = entries;
+    }
+
+    /** Answers false if the server refused one. */
+    CompletableFuture<Boolean> fill(Map<String, EncodedEntry<V>> loaded) {
+      List<Command> now = new ArrayList<>();
+      grants.forEach(
+          (key, grant) -> {
+            Command write = offer(key, grant, loaded.get(key));
+            if (write != null) {
+              now.add(write);
+            }
+          });
+      return request
+          .caller()
+          .send(now)
+          .thenApply(
+              replies -> {
+                Link.throwMistake(replies);
+                return replies.stream().allMatch(Reply::isOk);
+              });
+    }
+
+    /** Null if the value is not to be stored, or not yet. */
+    private Command offer(String key, Grant grant, EncodedEntry<V> encoded) {
+      View view = request.view();
+      if (!request.options().stores(encoded)) {
+        return null;
       }
-    } catch (Outage e) {
-      return Map.of();
+      if (view == null) {
+        return request.options().writeBack(key, encoded, grant.answer, null);
+      }
+      Transaction transaction = view.transaction();
+      Object value = encoded.entry().value();
+      Command write =
+          view.isDated() && (transaction == null || !transaction.changed(key))
+              ? request
+                  .options()
+                  .writeBack(
+                      key, encoded, grant.answer, view.began().millisBefore(grant.arrivedNanos))
+              : null;
+      boolean isDeferred =
+          transaction != null
+              && transaction.keep(
+                  key,
+                  new Kept(
+                      encoded.data(),
+                      encoded.entry().version(),
+                      Command.of(
+                          Verb.CHECK,
+                          key,
+                          grant.answer.token(),
+                          request.options().tags(encoded.entry().value())),
+                      view.readOnly() ? null : write,
+                      () -> unsaved.isSaved(value)))
+              && !view.readOnly();
+      return !isDeferred && unsaved.isSaved(value) ? write : null;
     }
-    answers.forEach(
-        (key, answer) -> {
-          if (answer.status() == Status.UNAVAILABLE) {
-            throw counters.unavailable(Reason.REFUSED, key, null);
-          }
-        });
-    return answers;
+  }
+
+  /** What a lookup found, and what its caller may do next. */
+  public final class Found<V> {
+    private final String key;
+    private final Misses<V> misses;
+    private final Thread thread = Thread.currentThread();
+    private final long rollbacks = TransactionListener.rollbacks();
+
+    private Found(String key, Misses<V> misses) {
+      this.key = key;
+      this.misses = misses;
+    }
+
+    /** Null if the caller has to load. */
+    public Entry<V> entry() {
+      return misses.entries.containsKey(key) ? misses.entries.get(key).entry() : null;
+    }
+
+    /** Waits until the caller may load, and gives what to run afterwards. */
+    public CompletableFuture<Runnable> admit() {
+      return misses.isOutage
+          ? fallback.admit(misses.request, key, misses.request.deadline())
+          : completedFuture(() -> {});
+    }
+
+    /** Like {@link #admit}, for a load on this thread, which its own reads then know of. */
+    public Runnable admitThread() {
+      Runnable release = Futures.join(admit());
+      Runnable leave = Nesting.current().with(List.of(key), misses.isOutage).enter();
+      return () -> {
+        leave.run();
+        release.run();
+      };
+    }
+
+    /** Answers false if the server refused it, or there was no token. */
+    public CompletableFuture<Boolean> fill(V value) {
+      boolean committed =
+          thread != Thread.currentThread() || rollbacks == TransactionListener.rollbacks();
+      return misses.grants.isEmpty()
+          ? completedFuture(false)
+          : misses.fill(
+              Map.of(key, misses.request.options().loaded(value, Duration.ZERO, committed)));
+    }
+
+    /** The options of a write that this lookup's token orders, or null if it has none. */
+    public List<Object> guard() {
+      Grant grant = misses.grants.get(key);
+      View view = misses.request.view();
+      if (grant == null || view != null && !view.isDated()) {
+        return null;
+      }
+      Long backdate = view == null ? null : view.began().millisBefore(grant.arrivedNanos);
+      return List.of("TOKEN", grant.answer.token(), Command.option("BACKDATE", backdate));
+    }
   }
 }

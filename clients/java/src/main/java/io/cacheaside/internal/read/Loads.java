@@ -1,39 +1,46 @@
 package io.cacheaside.internal.read;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
 import io.cacheaside.Counter;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.read.LoaderError.Kind;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.runtime.Threads;
-import io.cacheaside.internal.write.TransactionTracker;
+import io.cacheaside.internal.view.TransactionListener;
+import io.cacheaside.internal.view.Unsaved;
+import io.cacheaside.internal.view.View;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HashMap;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.Future;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.RejectedExecutionException;
-import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
 
 /** Runs loaders: keeps their leases alive meanwhile, and ends every token afterwards. */
 public final class Loads {
   private static final Duration CATCH_UP = Duration.ofSeconds(1);
+  private static final long FIRST_PAUSE_MILLIS = 25;
 
   private final Link link;
-  private final TransactionTracker transactions;
   private final Threads threads;
   private final Counters counters;
 
-  public Loads(Link link, TransactionTracker transactions, Threads threads, Counters counters) {
+  public Loads(Link link, Threads threads, Counters counters) {
     this.link = link;
-    this.transactions = transactions;
     this.threads = threads;
     this.counters = counters;
   }
@@ -41,102 +48,167 @@ public final class Loads {
   /** What a load under leases gave, and how many of its values Redis stored. */
   record Result<V>(Map<String, EncodedEntry<V>> entries, long stored) {}
 
-  <V> Result<V> run(Options<V> options, Map<String, Answer> leases, Source<V> source) {
+  <V> CompletableFuture<Result<V>> run(Request<V> request, Map<String, Answer> leases) {
     return leases.isEmpty()
-        ? new Result<>(Map.of(), 0)
-        : run(options, leases, source, keepAlive(options, leases));
+        ? completedFuture(new Result<>(Map.of(), 0))
+        : run(request, leases, new KeepAlive(link, threads, request.options(), leases));
   }
 
-  private <V> Result<V> run(
-      Options<V> options, Map<String, Answer> leases, Source<V> source, Future<?> keepAlive) {
-    // Past the source, an error is this caller's own: a value that cannot be encoded, say.
-    AtomicBoolean sourceFailed = new AtomicBoolean();
-    Source<V> watched =
-        keys -> {
-          sourceFailed.set(true);
-          Map<String, V> rows = source.load(keys);
-          sourceFailed.set(false);
-          return rows;
-        };
-    try {
-      Map<String, EncodedEntry<V>> entries =
-          fetch(options, List.copyOf(leases.keySet()), leases, watched);
-      List<Command> writes = new ArrayList<>();
-      leases.forEach((key, lease) -> writes.add(options.writeBack(key, entries.get(key), lease)));
-      // Always sent, because other processes may be waiting for these leases.
-      List<Reply> replies = link.sendAlways(writes);
-      Link.throwMistake(replies);
-      return new Result<>(entries, replies.stream().filter(Reply::isOk).count());
-    } catch (Throwable e) {
-      if (sourceFailed.get() && !options.expects(e) || e instanceof UnavailableException) {
-        link.sendForTokens(Verb.FAIL, leases, Command.option("BACKOFF", options.backoff));
-      } else {
-        link.sendForTokens(Verb.RELEASE, leases, List.of());
-      }
-      throw e;
-    } finally {
-      keepAlive.cancel(false);
+  private <V> CompletableFuture<Result<V>> run(
+      Request<V> request, Map<String, Answer> leases, KeepAlive keepAlive) {
+    // Only a preload takes leases in a view.
+    View view = request.view();
+    Unsaved unsaved =
+        view == null ? Unsaved.NOTHING : view.isDated() ? view.unsaved().get() : Unsaved.ANYTHING;
+    Long backdate =
+        view == null || !view.isDated() ? null : view.began().millisBefore(System.nanoTime());
+    // Tokens are always ended, because other processes may be waiting for these leases.
+    return Futures.recover(
+        fetch(request, List.copyOf(leases.keySet()), leases, false)
+            .whenComplete((entries, error) -> keepAlive.stop())
+            .thenCompose(entries -> writeBack(request, leases, entries, unsaved, backdate)),
+        error ->
+            request
+                .caller()
+                .sendAlways(giveUp(request.options(), leases, error))
+                .handle((sent, closed) -> error)
+                .thenCompose(CompletableFuture::failedFuture));
+  }
+
+  private static <V> CompletableFuture<Result<V>> writeBack(
+      Request<V> request,
+      Map<String, Answer> leases,
+      Map<String, EncodedEntry<V>> entries,
+      Unsaved unsaved,
+      Long backdate) {
+    Options<V> options = request.options();
+    List<Command> writes = new ArrayList<>();
+    leases.forEach(
+        (key, lease) ->
+            writes.add(
+                options.stores(entries.get(key))
+                        && unsaved.isSaved(entries.get(key).entry().value())
+                    ? options.writeBack(key, entries.get(key), lease, backdate)
+                    : Command.of(Verb.RELEASE, key, lease.token(), "ALL")));
+    return request
+        .caller()
+        .sendAlways(writes)
+        .thenApply(
+            replies -> {
+              Link.throwMistake(replies);
+              return new Result<>(entries, replies.stream().filter(Reply::isOk).count());
+            });
+  }
+
+  private static List<Command> giveUp(
+      Options<?> options, Map<String, Answer> leases, Throwable error) {
+    if (LoaderError.is(Kind.SOURCE, error) || error instanceof UnavailableException) {
+      return Answers.forTokens(Verb.FAIL, leases, Command.option("BACKOFF", options.backoff));
     }
+    // Waiters that took turns to get the same error would time out.
+    return Answers.forTokens(
+        Verb.RELEASE, leases, Command.flag("ALL", !LoaderError.is(Kind.CANCELLED, error)));
   }
 
   /** Loads on another thread. If too many refreshes are queued, leaves these to a later reader. */
-  <V> void refresh(Options<V> options, Map<String, Answer> leases, Source<V> source) {
+  <V> void refresh(Request<V> request, Map<String, Answer> leases) {
     if (leases.isEmpty()) {
       return;
     }
-    Future<?> keepAlive = keepAlive(options, leases);
+    KeepAlive keepAlive = new KeepAlive(link, threads, request.options(), leases);
     try {
       threads.refreshes.execute(
           () -> {
             try {
-              run(options, leases, source, keepAlive);
+              Futures.join(
+                  run(
+                      Request.of(request.options(), request.source(), Caller.blocking(link)),
+                      leases,
+                      keepAlive));
             } catch (RuntimeException e) {
-              Logging.LOG.warn("The refresh of " + Logging.quote(leases.keySet()) + " failed", e);
+              Logging.LOG.warn(
+                  "The refresh of " + Logging.quote(leases.keySet()) + " failed",
+                  LoaderError.unwrap(e));
             }
           });
     } catch (RejectedExecutionException e) {
-      keepAlive.cancel(false);
-      link.sendForTokens(Verb.RELEASE, leases, List.of());
+      keepAlive.stop();
+      link.submit(Answers.forTokens(Verb.RELEASE, leases));
     }
   }
 
-  /** Calls the loader, and again for rows that a lagging replica gave at too low a version. */
-  <V> Map<String, EncodedEntry<V>> fetch(
-      Options<V> options, List<String> keys, Map<String, Answer> leases, Source<V> source) {
-    Map<String, EncodedEntry<V>> entries = new HashMap<>();
-    Deadline catchUp = null;
-    List<String> wanted = keys;
-    for (long pause = 25; ; pause *= 2) {
-      long start = System.nanoTime();
-      long rollbacks = transactions.rollbacks();
-      Map<String, V> rows = call(options, wanted, source);
-      Duration age = Duration.ofNanos(System.nanoTime() - start);
-      boolean committed = rollbacks == transactions.rollbacks();
-      wanted.forEach(key -> entries.put(key, options.loaded(rows.get(key), age, committed)));
-      wanted =
-          wanted.stream()
-              .filter(key -> isBehind(options, entries.get(key), leases.get(key)))
-              .toList();
-      if (wanted.isEmpty()) {
-        return entries;
-      }
-      catchUp = catchUp != null ? catchUp : Deadline.in(CATCH_UP);
-      if (catchUp.passed()) {
-        throw counters.unavailable(Reason.OUTDATED, wanted.get(0), null);
-      }
-      catchUp.pause(pause);
-    }
+  /**
+   * Calls the loader, and again for rows that a lagging replica gave at too low a version.
+   *
+   * @param known answers that name the lowest versions
+   * @param hasPermit the load has a place among those that may run while Redis is down
+   */
+  <V> CompletableFuture<Map<String, EncodedEntry<V>>> fetch(
+      Request<V> request, List<String> keys, Map<String, Answer> known, boolean hasPermit) {
+    Nesting nesting = request.nesting().with(keys, hasPermit);
+    Function<List<String>, CompletableFuture<Map<String, EncodedEntry<V>>>> load =
+        wanted -> call(request, wanted, nesting);
+    return load.apply(keys)
+        .thenCompose(
+            entries ->
+                catchUp(request, entries, known, load, Deadline.in(CATCH_UP), FIRST_PAUSE_MILLIS));
   }
 
-  private <V> Map<String, V> call(Options<V> options, List<String> keys, Source<V> source) {
+  private <V> CompletableFuture<Map<String, EncodedEntry<V>>> catchUp(
+      Request<V> request,
+      Map<String, EncodedEntry<V>> entries,
+      Map<String, Answer> known,
+      Function<List<String>, CompletableFuture<Map<String, EncodedEntry<V>>>> load,
+      Deadline end,
+      long pause) {
+    List<String> behind =
+        entries.keySet().stream()
+            .filter(key -> isBehind(request.options(), entries.get(key), known.get(key)))
+            .toList();
+    if (behind.isEmpty()) {
+      return completedFuture(entries);
+    }
+    if (end.passed()) {
+      return failedFuture(counters.unavailable(Reason.OUTDATED, behind.get(0), null));
+    }
+    return request
+        .caller()
+        .pause(pause, end)
+        .thenCompose(ended -> load.apply(behind))
+        .thenAccept(entries::putAll)
+        .thenCompose(none -> catchUp(request, entries, known, load, end, pause * 2));
+  }
+
+  private <V> CompletableFuture<Map<String, EncodedEntry<V>>> call(
+      Request<V> request, List<String> keys, Nesting nesting) {
+    long start = System.nanoTime();
+    long rollbacks = TransactionListener.rollbacks();
+    Runnable leave = nesting.enter();
+    CompletableFuture<Map<String, V>> rows;
     try {
-      return source.load(keys);
+      rows = Futures.recover(request.source().load(keys), error -> failed(request, error));
     } catch (Throwable e) {
-      if (!options.expects(e)) {
-        counters.add(Counter.LOADER_ERRORS);
-      }
-      throw e;
+      rows = failed(request, e);
+    } finally {
+      leave.run();
     }
+    boolean committed = rollbacks == TransactionListener.rollbacks();
+    return rows.thenApply(
+        found -> {
+          Duration age = Duration.ofNanos(System.nanoTime() - start);
+          Map<String, EncodedEntry<V>> entries = new LinkedHashMap<>();
+          keys.forEach(
+              key -> entries.put(key, request.options().loaded(found.get(key), age, committed)));
+          return entries;
+        });
+  }
+
+  private <T> CompletableFuture<T> failed(Request<?> request, Throwable thrown) {
+    LoaderError error = new LoaderError(request.options(), thrown);
+    if (error.kind != Kind.EXPECTED) {
+      counters.add(Counter.LOADER_ERRORS);
+    }
+    return failedFuture(error);
   }
 
   private static boolean isBehind(Options<?> options, EncodedEntry<?> encoded, Answer lease) {
@@ -144,17 +216,5 @@ public final class Loads {
     return version != null
         && (options.minVersion != null && version < options.minVersion
             || lease != null && lease.version() != null && version < lease.version());
-  }
-
-  /** Extends for a limited time only, so that a loader that hangs is replaced in the end. */
-  private Future<?> keepAlive(Options<?> options, Map<String, Answer> leases) {
-    Deadline end = Deadline.in(options.extendFor);
-    return threads.every(
-        options.lease == null ? Duration.ofSeconds(1) : options.lease.dividedBy(3),
-        () -> {
-          if (!end.passed()) {
-            link.sendForTokens(Verb.EXTEND, leases, Command.option("LEASE", options.lease));
-          }
-        });
   }
 }

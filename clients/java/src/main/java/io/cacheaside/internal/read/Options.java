@@ -7,6 +7,8 @@ import io.cacheaside.Entry;
 import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.write.Invalidation.Put;
+import io.cacheaside.internal.write.Moment;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -20,7 +22,7 @@ import org.springframework.util.Assert;
 
 /** A region's settings, and the arguments that they become. Null means the server's policy. */
 public final class Options<V> implements Cloneable {
-  private static final Duration DEFAULT_NULL_TTL = Duration.ofSeconds(30);
+  private static final Duration LONGEST_TTL = Duration.ofDays(3650);
 
   /** When a stale value is served. */
   public enum Stale {
@@ -45,12 +47,13 @@ public final class Options<V> implements Cloneable {
   // Longer than the server's default lease, so that a waiter outlasts a lost loader.
   public Duration maxWait = Duration.ofSeconds(15);
   public boolean waitForSlot;
-  public Stale stale = Stale.SERVE;
-  public boolean background = true;
+  public Stale stale;
+  public boolean background;
   public boolean early;
   public Duration maxAge;
   public Long minVersion;
   public Predicate<Throwable> expected = error -> false;
+  public Predicate<Throwable> backOffOn = LoaderError::isLostConnectionOrTimeout;
 
   // Encoded on first use, so that a hit does not pay for it again.
   private volatile byte[][] leasing;
@@ -89,34 +92,32 @@ public final class Options<V> implements Cloneable {
     return fencing;
   }
 
+  /** A grace is of no use but to be served, so it asks for stale values. */
+  Stale stale() {
+    return stale != null ? stale : grace == null || grace.isZero() ? Stale.NEVER : Stale.SERVE;
+  }
+
   /** The options that say which values this region accepts. */
   List<Object> accepting() {
     return List.of(
-        flag("NOSTALE", stale != Stale.SERVE),
+        flag("NOSTALE", stale() != Stale.SERVE),
         option("MAXAGE", maxAge),
         option("MINVERSION", minVersion));
   }
 
+  /** A transaction does not note the ages and versions of the values that it keeps. */
+  boolean takesAnyAge() {
+    return maxAge == null && minVersion == null;
+  }
+
   boolean accepts(Answer answer) {
-    return answer.hasValue()
+    return (answer.status() == Answer.Status.HIT || answer.hasValue() && stale() != Stale.NEVER)
         && (maxAge == null || answer.ageMillis() <= maxAge.toMillis())
         && (minVersion == null || answer.version() != null && answer.version() >= minVersion);
   }
 
   V decode(byte[] data) {
     return data == null ? null : serializer.deserialize(data);
-  }
-
-  EncodedEntry<V> cached(Answer answer) {
-    Entry.Status status =
-        answer.status() == Answer.Status.HIT ? Entry.Status.HIT : Entry.Status.STALE;
-    Entry<V> entry =
-        new Entry<>(
-            decode(answer.value()),
-            status,
-            answer.version(),
-            Duration.ofMillis(answer.ageMillis()));
-    return new EncodedEntry<>(entry, answer.value(), true);
   }
 
   public EncodedEntry<V> loaded(V value, Duration age, boolean committed) {
@@ -137,49 +138,59 @@ public final class Options<V> implements Cloneable {
     return version;
   }
 
-  /** What ends a token once its load is done. */
-  Command writeBack(String key, EncodedEntry<V> encoded, Answer grant) {
-    if (!encoded.committed() || encoded.data() == null && !cacheNulls) {
-      return Command.of(Verb.RELEASE, key, grant.token());
-    }
+  boolean stores(EncodedEntry<V> encoded) {
+    return encoded.committed() && (encoded.data() != null || cacheNulls);
+  }
+
+  /** The backdate may be null. */
+  Command writeBack(String key, EncodedEntry<V> encoded, Answer grant, Long backdate) {
     Long version = encoded.entry().version();
     return store(
         key,
         encoded,
         List.of(
-            "TOKEN",
-            grant.token(),
+            option("TOKEN", grant.token()),
+            option("BACKDATE", backdate),
             option("VERSION", version == null && primary ? grant.version() : version)));
+  }
+
+  /** Null if there is nothing to store. It may be the only copy, so by default it has no jitter. */
+  public Put put(String key, V value, Moment since, boolean exact) {
+    EncodedEntry<V> encoded = loaded(value, Duration.ZERO, true);
+    if (!stores(encoded)) {
+      return null;
+    }
+    Command store =
+        with(copy -> copy.jitter = jitter == null ? 0 : jitter)
+            .store(key, encoded, option("VERSION", encoded.entry().version()));
+    return new Put(encoded.data(), store, since, exact);
   }
 
   public Command store(String key, EncodedEntry<V> encoded, List<Object> guard) {
     V value = encoded.entry().value();
-    List<Object> rest = List.of(guard, option("JITTER", jitter), Command.each("TAG", tags));
+    List<Object> rest = List.of(guard, option("JITTER", jitter), tags(value));
     if (value == null) {
-      return Command.of(Verb.SETNULL, key, option("PX", ttlOfNull()), rest);
+      // A short TTL shortens that of null rows too, or they would outlive real ones.
+      return Command.of(
+          Verb.SETNULL,
+          key,
+          nullTtl != null ? option("PX", nullTtl) : option("MAXTTL", ttlOf(null)),
+          rest);
     }
     return Command.of(
-        Verb.SET,
-        key,
-        encoded.data(),
-        option("PX", ttl.apply(value)),
-        option("GRACE", grace),
-        rest,
-        Command.each("TAG", tagsOf.apply(value)));
+        Verb.SET, key, encoded.data(), option("PX", ttlOf(value)), option("GRACE", grace), rest);
   }
 
-  /** A short TTL shortens that of null rows too, or they would outlive real ones. */
-  private Duration ttlOfNull() {
-    if (nullTtl != null) {
-      return nullTtl;
-    }
-    Duration time = ttl.apply(null);
-    return time != null && time.compareTo(DEFAULT_NULL_TTL) < 0 ? time : null;
+  List<Object> tags(V value) {
+    return List.of(
+        Command.each("TAG", tags),
+        Command.each("TAG", value == null ? List.of() : tagsOf.apply(value)));
   }
 
-  /** Whether the error is an ordinary answer, such as "not found", and no fault of the source. */
-  boolean expects(Throwable error) {
-    return error != null && (expected.test(error) || expects(error.getCause()));
+  /** People write a century for "for ever". */
+  private Duration ttlOf(V value) {
+    Duration time = ttl.apply(value);
+    return time != null && time.compareTo(LONGEST_TTL) > 0 ? LONGEST_TTL : time;
   }
 
   public static Duration positive(String name, Duration time) {

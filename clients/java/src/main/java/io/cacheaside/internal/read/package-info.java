@@ -1,7 +1,6 @@
 /**
- * Reads through the cache. {@code Reads} asks Redis, and then serves the value, waits, or hands its
- * lease to {@code Loads}, which runs the loader and stores the result. {@code LeaselessReads} is
- * for callers that may never store, and {@code Fallback} for an outage. {@code Coalescer} lets
- * threads share a wait or a load.
+ * Reads through the cache. {@code Reads} hands a {@code Request} to {@code LeasedReads}, or in a
+ * view to {@code LeaselessReads}. Both get {@code Answers} from Redis, run {@code Loads}, and use
+ * the {@code Fallback} in an outage.
  */
 package io.cacheaside.internal.read;

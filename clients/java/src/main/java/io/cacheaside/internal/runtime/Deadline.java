@@ -5,7 +5,6 @@ import java.time.Duration;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
-import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
@@ -13,6 +12,11 @@ import java.util.concurrent.TimeoutException;
 public record Deadline(long nanos) {
   public static Deadline in(Duration time) {
     return new Deadline(System.nanoTime() + time.toNanos());
+  }
+
+  /** This, or that long from now if that is sooner. */
+  public Deadline orIn(Duration time) {
+    return nanosLeft() <= time.toNanos() ? this : in(time);
   }
 
   public long nanosLeft() {
@@ -36,14 +40,6 @@ public record Deadline(long nanos) {
       throw e.getCause() instanceof RuntimeException cause
           ? cause
           : new CompletionException(e.getCause());
-    }
-  }
-
-  public boolean acquire(Semaphore permits) {
-    try {
-      return permits.tryAcquire(nanosLeft(), TimeUnit.NANOSECONDS);
-    } catch (InterruptedException e) {
-      throw interrupted(e);
     }
   }
 

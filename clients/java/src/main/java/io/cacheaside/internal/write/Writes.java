@@ -1,135 +1,129 @@
 package io.cacheaside.internal.write;
 
-import static io.cacheaside.internal.protocol.Command.option;
+import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheaside.CacheasideException;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
-import io.cacheaside.internal.protocol.Command.Verb;
-import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Futures;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
+import java.util.Iterator;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.function.BiFunction;
 import java.util.function.Supplier;
-import org.springframework.util.Assert;
 
-/** HOLD before a database write, and INVALIDATE or PURGE once it is over. */
+/** HOLD before a database write, and INVALIDATE, PURGE or a put once it is over. */
 public final class Writes {
-  private final Link link;
   private final Invalidator invalidator;
-  private final TransactionTracker transactions;
   private final Duration holdFor;
 
-  public Writes(
-      Link link, Invalidator invalidator, TransactionTracker transactions, Duration holdFor) {
-    this.link = link;
+  public Writes(Invalidator invalidator, Duration holdFor) {
     this.invalidator = invalidator;
-    this.transactions = transactions;
     this.holdFor = holdFor;
   }
 
-  /** Adds what a write's result tells about a key to the change that ends its hold. */
-  public interface Announcer<T> {
-    Invalidation announce(Invalidation plain, T result);
-  }
-
-  public <T> T write(Collection<String> keys, Supplier<T> action, Announcer<T> announcer) {
+  /**
+   * Runs a write on this thread, with its keys held.
+   *
+   * @param refine adds what the write's result tells about a key to its invalidation
+   */
+  public <T> T write(
+      Writer writer,
+      Collection<String> keys,
+      Supplier<T> action,
+      BiFunction<Invalidation, T, Invalidation> refine) {
     Objects.requireNonNull(action, "action");
-    List<Invalidation> plain = hold(List.copyOf(keys));
+    List<Invalidation> plain =
+        Futures.join(hold(writer, keys.stream().map(Invalidation::of).toList()));
     T result;
-    List<Invalidation> invalidations;
+    List<Invalidation> refined;
     try {
       result = action.get();
-      invalidations =
-          plain.stream().map(invalidation -> announcer.announce(invalidation, result)).toList();
+      refined = plain.stream().map(one -> refine.apply(one, result)).toList();
     } catch (Throwable e) {
       // The action may have committed before it failed.
-      finishAfter(e, plain);
+      finishAfter(e, writer, plain);
       throw e;
     }
-    finish(invalidations);
+    Futures.join(finish(writer, refined));
     return result;
   }
 
+  /**
+   * In a transaction the write has yet to commit, so the keys are held until it ends.
+   *
+   * @return how many keys had a value or a load to affect; 0 if a transaction has deferred them
+   */
+  public CompletableFuture<Integer> invalidate(Writer writer, List<Invalidation> all) {
+    return writer.transaction() != null && writer.transaction().isOpen()
+        ? hold(writer, all).thenCompose(held -> finish(writer, held))
+        : finish(writer, all);
+  }
+
   /** An outage does not stop the write: the invalidation after it is what counts. */
-  private List<Invalidation> hold(List<String> keys) {
-    List<Reply> holds = link.send(keys.stream().map(key -> hold(key, holdFor)).toList());
-    List<Invalidation> invalidations = new ArrayList<>();
-    List<Invalidation> held = new ArrayList<>();
-    for (int i = 0; i < keys.size(); i++) {
-      Object token = holds.get(i).error() == null ? holds.get(i).fields().get(0) : null;
-      invalidations.add(
-          new Invalidation(
-              keys.get(i), Command.of(Verb.INVALIDATE, keys.get(i), option("HOLD", token))));
+  private CompletableFuture<List<Invalidation>> hold(Writer writer, List<Invalidation> all) {
+    Transaction open = writer.transaction();
+    Map<String, byte[]> tokens = new HashMap<>();
+    Set<String> keys = new LinkedHashSet<>();
+    for (Invalidation one : all) {
+      byte[] token = open != null && open.isOpen() ? open.holdOn(one.key) : null;
       if (token != null) {
-        held.add(invalidations.get(i));
+        tokens.put(one.key, token);
+      } else if (one.key != null && !one.soft) {
+        keys.add(one.key);
       }
     }
-    try {
-      Link.throwMistake(holds);
-    } catch (CacheasideException e) {
-      finishAfter(e, held);
-      throw e;
-    }
-    return invalidations;
-  }
-
-  public static Command hold(String key, Duration time) {
-    return Command.of(Verb.HOLD, key, option("PX", time));
-  }
-
-  public static Invalidation atVersion(Invalidation plain, Long version, Command through) {
-    Assert.isTrue(version == null || version >= 0, "A version cannot be negative");
-    return new Invalidation(
-        plain.key(),
-        plain.always(),
-        Command.of(Verb.INVALIDATE, plain.always().args(), option("VERSION", version)),
-        through);
-  }
-
-  /** In a transaction the write has yet to commit, so the keys are held until it ends. */
-  public void invalidate(List<String> keys, Long version) {
-    List<Invalidation> plain =
-        openTransaction() != null
-            ? hold(keys)
-            : keys.stream()
-                .map(key -> new Invalidation(key, Command.of(Verb.INVALIDATE, key)))
-                .toList();
-    finish(plain.stream().map(invalidation -> atVersion(invalidation, version, null)).toList());
-  }
-
-  public void softInvalidate(List<String> keys) {
-    finish(
+    List<Command> holds =
         keys.stream()
-            .map(key -> new Invalidation(key, Command.of(Verb.INVALIDATE, key, "SOFT")))
-            .toList());
+            .map(key -> Invalidation.of(key).holdingFor(holdFor).command(writer.id()))
+            .toList();
+    return writer
+        .caller()
+        .send(holds)
+        .thenCompose(
+            replies -> {
+              Iterator<String> key = keys.iterator();
+              replies.forEach(
+                  reply ->
+                      tokens.put(
+                          key.next(),
+                          reply.error() == null ? (byte[]) reply.fields().get(0) : null));
+              List<Invalidation> held =
+                  all.stream().map(one -> one.ending(tokens.get(one.key))).toList();
+              try {
+                Link.throwMistake(replies);
+                return completedFuture(held);
+              } catch (CacheasideException e) {
+                return finishAfter(e, writer, held.stream().filter(h -> h.hold != null).toList());
+              }
+            });
   }
 
-  public void purge(Command purge) {
-    finish(List.of(new Invalidation(null, purge)));
+  private CompletableFuture<Integer> finish(Writer writer, List<Invalidation> all) {
+    return writer.transaction() != null && writer.transaction().defer(all)
+        ? completedFuture(0)
+        : invalidator.announce(writer.caller(), writer.id(), all);
   }
 
-  private void finish(List<Invalidation> invalidations) {
-    TransactionState transaction = openTransaction();
-    if (transaction != null) {
-      transaction.defer(invalidations);
-    } else {
-      invalidator.announce(invalidations, true);
-    }
-  }
-
-  private void finishAfter(Throwable error, List<Invalidation> invalidations) {
-    try {
-      finish(invalidations);
-    } catch (RuntimeException e) {
-      error.addSuppressed(e);
-    }
-  }
-
-  private TransactionState openTransaction() {
-    TransactionState transaction = transactions.current();
-    return transaction == null || transaction.isOver() ? null : transaction;
+  /** Fails with the error, which carries any other. */
+  private <T> CompletableFuture<T> finishAfter(
+      Throwable error, Writer writer, List<Invalidation> all) {
+    List<Invalidation> uncommitted = all.stream().map(Invalidation::uncommitted).toList();
+    return finish(writer, uncommitted)
+        .handle(
+            (affected, second) -> {
+              if (second != null) {
+                error.addSuppressed(Futures.cause(second));
+              }
+              throw new CompletionException(error);
+            });
   }
 }

@@ -1,7 +1,6 @@
 /**
  * Tells Redis of database writes, once their transaction has ended. {@code Writes} holds the keys
- * and makes an {@code Invalidation} for each, which {@code Invalidator} sends and retries. {@code
- * TransactionTracker} finds the thread's {@code TransactionState}, which keeps invalidations and
- * loaded values back until the end.
+ * and hands an {@code Invalidation} for each to the open {@code Transaction}, or else to {@code
+ * Invalidator}. What that cannot send waits in the {@code Backlog}.
  */
 package io.cacheaside.internal.write;

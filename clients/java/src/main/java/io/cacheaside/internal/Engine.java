@@ -1,0 +1,80 @@
+package io.cacheaside.internal;
+
+import io.cacheaside.internal.connection.Caller;
+import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.read.Answers;
+import io.cacheaside.internal.read.Fallback;
+import io.cacheaside.internal.read.LeasedReads;
+import io.cacheaside.internal.read.LeaselessReads;
+import io.cacheaside.internal.read.Loads;
+import io.cacheaside.internal.read.Options;
+import io.cacheaside.internal.read.Reads;
+import io.cacheaside.internal.read.Request;
+import io.cacheaside.internal.read.Source;
+import io.cacheaside.internal.read.Waits;
+import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.runtime.Threads;
+import io.cacheaside.internal.view.Views;
+import io.cacheaside.internal.write.Backlog;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Invalidator;
+import io.cacheaside.internal.write.Writes;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.Executor;
+import java.util.function.Function;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+
+/** One client's parts, which the API and the Spring package share. */
+public final class Engine {
+  /** How the Spring package gets inside a client and a region, whose public faces do not say. */
+  public static Function<Object, Engine> ofClient;
+
+  public static Function<Object, Options<?>> optionsOfRegion;
+
+  public final Counters counters = new Counters();
+  public final Threads threads;
+  public final Link link;
+  public final Caller blocking;
+  public final Backlog backlog;
+  public final Invalidator invalidator;
+  public final Writes writes;
+  public final Views views;
+  public final LeaselessReads leaselessReads;
+  public final Reads reads;
+
+  /** The executor may be null. */
+  public Engine(
+      RedisConnectionFactory factory,
+      Duration timeout,
+      Duration hold,
+      int maxFallbackLoads,
+      int maxWaiting,
+      Executor refreshes) {
+    threads = new Threads(refreshes);
+    link = Link.open(factory, timeout, maxWaiting, threads, counters);
+    blocking = Caller.blocking(link);
+    backlog = new Backlog(link, threads);
+    invalidator = new Invalidator(backlog, counters);
+    writes = new Writes(invalidator, hold);
+    views = new Views(invalidator, blocking);
+    Answers answers = new Answers(link.isCluster(), backlog, counters);
+    Loads loads = new Loads(link, threads, counters);
+    Fallback fallback = new Fallback(loads, answers, maxFallbackLoads, counters);
+    Waits waits = new Waits(link, answers, counters);
+    LeasedReads leased = new LeasedReads(answers, loads, waits, fallback, counters);
+    leaselessReads = new LeaselessReads(answers, loads, fallback, counters);
+    reads = new Reads(answers, loads, leased, leaselessReads, counters);
+  }
+
+  /** A read that blocks the calling thread, in that thread's view. */
+  public <V> Request<V> request(Options<V> options, Source<V> source) {
+    return Request.of(options, source, blocking).in(views.current());
+  }
+
+  /** Blocks, or leaves it to the calling thread's transaction. */
+  public int invalidate(List<Invalidation> all) {
+    return Futures.join(writes.invalidate(views.writer(), all));
+  }
+}

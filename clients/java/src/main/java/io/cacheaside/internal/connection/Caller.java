@@ -1,0 +1,119 @@
+package io.cacheaside.internal.connection;
+
+import static java.util.concurrent.CompletableFuture.completedFuture;
+import static java.util.concurrent.CompletableFuture.failedFuture;
+
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.runtime.Threads;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeoutException;
+import java.util.function.Function;
+
+/**
+ * How one call waits: by blocking its own thread, or by going on later on an executor. Either way,
+ * no step of it runs on a thread of Redis's driver.
+ */
+public abstract class Caller {
+  final Link link;
+
+  private Caller(Link link) {
+    this.link = link;
+  }
+
+  /** Its futures are always done, so every step runs on the calling thread. */
+  public static Caller blocking(Link link) {
+    return new Blocking(link);
+  }
+
+  public static Caller async(Link link, Threads threads, Executor steps) {
+    return new Async(link, threads, steps);
+  }
+
+  /** See {@link Link#send}. */
+  public abstract CompletableFuture<List<Reply>> send(List<Command> commands);
+
+  /** See {@link Link#sendAlways}. */
+  public abstract CompletableFuture<List<Reply>> sendAlways(List<Command> commands);
+
+  /** Says whether the future, which must not fail, has ended by the deadline. */
+  public abstract CompletableFuture<Boolean> await(CompletableFuture<?> future, Deadline deadline);
+
+  /** Sleeps that long, or until the deadline. */
+  public CompletableFuture<Boolean> pause(long millis, Deadline deadline) {
+    return await(new CompletableFuture<>(), deadline.orIn(Duration.ofMillis(millis)));
+  }
+
+  private static final class Blocking extends Caller {
+    Blocking(Link link) {
+      super(link);
+    }
+
+    @Override
+    public CompletableFuture<List<Reply>> send(List<Command> commands) {
+      return Futures.attempt(() -> completedFuture(link.send(commands)));
+    }
+
+    @Override
+    public CompletableFuture<List<Reply>> sendAlways(List<Command> commands) {
+      return Futures.attempt(() -> completedFuture(link.sendAlways(commands)));
+    }
+
+    @Override
+    public CompletableFuture<Boolean> await(CompletableFuture<?> future, Deadline deadline) {
+      try {
+        deadline.await(future);
+        return completedFuture(true);
+      } catch (TimeoutException e) {
+        return completedFuture(false);
+      } catch (RuntimeException e) {
+        return failedFuture(e);
+      }
+    }
+  }
+
+  private static final class Async extends Caller {
+    private final Threads threads;
+    private final Executor steps;
+
+    Async(Link link, Threads threads, Executor steps) {
+      super(link);
+      this.threads = threads;
+      this.steps = steps;
+    }
+
+    @Override
+    public CompletableFuture<List<Reply>> send(List<Command> commands) {
+      return resume(commands, link::submit);
+    }
+
+    @Override
+    public CompletableFuture<List<Reply>> sendAlways(List<Command> commands) {
+      return resume(commands, link::submitAlways);
+    }
+
+    private CompletableFuture<List<Reply>> resume(
+        List<Command> commands, Function<List<Command>, CompletableFuture<List<Reply>>> submit) {
+      return commands.isEmpty()
+          ? completedFuture(List.of())
+          : Futures.attempt(() -> submit.apply(commands)).thenApplyAsync(same -> same, steps);
+    }
+
+    @Override
+    public CompletableFuture<Boolean> await(CompletableFuture<?> future, Deadline deadline) {
+      CompletableFuture<Boolean> ended = new CompletableFuture<>();
+      future.whenComplete((result, error) -> ended.complete(true));
+      if (!ended.isDone()) {
+        Future<?> timer = threads.at(deadline, () -> ended.complete(false));
+        ended.thenRun(() -> timer.cancel(false));
+      }
+      return ended.thenApplyAsync(same -> same, steps);
+    }
+  }
+}

@@ -1,0 +1,38 @@
+package io.cacheaside.internal.view;
+
+import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.write.Moment;
+import io.cacheaside.internal.write.Transaction;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Supplier;
+
+/**
+ * A transaction or session that may show rows as they were earlier, or a connection that others may
+ * need. A caller that has one never waits for another's load.
+ *
+ * @param began null if that is not known, and then nothing that it loads is stored
+ * @param transaction null outside one
+ * @param readOnly its transaction reads only what is committed
+ * @param unsaved call it before a load
+ */
+public record View(
+    Moment began, Transaction transaction, boolean readOnly, Supplier<Unsaved> unsaved) {
+
+  private static final AtomicBoolean WARNED = new AtomicBoolean();
+
+  /** Whether its start is known. */
+  public boolean isDated() {
+    if (began == null && !WARNED.getAndSet(true)) {
+      Logging.LOG.warn(
+          "A transaction or session began unseen, so what it loads or puts is not cached."
+              + " Pass its transaction manager to Cacheaside.observe");
+    }
+    return began != null;
+  }
+
+  /** For work that leaves this thread, where the session must not be touched. */
+  public View detach() {
+    Unsaved fixed = unsaved.get().isEmpty() ? Unsaved.NOTHING : Unsaved.ANYTHING;
+    return new View(began, transaction, readOnly, () -> fixed);
+  }
+}

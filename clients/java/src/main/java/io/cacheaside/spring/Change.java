@@ -1,0 +1,74 @@
+package io.cacheaside.spring;
+
+import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.runtime.Logging;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Writer;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.BiConsumer;
+import org.springframework.cache.interceptor.CacheErrorHandler;
+
+/** Sends one eviction or put of Spring's, at the right point of its method. */
+final class Change {
+  private final NamedCache cache;
+  private final Call call;
+  private final Handling handling;
+
+  /** Passes an error to the CacheErrorHandler, which Spring can do only if it comes at once. */
+  interface Handling extends BiConsumer<CacheErrorHandler, RuntimeException> {}
+
+  Change(NamedCache cache, Call call, Handling handling) {
+    this.cache = cache;
+    this.call = call;
+    this.handling = handling;
+  }
+
+  void send(Invalidation change) {
+    if (!call.blocks()) {
+      if (!call.invocation.atEnd(() -> submit(handled(change)))) {
+        submit(handled(change)).exceptionally(Change::log);
+      }
+      return;
+    }
+    Futures.join(submit(call.writer().transaction() != null ? handled(change) : change));
+    Invocation evicting = call.invocation == null ? null : call.invocation.evictingAgain();
+    if (evicting != null) {
+      // Its second eviction would undo a put, so what it does meanwhile is repeated after that.
+      Invalidation again = change.onFailure(error -> {});
+      evicting.atEnd(() -> submit(evicting.hasRolledBack() ? again.uncommitted() : again));
+    }
+  }
+
+  /** Evicts now, and again at the end: a reader may cache the old row while the method runs. */
+  void sendBeforeMethod(Invalidation eviction) {
+    Writer writer = call.writer();
+    Invocation invocation = call.invocation;
+    if (call.blocks() && writer.transaction() != null) {
+      send(eviction);
+    } else if (invocation != null
+        && call.blocks() == (invocation.style == Invocation.Style.BLOCKING)) {
+      invocation.evictAgain(() -> submit(handled(eviction)));
+    } else {
+      send(eviction);
+      return;
+    }
+    // A failure says that the write ran, so it is for the second eviction to report.
+    cache.engine.writes.invalidate(
+        new Writer(writer.caller(), null, writer.id()), List.of(eviction.onFailure(error -> {})));
+  }
+
+  private CompletableFuture<Integer> submit(Invalidation change) {
+    return cache.engine.writes.invalidate(call.writer(), List.of(change));
+  }
+
+  private Invalidation handled(Invalidation change) {
+    CacheErrorHandler handler = cache.errorHandler.get();
+    return handler == null ? change : change.onFailure(error -> handling.accept(handler, error));
+  }
+
+  static <T> T log(Throwable error) {
+    Logging.LOG.warn("A change to the cache failed after its method had ended", error);
+    return null;
+  }
+}

@@ -1,0 +1,34 @@
+package io.cacheaside.spring;
+
+import io.cacheaside.internal.view.ReactiveViews;
+import org.springframework.core.ReactiveAdapter;
+import org.springframework.core.ReactiveAdapterRegistry;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/** Ties an invocation to the subscription of the Mono, Flux or the like that it returned. */
+final class Publishers {
+  private Publishers() {}
+
+  static boolean adapts(Object result) {
+    return result != null && adapterOf(result) != null;
+  }
+
+  static Object around(Object result, Invocation invocation) {
+    ReactiveAdapter adapter = adapterOf(result);
+    Mono<Object> end = Mono.fromFuture(invocation::end, true).cast(Object.class);
+    Flux<Object> whole =
+        ReactiveViews.current()
+            .doOnNext(invocation::subscribe)
+            .thenMany(adapter.<Object>toPublisher(result))
+            .onErrorResume(error -> end.onErrorComplete().then(Mono.error(Refusal.unwrap(error))))
+            .concatWith(end)
+            .doOnCancel(invocation::end);
+    // A Mono's value waits for the end, as its subscriber may read the key next.
+    return adapter.fromPublisher(adapter.isMultiValue() ? whole : whole.singleOrEmpty());
+  }
+
+  private static ReactiveAdapter adapterOf(Object result) {
+    return ReactiveAdapterRegistry.getSharedInstance().getAdapter(result.getClass());
+  }
+}

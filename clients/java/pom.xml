@@ -58,6 +58,26 @@
       <artifactId>h2</artifactId>
       <scope>test</scope>
     </dependency>
+
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson</artifactId>
+      <version>3.52.0</version>
+      <optional>true</optional>
+      <exclusions>
+        <!-- With it, Boot would choose JCache in the tests. -->
+        <exclusion>
+          <groupId>javax.cache</groupId>
+          <artifactId>cache-api</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson-spring-data-35</artifactId>
+      <version>3.52.0</version>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
 
   <build>

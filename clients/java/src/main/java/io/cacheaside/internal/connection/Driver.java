@@ -1,47 +1,100 @@
 package io.cacheaside.internal.connection;
 
-import io.cacheaside.internal.protocol.Command;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
-import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.Executor;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.core.NestedExceptionUtils;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /**
- * Lettuce or Jedis. A driver opens its own connections with the settings of the application's
- * factory, so that the cache has its own time-out and never takes the application's connections.
- * Blocked reads get connections apart from the rest: behind one, a write-back would deadlock.
+ * Lettuce, Jedis or Redisson, used only to open sockets with the settings of the application's
+ * factory. So the cache has its own time-out, and never takes the application's connections.
+ *
+ * <p>Their own Sentinel and cluster clients were turned down: with default settings they stay on a
+ * silent primary, retry beyond our time-out, or let one dead node hold up the rest.
  */
-public interface Driver {
-  Duration LONGEST_BLOCK = Duration.ofSeconds(30);
-  Duration BLOCK_TIMEOUT = LONGEST_BLOCK.plusSeconds(5);
+interface Driver {
+  /** A driver's own limit on a handshake. It only tidies up: callers give up by their time-out. */
+  Duration HANDSHAKE = Duration.ofSeconds(30);
 
-  static Driver of(
-      RedisConnectionFactory factory, Duration timeout, int maxWaiting, Executor threads) {
+  static Driver of(RedisConnectionFactory factory, Duration timeout) {
+    if (AopProxyUtils.getSingletonTarget(factory) instanceof RedisConnectionFactory target) {
+      return of(target, timeout);
+    }
     if (factory instanceof LettuceConnectionFactory lettuce) {
-      return new LettuceDriver(lettuce, timeout, threads);
+      return new LettuceDriver(lettuce);
     }
     if (factory instanceof JedisConnectionFactory jedis) {
-      return new JedisDriver(jedis, timeout, maxWaiting, threads);
+      return new JedisDriver(jedis, timeout);
+    }
+    // By name, because Redisson has a different jar for each version of Spring Data.
+    for (Class<?> type = factory.getClass(); type != null; type = type.getSuperclass()) {
+      if ("org.redisson.spring.data.connection.RedissonConnectionFactory".equals(type.getName())) {
+        return new RedissonDriver(factory);
+      }
     }
     throw new IllegalArgumentException(
-        "cacheaside needs a LettuceConnectionFactory or a JedisConnectionFactory, not " + factory);
+        "cacheaside needs the connection factory of Lettuce, Jedis or Redisson, not a "
+            + factory.getClass().getName());
   }
 
-  boolean isCluster();
+  /** How to find the primaries that the factory stands for. */
+  Discovery discovery();
 
-  /** Waits for the first connection, whose class loading alone can outlast the time-out. */
-  void warmUp(Deadline deadline);
+  /** Never blocks. If the server refuses the handshake, the future fails with its error. */
+  CompletableFuture<Socket> connect(Address address);
 
-  /** Sends the commands in order, and gives up after the time-out. */
-  List<Reply> send(List<Command> commands);
+  /** The server's error reply in this exception, from its first word on, or null if it has none. */
+  String errorReply(Throwable error);
 
-  /** Sends a read with BLOCK on a connection that nothing else is using. */
-  Reply block(Command command);
+  /** How many callers of one node may do their own I/O, if the driver's sockets block. */
+  default int callerSockets() {
+    return 0;
+  }
 
-  /** Closes the connections. The next command opens new ones. */
-  void disconnect();
+  /** Ends the driver's threads. */
+  void close();
+
+  default CacheasideException translate(Throwable error) {
+    if (error instanceof CompletionException && error.getCause() != null) {
+      return translate(error.getCause());
+    }
+    if (error instanceof CacheasideException ours) {
+      return ours;
+    }
+    String reply = errorReply(NestedExceptionUtils.getMostSpecificCause(error));
+    return reply == null ? Outage.silence(error) : Outage.ofReply(reply, error);
+  }
+
+  /** A reply that the driver has decoded into nested lists. */
+  default Reply flatten(Object decoded) {
+    List<Object> fields = new ArrayList<>(Answer.FIELDS);
+    flatten(decoded, fields);
+    return Reply.of(fields);
+  }
+
+  private void flatten(Object decoded, List<Object> fields) {
+    if (decoded instanceof List<?> parts) {
+      parts.forEach(part -> flatten(part, fields));
+    } else if (decoded instanceof Map.Entry<?, ?> pair) {
+      flatten(pair.getKey(), fields);
+      flatten(pair.getValue(), fields);
+    } else if (decoded instanceof String status) {
+      fields.add(status.getBytes(UTF_8));
+    } else {
+      fields.add(decoded instanceof Throwable error ? translate(error) : decoded);
+    }
+  }
 }

@@ -1,192 +1,106 @@
 package io.cacheaside.internal.connection;
 
-import io.cacheaside.internal.protocol.Answer;
-import io.cacheaside.internal.protocol.Command;
-import io.cacheaside.internal.protocol.Outage;
-import io.cacheaside.internal.protocol.Reply;
-import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
-import java.util.ArrayList;
-import java.util.Collections;
-import java.util.List;
-import java.util.Optional;
-import java.util.concurrent.Executor;
-import org.aopalliance.intercept.MethodInterceptor;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import org.apache.commons.pool2.impl.GenericObjectPoolConfig;
-import org.springframework.aop.framework.ProxyFactory;
-import org.springframework.core.NestedExceptionUtils;
-import org.springframework.data.redis.connection.RedisConnection;
-import org.springframework.data.redis.connection.RedisPipelineException;
+import org.springframework.data.redis.connection.RedisConfiguration.WithAuthentication;
+import org.springframework.data.redis.connection.RedisPassword;
+import org.springframework.data.redis.connection.RedisSentinelConfiguration;
 import org.springframework.data.redis.connection.jedis.JedisClientConfiguration;
 import org.springframework.data.redis.connection.jedis.JedisConnectionFactory;
-import redis.clients.jedis.JedisPoolConfig;
-import redis.clients.jedis.UnifiedJedis;
+import org.springframework.util.StringUtils;
+import redis.clients.jedis.DefaultJedisClientConfig;
+import redis.clients.jedis.HostAndPort;
+import redis.clients.jedis.JedisClientConfig;
 import redis.clients.jedis.exceptions.JedisDataException;
 
-/** Two pools: one for prompt commands, as large as the application's, and one for blocked reads. */
+/** Jedis with the application's settings. A socket takes a thread only while it awaits a reply. */
 final class JedisDriver implements Driver {
-  private final JedisConnectionFactory model;
+  private final JedisConnectionFactory factory;
   private final Duration timeout;
-  private final Connector<JedisConnectionFactory> prompt;
-  private final Connector<JedisConnectionFactory> blocking;
+  private final Discovery discovery;
+  private final WithAuthentication login;
+  private final int callerSockets;
+  private final ExecutorService threads = Executors.newCachedThreadPool(IoThreads.named("jedis"));
 
-  JedisDriver(JedisConnectionFactory model, Duration timeout, int maxWaiting, Executor threads) {
-    this.model = model;
+  JedisDriver(JedisConnectionFactory factory, Duration timeout) {
+    this.factory = factory;
     this.timeout = timeout;
-    int size =
-        model
-            .getClientConfiguration()
-            .getPoolConfig()
-            .map(pool -> pool.getMaxTotal())
-            .orElse(GenericObjectPoolConfig.DEFAULT_MAX_TOTAL);
-    prompt = pool(size, timeout, threads);
-    blocking = pool(maxWaiting, BLOCK_TIMEOUT, threads);
-  }
-
-  private Connector<JedisConnectionFactory> pool(int size, Duration readTimeout, Executor threads) {
-    return new Connector<>(
-        () -> start(settings(size, readTimeout)),
-        factory -> true,
-        JedisConnectionFactory::destroy,
-        threads);
-  }
-
-  /** A proxy, not a copy, so that settings from later versions of Spring carry over too. */
-  private JedisClientConfiguration settings(int size, Duration readTimeout) {
-    JedisPoolConfig pool = new JedisPoolConfig();
-    pool.setMaxTotal(size);
-    // Closing a spare connection would end the leases that are bound to it.
-    pool.setMaxIdle(size);
-    pool.setMinEvictableIdleDuration(Duration.ofMillis(-1));
-    pool.setMaxWait(timeout);
-    pool.setJmxEnabled(false);
-    MethodInterceptor overrides =
-        call ->
-            switch (call.getMethod().getName()) {
-              case "isUsePooling" -> true;
-              case "getPoolConfig" -> Optional.of(pool);
-              case "getConnectTimeout" -> timeout;
-              case "getReadTimeout" -> readTimeout;
-              default -> call.proceed();
-            };
-    ProxyFactory proxy = new ProxyFactory(model.getClientConfiguration());
-    proxy.addAdvice(overrides);
-    return (JedisClientConfiguration)
-        proxy.getProxy(JedisClientConfiguration.class.getClassLoader());
-  }
-
-  private JedisConnectionFactory start(JedisClientConfiguration settings) {
-    JedisConnectionFactory factory;
-    if (model.isRedisClusterAware()) {
-      factory = new JedisConnectionFactory(model.getClusterConfiguration(), settings);
-    } else if (model.isRedisSentinelAware()) {
-      factory = new JedisConnectionFactory(model.getSentinelConfiguration(), settings);
+    if (factory.isRedisClusterAware()) {
+      login = factory.getClusterConfiguration();
+      discovery =
+          new ClusterDiscovery(Address.of(factory.getClusterConfiguration().getClusterNodes()));
+    } else if (factory.isRedisSentinelAware()) {
+      login = factory.getSentinelConfiguration();
+      discovery = SentinelDiscovery.of(factory.getSentinelConfiguration());
     } else {
-      factory = new JedisConnectionFactory(model.getStandaloneConfiguration(), settings);
+      login = factory.getStandaloneConfiguration();
+      discovery = new Discovery.Standalone(new Address(factory.getHostName(), factory.getPort()));
     }
-    factory.afterPropertiesSet();
-    return factory;
+    var pool = factory.getPoolConfig();
+    int size = pool == null ? GenericObjectPoolConfig.DEFAULT_MAX_TOTAL : pool.getMaxTotal();
+    callerSockets = size < 0 ? Integer.MAX_VALUE : size;
   }
 
   @Override
-  public boolean isCluster() {
-    return model.isRedisClusterAware();
+  public Discovery discovery() {
+    return discovery;
   }
 
   @Override
-  public void warmUp(Deadline deadline) {
-    prompt.get(deadline);
+  public int callerSockets() {
+    return callerSockets;
   }
 
   @Override
-  public List<Reply> send(List<Command> commands) {
-    return send(prompt, timeout, commands);
+  public CompletableFuture<Socket> connect(Address address) {
+    HostAndPort server = new HostAndPort(address.host(), address.port());
+    return CompletableFuture.supplyAsync(
+        () -> new JedisSocket(server, config(address), this, threads), threads);
   }
 
-  private List<Reply> send(
-      Connector<JedisConnectionFactory> pool, Duration limit, List<Command> commands) {
-    try (RedisConnection connection = pool.get(Deadline.in(limit)).getConnection()) {
-      if (isCluster()) {
-        return oneByOne((UnifiedJedis) connection.getNativeConnection(), commands);
-      }
-      if (commands.size() == 1) {
-        return List.of(toReply(execute(connection, commands.get(0))));
-      }
-      return pipeline(connection, commands);
-    } catch (RuntimeException e) {
-      return Collections.nCopies(commands.size(), failed(e));
-    }
-  }
-
-  @Override
-  public Reply block(Command command) {
-    return send(blocking, BLOCK_TIMEOUT, List.of(command)).get(0);
-  }
-
-  private static Object execute(RedisConnection connection, Command command) {
-    return connection.execute(command.verb().text, command.args());
-  }
-
-  private static List<Reply> pipeline(RedisConnection connection, List<Command> commands) {
-    connection.openPipeline();
-    commands.forEach(command -> execute(connection, command));
-    List<Object> results;
-    try {
-      results = connection.closePipeline();
-    } catch (RedisPipelineException e) {
-      results = e.getPipelineResult();
-      if (results.size() != commands.size()) {
-        throw e;
-      }
-    }
-    return results.stream().map(JedisDriver::toReply).toList();
-  }
-
-  /** Jedis's cluster pipeline does not follow redirections. */
-  private static List<Reply> oneByOne(UnifiedJedis cluster, List<Command> commands) {
-    List<Reply> replies = new ArrayList<>(commands.size());
-    Reply last = null;
-    for (Command command : commands) {
-      // After a silence the rest fail with it, rather than each waiting out the time-out.
-      if (last == null || !last.isSilence()) {
-        try {
-          byte[] key = command.args()[command.routingIndex()];
-          last = toReply(cluster.sendCommand(key, () -> command.verb().bytes, command.args()));
-        } catch (RuntimeException e) {
-          last = failed(e);
-        }
-      }
-      replies.add(last);
-    }
-    return replies;
-  }
-
-  private static Reply toReply(Object raw) {
-    if (raw instanceof Exception e) {
-      return failed(e);
-    }
-    List<Object> fields = new ArrayList<>(Answer.FIELDS);
-    flatten(raw, fields);
-    return Reply.of(fields);
-  }
-
-  private static void flatten(Object raw, List<Object> fields) {
-    if (raw instanceof List<?> parts) {
-      parts.forEach(part -> flatten(part, fields));
+  private JedisClientConfig config(Address address) {
+    JedisClientConfiguration settings = factory.getClientConfiguration();
+    DefaultJedisClientConfig.Builder config = DefaultJedisClientConfig.builder();
+    RedisSentinelConfiguration sentinels = factory.getSentinelConfiguration();
+    if (sentinels != null && discovery.seeds().contains(address)) {
+      authenticate(config, sentinels.getSentinelUsername(), sentinels.getSentinelPassword());
     } else {
-      fields.add(raw instanceof Exception e ? Outage.ofReply(e) : raw);
+      authenticate(config, login.getUsername(), login.getPassword());
+      config.database(factory.getDatabase());
     }
+    settings.getClientName().ifPresent(config::clientName);
+    if (settings.isUseSsl()) {
+      config.ssl(true);
+      settings.getSslSocketFactory().ifPresent(config::sslSocketFactory);
+      settings.getSslParameters().ifPresent(config::sslParameters);
+      settings.getHostnameVerifier().ifPresent(config::hostnameVerifier);
+    }
+    settings.getCustomizer().ifPresent(customizer -> customizer.customize(config));
+    // A handshake with a frozen server holds a thread, so it does not get long.
+    return config
+        .connectionTimeoutMillis(Math.toIntExact(timeout.toMillis()))
+        .socketTimeoutMillis(Math.toIntExact(timeout.multipliedBy(3).toMillis()))
+        .build();
   }
 
-  private static Reply failed(Exception e) {
-    Throwable root = NestedExceptionUtils.getMostSpecificCause(e);
-    return Reply.failed(
-        root instanceof JedisDataException ? Outage.ofReply(root) : Outage.silence(e));
+  private static void authenticate(
+      DefaultJedisClientConfig.Builder config, String user, RedisPassword password) {
+    if (StringUtils.hasText(user)) {
+      config.user(user);
+    }
+    password.map(String::new).ifPresent(config::password);
   }
 
   @Override
-  public void disconnect() {
-    prompt.disconnect();
-    blocking.disconnect();
+  public String errorReply(Throwable error) {
+    return error instanceof JedisDataException ? error.getMessage() : null;
+  }
+
+  @Override
+  public void close() {
+    threads.shutdown();
   }
 }

@@ -16,35 +16,33 @@ import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
-import java.util.Collections;
-import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
-import java.util.concurrent.Semaphore;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.TimeoutException;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
-/** The way to Redis, with a circuit breaker so that an outage costs few callers a time-out. */
+/** The way to Redis. No method of it fails for an outage: that is in the command's reply. */
 public final class Link {
-  private static final int SILENCES_TO_PAUSE = 3;
-  private static final Duration PAUSE = Duration.ofSeconds(1);
-  private static final int MGET_KEYS = 1000;
+  /** The first connection's class loading alone can outlast the time-out. */
+  private static final Duration WARM_UP = Duration.ofSeconds(5);
 
-  private final Driver driver;
-  private final Duration timeout;
-  private final Semaphore waiting;
-  private final Executor threads;
+  /** It changes nothing, and needs both the module and a primary. */
+  private static final Request PROBE = Request.of(Command.of(Verb.RELEASE, "cacheaside:health", 0));
+
+  private final Transport transport;
+  private final Threads threads;
   private final Counters counters;
-  private final AtomicInteger silences = new AtomicInteger();
-  private final AtomicReference<Deadline> pausedUntil = new AtomicReference<>();
+  private volatile Topology topology;
   private volatile boolean closed;
 
   public static Link open(
@@ -53,41 +51,132 @@ public final class Link {
       int maxWaiting,
       Threads threads,
       Counters counters) {
-    Driver driver = Driver.of(factory, timeout, maxWaiting, threads.io);
-    return new Link(driver, timeout, maxWaiting, threads.io, counters);
+    Link link =
+        new Link(
+            new Transport(Driver.of(factory, timeout), timeout, maxWaiting), threads, counters);
+    link.warmUp();
+    return link;
   }
 
-  private Link(
-      Driver driver, Duration timeout, int maxWaiting, Executor threads, Counters counters) {
-    this.driver = driver;
-    this.timeout = timeout;
-    this.waiting = new Semaphore(maxWaiting);
+  private Link(Transport transport, Threads threads, Counters counters) {
+    this.transport = transport;
     this.threads = threads;
     this.counters = counters;
+  }
+
+  private void warmUp() {
+    var greetings =
+        transport.driver.discovery().seeds().stream()
+            .map(seed -> topology().node(seed).send(List.of(Request.of("PING")), WARM_UP))
+            .map(
+                sent ->
+                    sent.thenApply(
+                        replies -> replies.get(0).isSilence() ? replies.get(0).orThrow() : null))
+            .toList();
     try {
-      driver.warmUp(Deadline.in(timeout.plusSeconds(5)));
+      await(() -> Discovery.firstSuccess(greetings));
+      check();
     } catch (Outage e) {
       counters.warn(Counter.REDIS_ERRORS, e.getMessage(), null);
+    } catch (CacheasideException e) {
+      Logging.LOG.error("The cache cannot work: " + e.getMessage());
     }
   }
 
-  /** Sends what the cache can do without, unless Redis failed a moment ago. */
+  private Topology topology() {
+    Topology current = topology;
+    return current != null ? current : connect();
+  }
+
+  private synchronized Topology connect() {
+    Assert.state(!closed, "This Cacheaside is closed");
+    if (topology == null) {
+      topology = new Topology(transport, threads);
+    }
+    return topology;
+  }
+
+  /** Sends what the cache can do without, except to a node that failed a moment ago. */
   public List<Reply> send(List<Command> commands) {
-    return commands.isEmpty() || admits()
-        ? sendAlways(commands)
-        : Collections.nCopies(commands.size(), Reply.failed(Outage.paused()));
+    return await(() -> start(commands, false, true));
   }
 
   /** Sends whatever the breaker says: a skipped invalidation would leave old values. */
   public List<Reply> sendAlways(List<Command> commands) {
-    Assert.state(!closed, "This Cacheaside is closed");
-    if (commands.isEmpty()) {
-      return List.of();
+    return await(() -> start(commands, true, true));
+  }
+
+  /**
+   * Like {@link #send}, without blocking. The future may end on an I/O thread, and fails only if
+   * the link is closed. Cancelling it gives up any lease that it brings.
+   */
+  public CompletableFuture<List<Reply>> submit(List<Command> commands) {
+    return submit(commands, false);
+  }
+
+  /** Like {@link #sendAlways}, without blocking. */
+  public CompletableFuture<List<Reply>> submitAlways(List<Command> commands) {
+    return submit(commands, true);
+  }
+
+  private CompletableFuture<List<Reply>> submit(List<Command> commands, boolean always) {
+    try {
+      return cancellable(commands, start(commands, always, false), replies -> replies);
+    } catch (IllegalStateException e) {
+      return CompletableFuture.failedFuture(e);
     }
-    // An interrupted thread must still end its leases and invalidate. The time-out bounds this.
+  }
+
+  /**
+   * Sends a GET with BLOCK, until the deadline or for the longest BLOCK. Cancelling the future
+   * gives up any lease that it brings. The wait itself goes on, because closing its connection
+   * would end the leases that earlier waits brought.
+   *
+   * @return null if no connection is free for that
+   */
+  public CompletableFuture<Reply> block(String key, byte[][] options, Deadline deadline) {
+    List<Command> get = List.of(Command.of(Verb.GET, key, options));
+    Topology current = topology;
+    if (current == null || !current.isKnown() || !current.nodeFor(get.get(0)).canBlock()) {
+      return null;
+    }
+    var sent = new Batch(current, get, true).block(deadline).thenApply(this::countOutage);
+    return cancellable(get, sent, replies -> replies.get(0));
+  }
+
+  private CompletableFuture<List<Reply>> start(
+      List<Command> commands, boolean always, boolean mayBlock) {
+    return commands.isEmpty()
+        ? CompletableFuture.completedFuture(List.of())
+        : new Batch(topology(), commands, always).send(mayBlock).thenApply(this::countOutage);
+  }
+
+  private <T> CompletableFuture<T> cancellable(
+      List<Command> commands, CompletableFuture<List<Reply>> sent, Function<List<Reply>, T> pick) {
+    CompletableFuture<T> result = new CompletableFuture<>();
+    sent.whenComplete(
+        (replies, bug) -> {
+          if (bug != null) {
+            result.completeExceptionally(bug);
+          } else if (!result.complete(pick.apply(replies))) {
+            submitAlways(
+                IntStream.range(0, commands.size())
+                    .mapToObj(i -> Request.of(commands.get(i)).releases(replies.get(i)))
+                    .flatMap(List::stream)
+                    .toList());
+          }
+        });
+    return result;
+  }
+
+  /** An interrupted thread must still end its leases and invalidate. The time-out bounds this. */
+  private static <T> T await(Supplier<CompletableFuture<T>> work) {
+    IoThreads.refuseToBlock();
     boolean interrupted = Thread.interrupted();
     try {
-      return recordHealth(driver.send(commands));
+      return work.get().join();
+    } catch (CompletionException e) {
+      throw e.getCause() instanceof RuntimeException cause ? cause : e;
     } finally {
       if (interrupted) {
         Thread.currentThread().interrupt();
@@ -95,149 +184,43 @@ public final class Link {
     }
   }
 
-  /** Like {@link #send}, without blocking. The future never fails, and may end on an I/O thread. */
-  public CompletableFuture<List<Reply>> submit(List<Command> commands) {
-    return CompletableFuture.supplyAsync(() -> send(commands), threads);
-  }
-
-  /** Like {@link #sendAlways}, without blocking. */
-  public CompletableFuture<List<Reply>> submitAlways(List<Command> commands) {
-    return CompletableFuture.supplyAsync(() -> sendAlways(commands), threads);
-  }
-
-  /**
-   * Sends a GET with BLOCK, until the deadline or for the longest BLOCK. Cancelling the future
-   * gives up the wait, and any lease that it brings.
-   *
-   * @return null if no connection is free for that
-   */
-  public CompletableFuture<Reply> block(String key, byte[][] options, Deadline deadline) {
-    if (pausedUntil.get() != null || !waiting.tryAcquire()) {
-      return null;
+  private List<Reply> countOutage(List<Reply> replies) {
+    for (Reply reply : replies) {
+      if (reply.error() instanceof Outage outage && !outage.isPause()) {
+        counters.warn(Counter.REDIS_ERRORS, outage.getMessage(), null);
+        break;
+      }
     }
-    long millis = Math.max(1, Math.min(deadline.nanosLeft() / 1_000_000 + 1, 30_000));
-    Command command = Command.of(Verb.GET, key, options, "BLOCK", millis);
-    CompletableFuture<Reply> result = new CompletableFuture<>();
-    CompletableFuture.supplyAsync(() -> driver.block(command), threads)
-        .thenAccept(
-            reply -> {
-              waiting.release();
-              if (!result.complete(reply) && reply.error() == null) {
-                sendForTokens(
-                    Verb.RELEASE, Map.of(key, Answer.parse(reply.fields(), 0)), List.of());
-              }
-            });
-    return result.completeOnTimeout(
-        Reply.failed(Outage.silence(new TimeoutException())),
-        timeout.toMillis() + millis,
-        TimeUnit.MILLISECONDS);
+    return replies;
   }
 
   public boolean isCluster() {
-    return driver.isCluster();
+    return transport.driver.discovery().isCluster();
   }
 
-  /** Throws unless every primary answers and has loaded the module. */
+  /** Throws unless every primary answers and has loaded the module. A mistake comes first. */
   public void check() {
-    sendAlways(List.of(Command.of(Verb.PEEK, "cacheaside:health"))).get(0).orThrow();
+    Topology current = topology();
+    List<Reply> failures =
+        await(
+            () ->
+                current.whenKnown(
+                    true, () -> probe(current), error -> List.of(Reply.failed(error))));
+    throwMistake(failures);
+    failures.forEach(Reply::orThrow);
   }
 
-  List<Object> call(Command command) {
-    return send(List.of(command)).get(0).orThrow();
-  }
-
-  public Answer read(Verb verb, String key, byte[][] options) {
-    byte[][] args = new byte[options.length + 1][];
-    args[0] = key.getBytes(UTF_8);
-    System.arraycopy(options, 0, args, 1, options.length);
-    return Answer.parse(call(new Command(verb, args)), 0);
-  }
-
-  /** Reads with MGET, one for each slot in a cluster. Keys that an outage hid are left out. */
-  public Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
-    Map<Integer, List<String>> open = new HashMap<>();
-    List<List<String>> groups = new ArrayList<>();
-    for (String key : keys) {
-      int slot = driver.isCluster() ? ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8)) : 0;
-      List<String> group = open.get(slot);
-      if (group == null || group.size() == MGET_KEYS) {
-        group = new ArrayList<>();
-        open.put(slot, group);
-        groups.add(group);
-      }
-      group.add(key);
-    }
-    List<Reply> replies =
-        send(
-            groups.stream()
-                .map(group -> Command.of(Verb.MGET, group.size(), group, options))
-                .toList());
-    Map<String, Answer> answers = new LinkedHashMap<>();
-    List<Reply> keyErrors = new ArrayList<>();
-    for (int g = 0; g < groups.size(); g++) {
-      List<Object> fields = replies.get(g).fields();
-      int at = 0;
-      for (String key : fields == null ? List.<String>of() : groups.get(g)) {
-        if (fields.get(at) instanceof CacheasideException error) {
-          keyErrors.add(Reply.failed(error));
-          at++;
-        } else {
-          answers.put(key, Answer.parse(fields, at));
-          at += Answer.FIELDS;
-        }
-      }
-    }
-    try {
-      throwMistake(replies);
-      throwMistake(recordHealth(keyErrors));
-    } catch (CacheasideException e) {
-      sendForTokens(Verb.RELEASE, answers, List.of());
-      throw e;
-    }
-    return answers;
-  }
-
-  /** EXTEND, RELEASE or FAIL for each answer that has a token. */
-  public List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
-    return send(
-        answers.entrySet().stream()
-            .filter(one -> one.getValue().token() != null)
-            .map(one -> Command.of(verb, one.getKey(), one.getValue().token(), options))
-            .toList());
-  }
-
-  /** Reads with BLOCK, or returns null if all the connections for that are taken. */
-  public Answer tryBlock(String key, byte[][] options, Deadline deadline) {
-    if (pausedUntil.get() != null || !waiting.tryAcquire()) {
-      return null;
-    }
-    long millis =
-        Math.max(
-            1,
-            Math.min(
-                TimeUnit.NANOSECONDS.toMillis(deadline.nanosLeft()),
-                Driver.LONGEST_BLOCK.toMillis()));
-    Command command = Command.of(Verb.GET, key, options, "BLOCK", millis);
-    // On another thread, because a driver's connecting and retrying know nothing of the deadline.
-    CompletableFuture<Reply> pending =
-        CompletableFuture.supplyAsync(() -> driver.block(command), threads);
-    pending.whenComplete((reply, error) -> waiting.release());
-    Reply reply = null;
-    try {
-      reply = Deadline.in(timeout.plusMillis(millis)).await(pending);
-    } catch (TimeoutException e) {
-      recordHealth(List.of(Reply.failed(Outage.silence(e))));
-      throw Outage.silence(e);
-    } finally {
-      if (reply == null) {
-        pending.thenAcceptAsync(
-            late ->
-                sendForTokens(
-                    Verb.RELEASE, Map.of(key, Answer.parse(late.orThrow(), 0)), List.of()),
-            threads);
-      }
-    }
-    return Answer.parse(recordHealth(List.of(reply)).get(0).orThrow(), 0);
+  private CompletableFuture<List<Reply>> probe(Topology current) {
+    // A server looks a command up before it looks at the key's slot or the user's rights.
+    Set<String> harmless = isCluster() ? Set.of("NOPERM", "MOVED", "ASK") : Set.of("NOPERM");
+    var probes = current.primaries().stream().map(node -> node.ask(PROBE)).toList();
+    return CompletableFuture.allOf(probes.toArray(CompletableFuture<?>[]::new))
+        .thenApply(
+            done ->
+                probes.stream()
+                    .map(probe -> probe.join().get(0))
+                    .filter(reply -> reply.error() != null && !harmless.contains(reply.errorCode()))
+                    .toList());
   }
 
   /** Throws the first error that is the caller's mistake, and lets outages pass. */
@@ -249,44 +232,95 @@ public final class Link {
     }
   }
 
-  /** While paused, one caller a second finds out whether Redis is back. */
-  private boolean admits() {
-    Deadline until = pausedUntil.get();
-    return until == null || until.passed() && pausedUntil.compareAndSet(until, Deadline.in(PAUSE));
-  }
-
-  private List<Reply> recordHealth(List<Reply> replies) {
-    if (replies.isEmpty()) {
-      return replies;
-    }
-    Outage outage = null;
-    boolean answered = false;
-    for (Reply reply : replies) {
-      outage = reply.error() instanceof Outage e ? e : outage;
-      answered |= !reply.isSilence();
-    }
-    if (outage != null) {
-      counters.warn(Counter.REDIS_ERRORS, outage.getMessage(), null);
-    }
-    if (!answered) {
-      if (silences.incrementAndGet() >= SILENCES_TO_PAUSE) {
-        pausedUntil.set(Deadline.in(PAUSE));
-      }
-    } else if (silences.get() != 0 || pausedUntil.get() != null) {
-      silences.set(0);
-      if (pausedUntil.getAndSet(null) != null) {
-        Logging.LOG.info("Redis answers again");
-      }
-    }
-    return replies;
-  }
-
+  /** Closes the connections. The next command opens new ones. */
   public void disconnect() {
-    driver.disconnect();
+    Topology old;
+    synchronized (this) {
+      old = topology;
+      topology = null;
+    }
+    if (old != null) {
+      old.close();
+    }
   }
 
   public void close() {
     closed = true;
     disconnect();
+    transport.close();
+  }
+
+  // From here on: to be deleted at the merge.
+
+  public Answer read(Verb verb, String key, byte[][] options) {
+    byte[][] args = new byte[options.length + 1][];
+    args[0] = key.getBytes(UTF_8);
+    System.arraycopy(options, 0, args, 1, options.length);
+    return Answer.parse(send(List.of(new Command(verb, args))).get(0).orThrow(), 0);
+  }
+
+  public Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
+    List<List<String>> groups = new ArrayList<>();
+    for (List<String> all :
+        keys.stream()
+            .collect(
+                Collectors.groupingBy(
+                    key -> isCluster() ? ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8)) : 0,
+                    LinkedHashMap::new,
+                    Collectors.toList()))
+            .values()) {
+      for (int i = 0; i < all.size(); i += 1000) {
+        groups.add(all.subList(i, Math.min(all.size(), i + 1000)));
+      }
+    }
+    List<Reply> replies =
+        new ArrayList<>(
+            send(
+                groups.stream()
+                    .map(group -> Command.of(Verb.MGET, group.size(), group, options))
+                    .toList()));
+    Map<String, Answer> answers = new LinkedHashMap<>();
+    for (int g = 0; g < groups.size(); g++) {
+      List<Object> fields = replies.get(g).fields();
+      int at = 0;
+      for (String key : fields == null ? List.<String>of() : groups.get(g)) {
+        if (fields.get(at) instanceof CacheasideException error) {
+          replies.add(Reply.failed(error));
+          at++;
+        } else {
+          answers.put(key, Answer.parse(fields, at));
+          at += Answer.FIELDS;
+        }
+      }
+    }
+    try {
+      throwMistake(replies);
+    } catch (CacheasideException e) {
+      sendForTokens(Verb.RELEASE, answers, List.of());
+      throw e;
+    }
+    return answers;
+  }
+
+  public List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
+    return send(
+        answers.entrySet().stream()
+            .filter(one -> one.getValue().token() != null)
+            .map(one -> Command.of(verb, one.getKey(), one.getValue().token(), options))
+            .toList());
+  }
+
+  public Answer tryBlock(String key, byte[][] options, Deadline deadline) {
+    CompletableFuture<Reply> pending = block(key, options, deadline);
+    if (pending == null) {
+      return null;
+    }
+    try {
+      return Answer.parse(Deadline.in(Duration.ofHours(1)).await(pending).orThrow(), 0);
+    } catch (TimeoutException e) {
+      throw Outage.silence(e);
+    } finally {
+      pending.cancel(false);
+    }
   }
 }

@@ -7,6 +7,7 @@ import org.springframework.core.NestedExceptionUtils;
 /** Redis cannot serve a valid command just now. Reads go to the source instead. */
 public final class Outage extends CacheasideException {
   private static final long serialVersionUID = 1;
+  private static final String PAUSED = "Redis failed a moment ago";
   private static final Set<String> PASSING =
       Set.of(
           "ASK",
@@ -39,14 +40,27 @@ public final class Outage extends CacheasideException {
   }
 
   public static Outage paused() {
-    return new Outage("Redis failed a moment ago", null, false);
+    return of(PAUSED);
+  }
+
+  /** One that the client has worked out, as when no server is a primary. */
+  public static Outage of(String message) {
+    return new Outage(message, null, false);
+  }
+
+  /** Whether the command was not even sent, because its server is being left alone. */
+  public boolean isPause() {
+    return PAUSED.equals(getMessage());
+  }
+
+  public static CacheasideException ofReply(Throwable reply) {
+    return ofReply(String.valueOf(reply.getMessage()), reply);
   }
 
   /** An error reply is an outage if it will pass by itself, and otherwise the caller's mistake. */
-  public static CacheasideException ofReply(Throwable reply) {
-    String text = String.valueOf(reply.getMessage());
+  public static CacheasideException ofReply(String text, Throwable reply) {
     // The server's own errors for too many clients and for an unknown command have no code.
-    if (PASSING.contains(text.split(" ", 2)[0]) || text.startsWith("ERR max number of clients")) {
+    if (PASSING.contains(firstWord(text)) || text.startsWith("ERR max number of clients")) {
       return new Outage(text, reply, false);
     }
     return new CacheasideException(
@@ -54,5 +68,9 @@ public final class Outage extends CacheasideException {
             ? "This server has not loaded the cacheaside module"
             : text,
         reply);
+  }
+
+  static String firstWord(String text) {
+    return text.split(" ", 2)[0];
   }
 }

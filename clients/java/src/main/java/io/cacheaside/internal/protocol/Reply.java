@@ -25,10 +25,18 @@ public record Reply(List<Object> fields, CacheasideException error) {
     return fields;
   }
 
+  /** A field as text, which is empty unless the field is a string. */
+  public String text(int index) {
+    return orThrow().get(index) instanceof byte[] bytes ? new String(bytes, UTF_8) : "";
+  }
+
+  /** The first word of the error, such as MAXHOLDS, or nothing if there is no error. */
+  public String errorCode() {
+    return error == null ? "" : Outage.firstWord(error.getMessage());
+  }
+
   public boolean isOk() {
-    return error == null
-        && fields.get(0) instanceof byte[] word
-        && "OK".equals(new String(word, UTF_8));
+    return error == null && "OK".equals(text(0));
   }
 
   public boolean isSilence() {

@@ -1,0 +1,128 @@
+package io.cacheaside.internal.connection;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.lettuce.core.RedisChannelHandler;
+import io.lettuce.core.RedisConnectionStateListener;
+import io.lettuce.core.api.StatefulRedisConnection;
+import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.output.CommandOutput;
+import io.lettuce.core.protocol.AsyncCommand;
+import io.lettuce.core.protocol.CommandArgs;
+import io.lettuce.core.protocol.ProtocolKeyword;
+import io.lettuce.core.protocol.RedisCommand;
+import java.nio.ByteBuffer;
+import java.nio.channels.ClosedChannelException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+
+/** A Lettuce connection, which replies on the driver's event loop. */
+final class LettuceSocket implements Socket {
+  private static final ByteArrayCodec CODEC = ByteArrayCodec.INSTANCE;
+
+  private final StatefulRedisConnection<byte[], byte[]> connection;
+  private final Driver driver;
+  private final CompletableFuture<Throwable> lost = new CompletableFuture<>();
+
+  LettuceSocket(StatefulRedisConnection<byte[], byte[]> connection, Driver driver) {
+    this.connection = connection;
+    this.driver = driver;
+    connection.addListener(
+        new RedisConnectionStateListener() {
+          @Override
+          public void onRedisDisconnected(RedisChannelHandler<?, ?> handler) {
+            lost.complete(new ClosedChannelException());
+          }
+        });
+  }
+
+  @Override
+  public void write(Pipeline pipeline, boolean mayBlock) {
+    List<RedisCommand<byte[], byte[], ?>> commands = new ArrayList<>(pipeline.requests.size());
+    for (Request request : pipeline.requests) {
+      CommandArgs<byte[], byte[]> args = new CommandArgs<>(CODEC);
+      for (byte[] arg : request.args()) {
+        args.add(arg);
+      }
+      var command =
+          new AsyncCommand<>(
+              new io.lettuce.core.protocol.Command<>(
+                  new Keyword(request.name()), new FlatOutput(), args));
+      int index = commands.size();
+      command.whenComplete((fields, error) -> answer(pipeline, index, fields, error));
+      commands.add(command);
+    }
+    if (commands.size() == 1) {
+      connection.dispatch(commands.get(0));
+    } else {
+      connection.dispatch(commands);
+    }
+  }
+
+  private void answer(Pipeline pipeline, int index, List<Object> fields, Throwable error) {
+    Reply reply = error == null ? Reply.of(fields) : Reply.failed(driver.translate(error));
+    if (reply.isSilence()) {
+      lost.complete(error);
+    } else {
+      pipeline.answer(index, reply);
+    }
+  }
+
+  @Override
+  public CompletableFuture<Throwable> lost() {
+    return lost;
+  }
+
+  @Override
+  public void close() {
+    connection.closeAsync();
+  }
+
+  private record Keyword(byte[] name) implements ProtocolKeyword {
+    @Override
+    public byte[] getBytes() {
+      return name;
+    }
+
+    @Override
+    public String toString() {
+      return new String(name, UTF_8);
+    }
+  }
+
+  private static final class FlatOutput extends CommandOutput<byte[], byte[], List<Object>> {
+    private boolean inArray;
+
+    FlatOutput() {
+      super(CODEC, new ArrayList<>(Answer.FIELDS));
+    }
+
+    @Override
+    public void set(ByteBuffer bytes) {
+      output.add(bytes == null ? null : codec.decodeValue(bytes));
+    }
+
+    @Override
+    public void set(long integer) {
+      output.add(integer);
+    }
+
+    @Override
+    public void multi(int count) {
+      inArray = true;
+    }
+
+    @Override
+    public void setError(ByteBuffer error) {
+      if (inArray) {
+        output.add(Outage.ofReply(UTF_8.decode(error).toString(), null));
+      } else {
+        super.setError(error);
+      }
+    }
+  }
+}

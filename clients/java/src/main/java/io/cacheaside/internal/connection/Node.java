@@ -1,0 +1,171 @@
+package io.cacheaside.internal.connection;
+
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Outage;
+import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.runtime.Deadline;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.stream.Stream;
+
+/**
+ * One server and our connections to it. Prompt commands share a socket. A command that waits in the
+ * server gets one to itself: behind it, a write-back would deadlock.
+ */
+final class Node {
+  private static final Duration LONGEST_BLOCK = Duration.ofSeconds(30);
+  private static final Duration PURGE_WAIT = Duration.ofSeconds(2);
+  private static final Duration BETWEEN_RECONNECTS = Duration.ofSeconds(1);
+  private static final int PURGES_AT_ONCE = 8;
+
+  final Address address;
+  final Breaker breaker;
+  private final Transport transport;
+  private final Pool callers;
+  private final Pool blocked;
+  private final Pool purges;
+  private final Queue<QueuedPurge> queuedPurges = new ArrayDeque<>();
+  private volatile Connection shared;
+  private volatile Deadline nextReconnect = Deadline.in(Duration.ZERO);
+  private volatile boolean closed;
+
+  private record QueuedPurge(
+      List<Request> requests, Deadline deadline, CompletableFuture<List<Reply>> result) {}
+
+  Node(Address address, Transport transport) {
+    this.address = address;
+    this.transport = transport;
+    breaker = new Breaker(address);
+    callers = new Pool(transport.driver.callerSockets(), () -> open(Duration.ZERO));
+    blocked = new Pool(transport.maxWaiting, () -> open(Duration.ZERO));
+    purges = new Pool(PURGES_AT_ONCE, () -> open(Duration.ZERO));
+  }
+
+  private Connection open(Duration patience) {
+    Connection connection = new Connection(address, transport, patience);
+    if (closed) {
+      connection.close(left());
+    }
+    return connection;
+  }
+
+  private Connection shared() {
+    Connection current = shared;
+    return current != null && !current.isClosed() ? current : replaceShared();
+  }
+
+  private synchronized Connection replaceShared() {
+    if (shared == null || shared.isClosed()) {
+      // Many leases are bound to this one, so it outlasts a hiccup: three time-outs in all.
+      shared = open(transport.timeout.multipliedBy(2));
+    }
+    return shared;
+  }
+
+  CompletableFuture<List<Reply>> send(List<Request> requests, Duration allowance) {
+    return shared().send(requests, allowance, false);
+  }
+
+  CompletableFuture<List<Reply>> ask(Request... requests) {
+    return send(List.of(requests), Duration.ZERO);
+  }
+
+  /** For a caller that will wait. With Jedis it does its own I/O, unless that would overtake. */
+  CompletableFuture<List<Reply>> sendOnThisThread(List<Request> requests) {
+    var sent =
+        transport.driver.callerSockets() > 0 && shared().isIdle()
+            ? callers.trySend(requests, Duration.ZERO, true)
+            : null;
+    return sent != null ? sent : send(requests, Duration.ZERO);
+  }
+
+  boolean canBlock() {
+    return !breaker.isPaused() && blocked.hasRoom();
+  }
+
+  /** Adds BLOCK to the last request, a GET. If no connection is free, it is answered at once. */
+  CompletableFuture<List<Reply>> block(List<Request> requests, Deadline deadline) {
+    long millis =
+        Math.max(1, Math.min(deadline.nanosLeft() / 1_000_000 + 1, LONGEST_BLOCK.toMillis()));
+    List<Request> blocking = new ArrayList<>(requests);
+    Request get = blocking.remove(blocking.size() - 1);
+    blocking.add(Request.of(Command.of(Verb.GET, get.args(), "BLOCK", millis)));
+    var sent = blocked.trySend(blocking, Duration.ofMillis(millis), false);
+    return sent != null ? sent : send(requests, Duration.ZERO);
+  }
+
+  /** Sends a cluster's PURGE, which waits for the other primaries. */
+  CompletableFuture<List<Reply>> purge(List<Request> requests) {
+    var purge =
+        new QueuedPurge(
+            requests, Deadline.in(transport.timeout.plus(PURGE_WAIT)), new CompletableFuture<>());
+    synchronized (queuedPurges) {
+      queuedPurges.add(purge);
+    }
+    sendPurges();
+    return purge.result;
+  }
+
+  /** Runs on the timer's thread, and so one at a time, until the node is closed. */
+  private void sendPurges() {
+    try {
+      transport.at(Deadline.in(Duration.ZERO), this::drainPurges);
+    } catch (RejectedExecutionException e) {
+      drainPurges();
+    }
+  }
+
+  private void drainPurges() {
+    while (closed || purges.hasRoom()) {
+      QueuedPurge next;
+      synchronized (queuedPurges) {
+        next = queuedPurges.poll();
+      }
+      if (next == null) {
+        return;
+      }
+      if (closed || next.deadline.passed()) {
+        Outage outage = closed ? left() : Outage.of("Too many purges are waiting for " + address);
+        next.result.complete(List.of(Reply.failed(outage)));
+      } else {
+        purges
+            .trySend(next.requests, PURGE_WAIT, false)
+            .thenAccept(
+                replies -> {
+                  sendPurges();
+                  next.result.complete(replies);
+                });
+      }
+    }
+  }
+
+  /** For a server that has become a replica: its name may lead to the new primary by now. */
+  void reconnect() {
+    if (nextReconnect.passed()) {
+      nextReconnect = Deadline.in(BETWEEN_RECONNECTS);
+      closeConnections();
+    }
+  }
+
+  void close() {
+    closed = true;
+    closeConnections();
+  }
+
+  private void closeConnections() {
+    List<Connection> all = new ArrayList<>(List.of(replaceShared()));
+    Stream.of(callers, blocked, purges).forEach(pool -> all.addAll(pool.connections()));
+    all.forEach(connection -> connection.close(left()));
+  }
+
+  private Outage left() {
+    return Outage.silence(new IOException("the client has left " + address));
+  }
+}

@@ -1,0 +1,66 @@
+package io.cacheaside.internal.connection;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheaside.internal.protocol.Reply;
+import java.nio.channels.ClosedChannelException;
+import java.util.concurrent.CompletableFuture;
+import org.redisson.client.RedisConnection;
+import org.redisson.client.codec.ByteArrayCodec;
+import org.redisson.client.protocol.CommandData;
+import org.redisson.client.protocol.RedisCommand;
+import org.redisson.client.protocol.decoder.ObjectListReplayDecoder;
+
+/** A Redisson connection. Its decoder fails a whole MGET for an error of one key. */
+final class RedissonSocket implements Socket {
+  private final RedisConnection connection;
+  private final Driver driver;
+  private final CompletableFuture<Throwable> lost = new CompletableFuture<>();
+
+  RedissonSocket(RedisConnection connection, Driver driver) {
+    this.connection = connection;
+    this.driver = driver;
+    connection
+        .getChannel()
+        .closeFuture()
+        .addListener(done -> lost.complete(new ClosedChannelException()));
+  }
+
+  @Override
+  public void write(Pipeline pipeline, boolean mayBlock) {
+    // Redisson matches replies by the order of its queue, which only the event loop keeps exactly.
+    connection.getChannel().eventLoop().execute(() -> send(pipeline));
+  }
+
+  private void send(Pipeline pipeline) {
+    for (int i = 0; i < pipeline.requests.size(); i++) {
+      int index = i;
+      Request request = pipeline.requests.get(i);
+      CompletableFuture<Object> decoded = new CompletableFuture<>();
+      decoded.whenComplete((value, error) -> answer(pipeline, index, value, error));
+      var command =
+          new RedisCommand<>(new String(request.name(), UTF_8), new ObjectListReplayDecoder<>());
+      connection.send(new CommandData<>(decoded, ByteArrayCodec.INSTANCE, command, request.args()));
+    }
+  }
+
+  private void answer(Pipeline pipeline, int index, Object value, Throwable error) {
+    Reply reply = error == null ? driver.flatten(value) : Reply.failed(driver.translate(error));
+    if (reply.isSilence()) {
+      lost.complete(error);
+    } else {
+      pipeline.answer(index, reply);
+    }
+  }
+
+  @Override
+  public CompletableFuture<Throwable> lost() {
+    return lost;
+  }
+
+  /** This also stops Redisson from reconnecting. */
+  @Override
+  public void close() {
+    connection.closeAsync();
+  }
+}

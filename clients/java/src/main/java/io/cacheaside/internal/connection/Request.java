@@ -1,0 +1,47 @@
+package io.cacheaside.internal.connection;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.protocol.Reply;
+import java.util.ArrayList;
+import java.util.List;
+
+/**
+ * A command as a driver sends it.
+ *
+ * @param command null if it is one of Redis's own
+ */
+record Request(byte[] name, byte[][] args, Command command) {
+  static Request of(Command command) {
+    return new Request(command.verb().bytes, command.args(), command);
+  }
+
+  static Request of(String name, Object... args) {
+    return new Request(name.getBytes(UTF_8), Command.words(args), null);
+  }
+
+  /** A RELEASE for each lease in a reply that nobody is waiting for any more. */
+  List<Command> releases(Reply reply) {
+    List<Command> releases = new ArrayList<>();
+    if (command == null || reply.error() != null) {
+      return releases;
+    }
+    int at = 0;
+    for (byte[] key : command.leasedKeys()) {
+      if (reply.fields().get(at) instanceof CacheasideException) {
+        at++;
+        continue;
+      }
+      byte[] token = Answer.parse(reply.fields(), at).token();
+      if (token != null) {
+        releases.add(Command.of(Verb.RELEASE, key, token));
+      }
+      at += Answer.FIELDS;
+    }
+    return releases;
+  }
+}

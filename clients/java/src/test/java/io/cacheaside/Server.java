@@ -28,29 +28,70 @@ final class Server implements AutoCloseable {
   final int port = freePort();
   private final List<String> command = new ArrayList<>();
   private final Path directory;
+  private final String password;
   private Process process;
 
   Server(String... options) {
+    this(null, List.of(options));
+  }
+
+  /** A Sentinel needs a configuration file, which it rewrites. */
+  private Server(String configFile, List<String> options) {
     directory = unchecked(() -> Files.createTempDirectory("cacheaside-java"));
     command.add(System.getenv().getOrDefault("CACHEASIDE_SERVER", "redis-server"));
+    if (configFile != null) {
+      command.add(
+          unchecked(() -> Files.writeString(directory.resolve("conf"), configFile)).toString());
+    }
     command.addAll(List.of("--bind", HOST, "--port", "" + port, "--save", ""));
-    command.addAll(List.of(options));
+    command.addAll(options);
+    int at = options.indexOf("--requirepass");
+    password = at < 0 ? null : options.get(at + 1);
     Runtime.getRuntime().addShutdownHook(new Thread(this::close));
     start();
   }
 
-  static Server standalone() {
-    return new Server("--loadmodule", MODULE);
+  static Server standalone(String... options) {
+    List<String> all = new ArrayList<>(List.of("--loadmodule", MODULE));
+    all.addAll(List.of(options));
+    return new Server(null, all);
+  }
+
+  /** Makes this a replica, and waits until it has caught up. */
+  Server follow(Server primary) {
+    primary.call("CONFIG", "SET", "repl-diskless-sync-delay", "0");
+    call("REPLICAOF", HOST, "" + primary.port);
+    Waits.until(() -> says("master_link_status:up", "INFO", "replication"));
+    return this;
+  }
+
+  /** Watches the primary under the name "main", and fails over only when it is told to. */
+  static Server sentinel(Server primary, String password) {
+    String config =
+        """
+        sentinel monitor main %s %d 1
+        sentinel auth-pass main %s
+        sentinel down-after-milliseconds main 600000
+        """
+            .formatted(HOST, primary.port, primary.password);
+    return new Server(config, List.of("--requirepass", password, "--sentinel"));
+  }
+
+  static Server clusterNode() {
+    return standalone("--cluster-enabled", "yes", "--cluster-port", "" + freePort());
+  }
+
+  void meet(Server other) {
+    List<?> bus = (List<?>) other.call("CONFIG", "GET", "cluster-port");
+    call("CLUSTER", "MEET", HOST, "" + other.port, (String) bus.get(1));
   }
 
   static List<Server> cluster() {
     List<Server> nodes = new ArrayList<>();
     for (int i = 0; i < 3; i++) {
-      String bus = "" + freePort();
-      Server node =
-          new Server("--loadmodule", MODULE, "--cluster-enabled", "yes", "--cluster-port", bus);
+      Server node = clusterNode();
       node.call("CLUSTER", "ADDSLOTSRANGE", "" + i * 16384 / 3, "" + ((i + 1) * 16384 / 3 - 1));
-      nodes.forEach(other -> other.call("CLUSTER", "MEET", HOST, "" + node.port, bus));
+      nodes.forEach(other -> other.meet(node));
       nodes.add(node);
     }
     Waits.until(
@@ -75,7 +116,7 @@ final class Server implements AutoCloseable {
         () -> {
           String text = unchecked(() -> Files.readString(log));
           Assert.state(process.isAlive(), "The server did not start:\n" + text);
-          return text.contains("Ready to accept connections");
+          return text.contains("Ready to accept connections") || text.contains("+monitor");
         });
   }
 
@@ -105,8 +146,23 @@ final class Server implements AutoCloseable {
   /** The reply, with bytes as text. */
   Object call(String name, String... args) {
     try (Jedis jedis = new Jedis(HOST, port, 20_000)) {
+      if (password != null) {
+        jedis.auth(password);
+      }
       return SafeEncoder.encodeObject(jedis.sendCommand(() -> name.getBytes(UTF_8), args));
     }
+  }
+
+  boolean says(String text, String name, String... args) {
+    return String.valueOf(call(name, args)).contains(text);
+  }
+
+  void awaitBlocked(int clients) {
+    Waits.until(() -> says("blocked_clients:" + clients + "\r", "INFO", "clients"));
+  }
+
+  String address() {
+    return HOST + ":" + port;
   }
 
   @Override
@@ -115,7 +171,7 @@ final class Server implements AutoCloseable {
     FileSystemUtils.deleteRecursively(directory.toFile());
   }
 
-  private static int freePort() {
+  static int freePort() {
     return unchecked(
         () -> {
           try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {

@@ -133,7 +133,7 @@ final class Batch {
 
   /** Keeps one node's replies, and returns the commands to send again. */
   private List<Hop> record(List<Hop> hops, List<Reply> answers) {
-    hops.get(0).node.breaker.record(!answers.get(0).isSilence());
+    hops.get(0).node.record(!answers.get(0).isSilence());
     List<Hop> again = new ArrayList<>();
     int at = 0;
     for (Hop hop : hops) {

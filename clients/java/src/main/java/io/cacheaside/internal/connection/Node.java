@@ -7,12 +7,11 @@ import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Deadline;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Queue;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.Stream;
 
 /**
@@ -21,8 +20,8 @@ import java.util.stream.Stream;
  */
 final class Node {
   private static final Duration LONGEST_BLOCK = Duration.ofSeconds(30);
-  private static final Duration PURGE_WAIT = Duration.ofSeconds(2);
   private static final Duration BETWEEN_RECONNECTS = Duration.ofSeconds(1);
+  private static final Duration RETIREMENT = Duration.ofMinutes(1);
   private static final int PURGES_AT_ONCE = 8;
 
   final Address address;
@@ -31,25 +30,30 @@ final class Node {
   private final Pool callers;
   private final Pool blocked;
   private final Pool purges;
-  private final Queue<QueuedPurge> queuedPurges = new ArrayDeque<>();
+  private final PurgeQueue purgeQueue;
+  private final Set<Connection> retired = ConcurrentHashMap.newKeySet();
+
+  /** Closing a connection ends its leases, so a hiccup is sat out: three time-outs in all. */
+  private final Duration patience;
+
   private volatile Connection shared;
+  private volatile Deadline leaveAt;
   private volatile Deadline nextReconnect = Deadline.in(Duration.ZERO);
   private volatile boolean closed;
-
-  private record QueuedPurge(
-      List<Request> requests, Deadline deadline, CompletableFuture<List<Reply>> result) {}
 
   Node(Address address, Transport transport) {
     this.address = address;
     this.transport = transport;
     breaker = new Breaker(address);
+    patience = transport.timeout.multipliedBy(2);
     callers = new Pool(transport.driver.callerSockets(), () -> open(Duration.ZERO));
     blocked = new Pool(transport.maxWaiting, () -> open(Duration.ZERO));
     purges = new Pool(PURGES_AT_ONCE, () -> open(Duration.ZERO));
+    purgeQueue = new PurgeQueue(purges, transport.timeout);
   }
 
-  private Connection open(Duration patience) {
-    Connection connection = new Connection(address, transport, patience);
+  private Connection open(Duration itsPatience) {
+    Connection connection = new Connection(address, transport, itsPatience);
     if (closed) {
       connection.close(left());
     }
@@ -63,8 +67,7 @@ final class Node {
 
   private synchronized Connection replaceShared() {
     if (shared == null || shared.isClosed()) {
-      // Many leases are bound to this one, so it outlasts a hiccup: three time-outs in all.
-      shared = open(transport.timeout.multipliedBy(2));
+      shared = open(patience);
     }
     return shared;
   }
@@ -101,47 +104,38 @@ final class Node {
     return sent != null ? sent : send(requests, Duration.ZERO);
   }
 
-  /** Sends a cluster's PURGE, which waits for the other primaries. */
   CompletableFuture<List<Reply>> purge(List<Request> requests) {
-    var purge =
-        new QueuedPurge(
-            requests, Deadline.in(transport.timeout.plus(PURGE_WAIT)), new CompletableFuture<>());
-    synchronized (queuedPurges) {
-      queuedPurges.add(purge);
-    }
-    sendPurges();
-    return purge.result;
+    return purgeQueue.send(requests);
   }
 
-  /** Runs on the timer's thread, and so one at a time, until the node is closed. */
-  private void sendPurges() {
-    try {
-      transport.at(Deadline.in(Duration.ZERO), this::drainPurges);
-    } catch (RejectedExecutionException e) {
-      drainPurges();
+  /** Notes whether commands were answered, and leaves the connections of a silent server. */
+  void record(boolean answered) {
+    breaker.record(answered);
+    Deadline leave = leaveAt;
+    if (answered) {
+      if (leave != null) {
+        leaveAt = null;
+      }
+    } else if (leave == null) {
+      leaveAt = Deadline.in(patience);
+      retireSpares();
+    } else if (leave.passed()) {
+      leaveAt = null;
+      closeConnections();
     }
   }
 
-  private void drainPurges() {
-    while (closed || purges.hasRoom()) {
-      QueuedPurge next;
-      synchronized (queuedPurges) {
-        next = queuedPurges.poll();
-      }
-      if (next == null) {
-        return;
-      }
-      if (closed || next.deadline.passed()) {
-        Outage outage = closed ? left() : Outage.of("Too many purges are waiting for " + address);
-        next.result.complete(List.of(Reply.failed(outage)));
-      } else {
-        purges
-            .trySend(next.requests, PURGE_WAIT, false)
-            .thenAccept(
-                replies -> {
-                  sendPurges();
-                  next.result.complete(replies);
-                });
+  /** They may lead to where the server was. They stay open for the leases bound to them. */
+  private void retireSpares() {
+    for (Pool pool : closed ? List.<Pool>of() : List.of(callers, blocked, purges)) {
+      for (Connection spare : pool.removeSpares()) {
+        retired.add(spare);
+        transport.at(
+            Deadline.in(RETIREMENT),
+            () -> {
+              retired.remove(spare);
+              spare.close(left());
+            });
       }
     }
   }
@@ -160,7 +154,8 @@ final class Node {
   }
 
   private void closeConnections() {
-    List<Connection> all = new ArrayList<>(List.of(replaceShared()));
+    List<Connection> all = new ArrayList<>(retired);
+    all.add(replaceShared());
     Stream.of(callers, blocked, purges).forEach(pool -> all.addAll(pool.connections()));
     all.forEach(connection -> connection.close(left()));
   }

@@ -12,8 +12,8 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /**
- * Connections to one node that each serve one caller at a time. A spare one is never closed, as
- * that would end the leases that are bound to it.
+ * Connections to one node that each serve one caller at a time. It closes no spare one, as that
+ * would end the leases that are bound to it.
  */
 final class Pool {
   private final int size;
@@ -57,6 +57,13 @@ final class Pool {
   private synchronized void giveBack(Connection connection) {
     taken.remove(connection);
     spare.push(connection);
+  }
+
+  /** Takes the spare connections out of the pool, still open. */
+  synchronized List<Connection> removeSpares() {
+    List<Connection> removed = List.copyOf(spare);
+    spare.clear();
+    return removed;
   }
 
   synchronized List<Connection> connections() {

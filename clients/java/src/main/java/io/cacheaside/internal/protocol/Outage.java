@@ -64,7 +64,7 @@ public final class Outage extends CacheasideException {
       return new Outage(text, reply, false);
     }
     return new CacheasideException(
-        text.startsWith("ERR unknown command")
+        text.matches("(?is)ERR unknown command( .CACHEASIDE\\..*)?")
             ? "This server has not loaded the cacheaside module"
             : text,
         reply);

@@ -8,6 +8,7 @@
 
   <properties>
     <boot.version>4.2.0</boot.version>
+    <redisson.version>4.8.0</redisson.version>
     <maven.compiler.release>17</maven.compiler.release>
     <maven.compiler.parameters>true</maven.compiler.parameters>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
@@ -38,6 +39,26 @@
     <dependency>
       <groupId>redis.clients</groupId>
       <artifactId>jedis</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.springframework.boot</groupId>
+      <artifactId>spring-boot-starter-actuator</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson-spring-boot-starter</artifactId>
+      <version>${redisson.version}</version>
+      <!-- Redisson's own cache and transaction managers, which nothing here uses. -->
+      <exclusions>
+        <exclusion>
+          <groupId>org.redisson</groupId>
+          <artifactId>redisson-spring-cache</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>org.redisson</groupId>
+          <artifactId>redisson-spring-transaction</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
 

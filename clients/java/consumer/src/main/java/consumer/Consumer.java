@@ -12,7 +12,9 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.boot.autoconfigure.SpringBootApplication;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.context.ApplicationContext;
 import org.springframework.context.annotation.Bean;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.util.Assert;
@@ -26,7 +28,7 @@ public class Consumer {
     return (name, region) -> name.equals("shops") ? region.tags("shops") : region;
   }
 
-  public static void main(String[] args) {
+  public static void main(String[] args) throws ReflectiveOperationException {
     try (var context = SpringApplication.run(Consumer.class, args)) {
       Assert.isInstanceOf(CacheasideCacheManager.class, context.getBean(CacheManager.class));
       context
@@ -35,7 +37,24 @@ public class Consumer {
       Database db = context.getBean(Database.class);
       annotations(context.getBean(Shops.class), db);
       client(context.getBean(Cacheaside.class), db);
+      String factory = context.getBean(RedisConnectionFactory.class).getClass().getSimpleName();
+      String found = factory + " " + health(context);
+      Assert.state(found.equals(context.getEnvironment().getProperty("expect")), found);
     }
+  }
+
+  /** By reflection, because the endpoint's package depends on Boot's version. */
+  private static Object health(ApplicationContext context) throws ReflectiveOperationException {
+    if (!context.containsBean("cacheasideHealthIndicator")) {
+      return "none";
+    }
+    Object endpoint = context.getBean("healthEndpoint");
+    Object health =
+        endpoint
+            .getClass()
+            .getMethod("healthForPath", String[].class)
+            .invoke(endpoint, (Object) new String[] {"cacheaside"});
+    return health.getClass().getMethod("getStatus").invoke(health);
   }
 
   private static void annotations(Shops shops, Database db) {

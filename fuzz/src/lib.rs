@@ -116,9 +116,6 @@ impl Bench {
             b"EVICT" | b"DEL" => {
                 if let Some(mut stored) = self.stored.take() {
                     self.cache.unlinked(KEY, &mut EntryBytes(&mut stored.0), || name == b"EVICT", || self.now);
-                    if name == b"DEL" {
-                        self.cache.was_deleted(KEY, || self.now);
-                    }
                 }
             }
             b"OOM" => self.memory = Memory::Full,

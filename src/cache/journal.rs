@@ -30,7 +30,7 @@ pub struct Moment {
 }
 
 impl Moment {
-    /// A hold that ran out is recorded only when that is noticed, so a late position does not suffice.
+    /// Some changes, such as a hold that runs out, are recorded only when they are noticed. So a late position does not suffice.
     fn precedes(self, position: u64, at: Instant) -> bool {
         self.position <= position && self.at <= at
     }
@@ -83,6 +83,9 @@ pub struct Journal {
     /// The position of the newest record.
     position: u64,
     last_mark: (Token, Instant),
+    /// A key whose entry has just left it. It comes after every mark, and is kept back in case it was an eviction.
+    removal: Option<(u64, Instant)>,
+    last_confirmed_removal: Instant,
     /// The position and time of the last change to one whole database, or to all. Forgetting a chunk is such a change.
     wholesale: BTreeMap<Option<Db>, (u64, Instant)>,
 }
@@ -98,9 +101,34 @@ impl Journal {
 
     #[inline]
     pub fn note(&mut self, key: Key<'_>, by: Option<Writer>, at: Instant, settings: &Settings) {
-        let key = self.hasher.hash_one(key);
+        self.append_change(self.hasher.hash_one(key), by, at, settings);
+    }
+
+    #[inline]
+    fn append_change(&mut self, key: u64, by: Option<Writer>, at: Instant, settings: &Settings) {
         let (word, bits) = summary_bits(key);
         self.append(Record::Change { key, by, at }, at, settings).summary[word] |= bits;
+    }
+
+    /// The key's entry has left it before its time. The removal before must have been confirmed or cancelled.
+    pub fn note_removal(&mut self, key: Key<'_>, at: Instant) {
+        self.removal = Some((self.hasher.hash_one(key), at));
+    }
+
+    pub fn cancel_removal(&mut self, key: Key<'_>) {
+        self.removal.take_if(|(removed, _)| *removed == self.hasher.hash_one(key));
+    }
+
+    #[inline]
+    pub fn confirm_removal(&mut self, settings: &Settings) {
+        if let Some((key, at)) = self.removal.take() {
+            self.last_confirmed_removal = at;
+            self.append_change(key, None, at, settings);
+        }
+    }
+
+    pub fn last_removal(&self) -> Instant {
+        self.removal.map_or(self.last_confirmed_removal, |(_, at)| at)
     }
 
     /// Any key of the database may have changed. `None` stands for every database.
@@ -115,6 +143,7 @@ impl Journal {
 
     /// Tokens must rise.
     pub fn mark(&mut self, token: Token, epoch: Epoch, at: Instant, settings: &Settings) {
+        self.confirm_removal(settings);
         self.last_mark.1 = at;
         self.append(Record::Mark { token, epoch, at }, at, settings);
         self.last_mark.0 = token;
@@ -169,10 +198,12 @@ impl Journal {
     /// Whether anybody but `writer` may have changed the key since then.
     pub fn has_change(&self, key: Key<'_>, writer: Option<Writer>, since: Moment) -> bool {
         let mut wholesale = [None, Some(key.db)].into_iter().filter_map(|db| self.wholesale.get(&db));
-        if wholesale.any(|(position, at)| since.precedes(*position, *at)) {
+        let wanted = self.hasher.hash_one(key);
+        if wholesale.any(|(position, at)| since.precedes(*position, *at))
+            || self.removal.is_some_and(|(key, at)| key == wanted && since.at <= at)
+        {
             return true;
         }
-        let wanted = self.hasher.hash_one(key);
         let chunks = self.chunks.iter().rev().take_while(|chunk| since.precedes(chunk.end(), chunk.latest));
         let records = chunks.filter(|chunk| chunk.may_have(wanted)).flat_map(Chunk::newest_first);
         records.take_while(|(position, _)| since.position <= *position).any(|(position, record)| match record {

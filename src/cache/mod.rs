@@ -88,8 +88,6 @@ pub struct Cache {
     evicted: evicted::Evicted,
     /// The entry that left its key last. The server says only afterwards that it was evicted.
     last_unlinked: Option<(OwnedKey, evicted::Guards)>,
-    /// An entry has left its key. The server says only afterwards that a command removed it, as it does of any type.
-    has_entry_left: bool,
     promoted_at: Option<Instant>,
     /// Keys that RESTORE has made, and that need a `Task::Republish`.
     restored: VecDeque<OwnedKey>,

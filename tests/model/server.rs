@@ -72,9 +72,14 @@ impl Server {
 
     pub fn exists(&mut self, name: &str) -> bool {
         if self.keys.get(name).is_some_and(|(_, until)| *until < self.now) {
-            self.unlink(name);
+            self.delete(name);
         }
         self.keys.contains_key(name)
+    }
+
+    /// The key outlasts its entry by a millisecond.
+    pub fn has_entry(&self, name: &str) -> bool {
+        self.keys.get(name).is_some_and(|(_, until)| self.now < *until)
     }
 
     pub fn total(&self, field: &str) -> u64 {
@@ -92,7 +97,7 @@ impl Server {
             Store::Nothing => {}
             Store::Expiry(until) => self.keys.get_mut(name).unwrap().1 = until,
             Store::Entry(bytes, until) => drop(self.keys.insert(name.into(), (bytes.0, until))),
-            Store::Removal => self.unlink(name),
+            Store::Removal => self.delete(name),
         }
         // A replica that is told this much ends with the same bytes.
         let after = value_of(&mut self.keys);
@@ -152,15 +157,8 @@ impl Server {
         }
     }
 
-    /// DEL.
+    /// DEL or expiry.
     pub fn delete(&mut self, name: &str) {
-        if self.exists(name) {
-            self.unlink(name);
-            self.cache.was_deleted(key(name), || self.now);
-        }
-    }
-
-    fn unlink(&mut self, name: &str) {
         if let Some((mut bytes, _)) = self.keys.remove(name) {
             self.cache.unlinked(key(name), &mut EntryBytes(&mut bytes), || false, || self.now);
         }
@@ -168,7 +166,7 @@ impl Server {
 
     pub fn evict(&mut self, name: &str) {
         if self.exists(name) {
-            self.unlink(name);
+            self.delete(name);
             self.cache.was_evicted(key(name));
         }
     }
@@ -193,7 +191,7 @@ impl Server {
     pub fn restore(&mut self, name: &str, dump: &Dump, provenance: Provenance) {
         let mut decoded = codec::decode(&dump.header, Some(&dump.value), None, self.now).unwrap();
         self.cache.receive(key(name), &mut decoded, provenance);
-        self.unlink(name);
+        self.delete(name);
         self.keys.insert(name.into(), (decoded.join(Some(&dump.value), None).0, decoded.keep_until));
         self.cache.restored(key(name), self.now);
     }

@@ -455,3 +455,13 @@ fn unloading_is_refused_rather_than_leaving_entries_without_code() {
     assert!(c.run("MODULE UNLOAD cacheaside").is_error());
     c.get("k").hit("v");
 }
+
+/// Valkey 9.1 does otherwise if a module subscribes to generic keyspace events.
+#[test]
+fn move_and_copy_leave_their_client_in_its_own_database() {
+    let (_server, mut c) = start();
+    c.pipeline(["SET here v", "SET moved v", "MOVE moved 1"]);
+    assert!(c.exists("here"));
+    c.run("COPY here copied DB 2").int();
+    assert!(c.exists("here"));
+}

@@ -69,7 +69,7 @@ fn a_put_fences_a_backdated_load_ends_a_back_off_and_serves_waiters() {
     second.answer().hit("v");
 }
 
-const CHANGES: [&[&str]; 21] = [
+const CHANGES: [&[&str]; 20] = [
     &["CACHEASIDE.INVALIDATE user:1"],
     &["CACHEASIDE.INVALIDATE user:1 SOFT"],
     &["CACHEASIDE.INVALIDATE user:1 BY 8"],
@@ -85,7 +85,6 @@ const CHANGES: [&[&str]; 21] = [
     &["SET user:1 plain", "DEL user:1"],
     &["RENAME user:1 elsewhere"],
     &["MOVE user:1 2"],
-    &["RENAME spare user:1"],
     &["COPY spare user:1 REPLACE"],
     &["FLUSHDB"],
     &["FLUSHALL"],
@@ -118,6 +117,12 @@ fn an_entry_that_arrives_at_an_empty_key_is_a_change() {
     for key in ["restored", "copied", "renamed", "moved"] {
         assert_eq!(c.put(mark, format!("{key} new")), "FENCED", "{key}");
     }
+
+    c.store("b v");
+    c.run("RENAME b earlier").ok();
+    pass(1);
+    let mark = c.mark("k");
+    assert_eq!(c.put(mark, "earlier new"), "OK");
 }
 
 #[test]

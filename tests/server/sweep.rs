@@ -124,6 +124,8 @@ fn a_soft_purge_holds_on_primary_and_replica_after_it_is_forgotten() {
 fn short_lived_tags_return_their_memory() {
     let (_server, mut c) = start_with(FORGETFUL);
     c.repeat(1, "SET k# v FORCE PX 1");
+    // The journal keeps its newest records for good.
+    c.repeat(20_000, "INVALIDATE k");
     let before = c.used_memory();
     c.repeat(20_000, "SET expiring# v FORCE PX 50 TAG expiring-#");
     c.repeat(20_000, "SET purged# v FORCE TAG purged-#");

@@ -34,6 +34,8 @@ const LEASED: u64 = 1;
 /// A SOFT purge came, and the key's leases have not been told.
 const SOFTENED: u64 = 2;
 const INHERITED: u64 = 4;
+/// RENAME or MOVE brought it, and its new key has not been looked at since.
+const MOVED: u64 = 8;
 
 const HAS_VALUE: u64 = 1;
 const NULL: u64 = 2;
@@ -238,6 +240,18 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
 
     pub fn mark_leased(&mut self) {
         self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | LEASED);
+    }
+
+    pub fn mark_moved(&mut self) {
+        self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | MOVED);
+    }
+
+    /// Says whether it was marked so, and clears the mark.
+    #[inline]
+    pub fn take_moved(&mut self) -> bool {
+        let flags = self.get(LOCAL_FLAGS);
+        // Any write would make a forked child's page be copied.
+        (flags & MOVED != 0).then(|| self.set(LOCAL_FLAGS, flags & !MOVED)).is_some()
     }
 
     /// Forgets the key's leases and policy, for an entry that leaves its key.

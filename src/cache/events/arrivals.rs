@@ -67,15 +67,22 @@ impl Cache {
         self.visit(input, &arrival, |visit, arrival| visit.adopt(arrival.view())).1
     }
 
-    /// RENAME, MOVE or COPY has put something into the key.
-    pub fn moved_in(&mut self, key: Key<'_>, now: Instant) {
-        self.changes.note(key, now);
-        self.journal.note(key, None, now, &self.settings);
+    pub(super) fn arrived(&mut self, key: Key<'_>, at: Instant) {
+        self.changes.note(key, at);
+        self.journal.note(key, None, at, &self.settings);
+    }
+
+    /// RENAME and MOVE do not say where an entry goes, so it is met there later. It came no later than the last removal.
+    #[inline]
+    pub(in crate::cache) fn notice_move(&mut self, key: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
+        if stored.take_moved() {
+            self.arrived(key, self.journal.last_removal());
+        }
     }
 
     /// RESTORE is putting an entry into the key.
     pub fn restored(&mut self, key: Key<'_>, now: Instant) {
-        self.moved_in(key, now);
+        self.arrived(key, now);
         self.loads.entry_changed(key);
         self.restored.push_back(key.into());
     }

@@ -17,48 +17,55 @@ impl Cache {
         is_replayed: impl FnOnce() -> bool,
         now: impl FnOnce() -> Instant,
     ) -> bool {
-        (self.last_unlinked, self.has_entry_left) = (None, !stored.is_empty());
+        self.last_unlinked = None;
+        self.journal.confirm_removal(&self.settings);
+        self.notice_move(key, stored);
         if stored.is_empty() {
             stored.clear_local_state();
             return self.loads.entry_changed(key);
         }
         let (entry, now) = (stored.view().entry().unwrap_or_default(), now());
-        if stored.is_leased() || now < entry.keep_until() {
-            self.changes.note(key, now);
-        }
         if stored.is_held() {
             // Its holds have run out, or end with it.
             self.changes.note(key, entry.held_until().min(now));
             self.filters.note(key);
         }
-        // For a put, those that still run are no change: they outlive an eviction, and `was_deleted` sees to a DEL.
+        // For a put, those that still run are no change in themselves, as they outlive an eviction.
         if let Some(ran_out_at) = entry.holds.iter().map(|hold| hold.until).filter(|until| *until <= now).max() {
             self.journal.note(key, None, ran_out_at, &self.settings);
+        }
+        let is_early = stored.is_leased() || now < entry.keep_until();
+        if is_early {
+            self.changes.note(key, now);
+            self.journal.note_removal(key, now);
         }
         self.last_unlinked = Guards::of(&entry, now).map(|guards| (key.into(), guards));
         if self.last_unlinked.is_some() && is_replayed() {
             self.was_evicted(key);
         }
         self.prepare_for_other_key(key, stored);
+        if is_early {
+            stored.mark_moved();
+        }
         self.loads.entry_changed(key)
     }
 
     /// Comes after `unlinked`.
     pub fn was_evicted(&mut self, key: Key<'_>) {
+        self.journal.cancel_removal(key);
         if let Some((_, guards)) = self.last_unlinked.take().filter(|(unlinked, _)| unlinked.borrow() == key) {
             self.evicted.keep(key, guards, self.settings.maxmemory);
         }
     }
 
-    /// A command has removed a key of any type. For an entry, it comes after `unlinked`.
-    pub fn was_deleted(&mut self, key: Key<'_>, now: impl FnOnce() -> Instant) {
-        if std::mem::take(&mut self.has_entry_left) {
-            self.journal.note(key, None, now(), &self.settings);
-        }
+    /// `stored` is the copy.
+    pub fn copied(&mut self, from: Key<'_>, to: Key<'_>, stored: &mut EntryBytes<&mut [u8]>, now: Instant) {
+        self.prepare_for_other_key(from, stored);
+        self.arrived(to, now);
     }
 
     /// RENAME, MOVE and COPY put an entry where its key's invalidations did not reach it, so it is inherited.
-    pub fn prepare_for_other_key(&mut self, from: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
+    fn prepare_for_other_key(&mut self, from: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
         let missed = self.missed(from, stored.view());
         stored.apply_missed(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
         stored.clear_local_state();

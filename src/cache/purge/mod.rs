@@ -66,6 +66,7 @@ impl Cache {
         stored: &mut EntryBytes<&mut [u8]>,
         must_stamp: bool,
     ) -> usize {
+        self.notice_move(key, stored);
         let policy = stored.policy().filter(|_| stored.seen() >= self.policies_since);
         let policy = policy.unwrap_or_else(|| self.policies.index_of(key.name));
         let missed = self.missed(key, stored.view());

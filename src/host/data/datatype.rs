@@ -262,14 +262,15 @@ unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const 
 unsafe extern "C" fn copy(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
     let copied = guard(|| {
         // SAFETY: the server passes a live context and a value of our type.
-        let (from, stored) = unsafe {
+        let (from, to, stored) = unsafe {
             (
                 key_of(api!(RedisModule_GetDbIdFromOptCtx(site)), api!(RedisModule_GetKeyNameFromOptCtx(site))),
+                key_of(api!(RedisModule_GetToDbIdFromOptCtx(site)), api!(RedisModule_GetToKeyNameFromOptCtx(site))),
                 entry_at(value),
             )
         };
         let mut bytes: Box<[u8]> = (*stored.0).into();
-        with_cache(|cache| cache.prepare_for_other_key(from, &mut EntryBytes(&mut bytes)));
+        with_cache(|cache| cache.copied(from, to, &mut EntryBytes(&mut bytes), clock::now()));
         into_value(EntryBytes(bytes))
     });
     copied.unwrap_or(ptr::null_mut())

@@ -1,6 +1,6 @@
 //! The server's events, passed on to the cache. None may touch a key or replicate.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
@@ -43,27 +43,21 @@ pub fn subscribe(ctx: Ctx) -> Result<()> {
             refuse!("the server lacks event {id}");
         }
     }
-    let classes = raw::REDISMODULE_NOTIFY_EVICTED | raw::REDISMODULE_NOTIFY_GENERIC;
+    // Not the generic class too. With a subscriber to that, MOVE leaves a client of Valkey 9.1 in the other database.
     // SAFETY: it only notes the callback.
-    unsafe { api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, classes, Some(on_key_event))) };
+    unsafe { api!(RedisModule_SubscribeToKeyspaceEvents(ctx.0, raw::REDISMODULE_NOTIFY_EVICTED, Some(on_eviction))) };
     Ok(())
 }
 
-unsafe extern "C" fn on_key_event(
+unsafe extern "C" fn on_eviction(
     ctx: *mut raw::RedisModuleCtx,
     _: c_int,
-    event: *const c_char,
+    _: *const c_char,
     name: *mut raw::RedisModuleString,
 ) -> c_int {
-    // SAFETY: both names are alive during the call.
-    let (event, name) = unsafe { (CStr::from_ptr(event), Arg::new(name)) };
-    let key = || Key { db: Ctx(ctx).db(), name: name.bytes() };
-    guard(|| match event.to_bytes() {
-        b"evicted" => with_cache(|cache| cache.was_evicted(key())),
-        b"del" | b"rename_from" | b"move_from" => with_cache(|cache| cache.was_deleted(key(), clock::now)),
-        b"rename_to" | b"move_to" | b"copy_to" => with_cache(|cache| cache.moved_in(key(), clock::now())),
-        _ => {}
-    });
+    // SAFETY: the name is alive during the call.
+    let key = Key { db: Ctx(ctx).db(), name: unsafe { Arg::new(name) }.bytes() };
+    guard(|| with_cache(|cache| cache.was_evicted(key)));
     0
 }
 

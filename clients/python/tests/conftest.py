@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from servers import Cluster, Server
+from servers import Cluster, MariaDB, Server
 from support import Asyncio, Threads
 
 _numbers = itertools.count()
@@ -18,6 +18,12 @@ def standalone():
 @pytest.fixture(scope="session")
 def cluster():
     with Cluster() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with MariaDB() as server:
         yield server
 
 

@@ -1,6 +1,9 @@
 """Real servers with the module loaded, on loopback and free ports. The benchmark uses them too."""
 
+import getpass
 import os
+import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -37,13 +40,16 @@ def free_ports(count):
 class Server:
     clustered = False
 
-    def __init__(self, *arguments, port=None, module=True):
+    def __init__(self, *arguments, port=None, module=True, config=None):
         self.port = port or free_ports(1)[0]
         self.url = f"redis://{HOST}:{self.port}"
         self.nodes = [self]
         self.admin = redis.Redis(HOST, self.port, protocol=2, retry=Retry(NoBackoff(), 0))
         self._directory = tempfile.TemporaryDirectory(prefix="cacheaside-")
         self._command = [SERVER, "--bind", HOST, "--port", str(self.port), "--save", ""]
+        if config:
+            (Path(self._directory.name) / "conf").write_text(config)
+            self._command.insert(1, "conf")
         self._command += ["--logfile", "log", *(["--loadmodule", MODULE] if module else [])]
         self._command += arguments
         self.start()
@@ -64,6 +70,9 @@ class Server:
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
 
     def __enter__(self):
         return self
@@ -100,3 +109,59 @@ class Cluster(ExitStack):
     def owner(self, key):
         port = self.admin.get_node_from_key(key).port
         return next(node for node in self.nodes if node.port == port)
+
+
+class Sentinels(ExitStack):
+    """A primary, its replica, and sentinels that fail over only when they are told to."""
+
+    service = "main"
+
+    def __init__(self):
+        super().__init__()
+        self.primary = self.enter_context(Server("--repl-diskless-sync-delay", "0"))
+        self.replica = self.enter_context(Server("--replicaof", HOST, str(self.primary.port)))
+        until(lambda: self.replica.admin.info("replication")["master_link_status"] == "up")
+        config = f"sentinel monitor {self.service} {HOST} {self.primary.port} 2\n"
+        self.sentinels = [
+            self.enter_context(Server("--sentinel", module=False, config=config)) for _ in range(2)
+        ]
+        self.addresses = [(HOST, each.port) for each in self.sentinels]
+
+    def fail_over(self):
+        """Through the last sentinel, which is not the first that a client would ask."""
+        admin = self.sentinels[-1].admin
+
+        def started():
+            with suppress(redis.ResponseError):  # It has yet to learn of the replica.
+                return admin.execute_command("SENTINEL", "FAILOVER", self.service)
+
+        until(started)
+        until(lambda: admin.sentinel_get_master_addr_by_name(self.service)[1] == self.replica.port)
+
+
+class MariaDB(ExitStack):
+    def __init__(self):
+        super().__init__()
+        [self.port] = free_ports(1)
+        self.password = secrets.token_hex(8)
+        directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cacheaside-")))
+        options = ["--no-defaults", f"--datadir={directory}/data", f"--user={getpass.getuser()}"]
+        options += ["--innodb-log-file-size=8M", "--skip-name-resolve"]
+        install = ["mariadb-install-db", *options, "--skip-test-db"]
+        subprocess.run(install, check=True, capture_output=True)
+        (directory / "init.sql").write_text(
+            "create database shop;\n"
+            f"grant all on shop.* to shop@'{HOST}' identified by '{self.password}';\n"
+        )
+        options += [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={directory}/socket"]
+        options += [f"--init-file={directory}/init.sql", f"--log-error={directory}/log"]
+        program = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
+        command = [program, *options, "--innodb-flush-log-at-trx-commit=0"]
+        process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        log = directory / "log"
+        until(lambda: log.exists() and "ready for connections" in log.read_text(), 50)
+
+    def url(self, driver):
+        return f"mysql+{driver}://shop:{self.password}@{HOST}:{self.port}/shop"

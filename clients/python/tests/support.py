@@ -1,16 +1,26 @@
 """Lets one blocking test drive both `Cache` and `AsyncCache`."""
 
 import asyncio
+import functools
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 import redis
 import redis.asyncio
 
 from cacheaside import AsyncCache, Cache
 from servers import HOST, until
+
+
+_task_name = ContextVar("task_name", default="")
+
+
+def in_background():
+    """For a loader: whether the cache runs it on a thread or task of its own."""
+    return "cacheaside" in (threading.current_thread().name, _task_name.get())
 
 
 class Threads(ExitStack):
@@ -21,6 +31,7 @@ class Threads(ExitStack):
         return kind(host=HOST, port=server.port, **settings)
 
     def wrap(self, client, **options):
+        options = {"timeout": 10, **options}
         self.callback(client.close)
         return self.enter_context(Cache(client, **options))
 
@@ -41,11 +52,13 @@ class Asyncio(Threads):
         self.callback(self._loop.close)
         self.callback(thread.join)
         self.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+        self.callback(lambda: self.run(self._loop.shutdown_asyncgens()))
 
     def run(self, job):
         return asyncio.run_coroutine_threadsafe(job, self._loop).result()
 
     def wrap(self, client, **options):
+        options = {"timeout": 10, **options}
         self.callback(lambda: self.run(client.aclose()))
         return self._bridge(AsyncCache(client, **options))
 
@@ -72,9 +85,16 @@ class Bridge:
         method = getattr(self._cache, "aclose" if name == "close" else name)
         if name not in ("get", "get_entry", "get_many", "preload"):
             return lambda *args, **options: self._run(method(*args, **options))
-        return lambda what, loader, **options: self._run(
-            method(what, lambda *args: asyncio.to_thread(loader, *args), **options)
-        )
+
+        def read(what, loader, **options):
+            @functools.wraps(loader, ["__annotations__"], [])
+            async def load(*args):
+                _task_name.set(asyncio.current_task().get_name())
+                return await asyncio.to_thread(loader, *args)
+
+            return self._run(method(what, load, **options))
+
+        return read
 
     @contextmanager
     def writing(self, *keys, **options):

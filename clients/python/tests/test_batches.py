@@ -18,7 +18,7 @@ def key_of(key):
 def test_all_misses_are_loaded_in_one_call(cache, key_of):
     cache.get(key_of(2), lambda: "cached")
     loader = Loader({1: "one", 3: Loaded("three", version=5)})
-    expected = [(4, None), (3, "three"), (2, "cached"), (1, "one")]
+    expected = [(3, "three"), (2, "cached"), (1, "one")]
     for source in (loader, never):
         assert list(cache.get_many([4, 3, 2, 1, 3], source, key=key_of).items()) == expected
     assert loader.calls == [([4, 3, 1],)]
@@ -53,9 +53,10 @@ def test_stale_values_are_refreshed_together_in_the_background(cache, key, key_o
     cache.get_many([1, 2], lambda ids: dict.fromkeys(ids, "old"), key=key_of)
     cache.purge(prefixes=key, soft=True)
     loader = Loader(doubled, gated=True)
-    assert cache.get_many([1, 2], loader, key=key_of) == {1: "old", 2: "old"}
+    options = {"key": key_of, "serve_stale": True, "background": True}
+    assert cache.get_many([1, 2], loader, **options) == {1: "old", 2: "old"}
     loader.open()
-    until(lambda: cache.get_many([1, 2], loader, key=key_of) == {1: 2, 2: 4})
+    until(lambda: cache.get_many([1, 2], loader, **options) == {1: 2, 2: 4})
     assert loader.calls == [([1, 2],)]
 
 
@@ -67,7 +68,7 @@ def test_a_batch_is_not_refused_for_its_own_load_slots(cache, key_of, policy):
 
 def test_a_failed_batch_backs_off_and_is_never_null(cache, key_of):
     with pytest.raises(OSError, match="down"):
-        cache.get_many([1, 2], Loader(OSError("down")), key=key_of, backoff=60)
+        cache.get_many([1, 2], Loader(ConnectionError("down")), key=key_of, backoff=60)
     for read in (cache.get_many, cache.preload):
         with pytest.raises(Unavailable):
             read([2], never, key=key_of)

@@ -31,14 +31,31 @@ def test_a_dead_node_costs_only_its_own_keys(cluster, caches):
         assert {key: cache.get(key, lambda: "source") for key in keys} == expected
 
 
-def test_a_purge_that_a_primary_does_not_confirm_is_reported(cluster, caches):
-    [other] = [node for node in cluster.nodes if node is not cluster.owner("purge")]
-    for cache in caches:
-        cache.purge(tags="t")
-    other.freeze()
-    for purge in [start(cache.purge, tags="t") for cache in caches]:
-        with pytest.raises(InvalidationError, match="UNCONFIRMED"):
-            purge.result()
+def test_a_silent_node_delays_no_other_nodes_invalidations_or_hits(cluster):
+    keys = [f"key{n}" for n in range(12)]
+    silent = cluster.nodes[1]
+    others = [key for key in keys if cluster.owner(key) is not silent]
+    with Threads() as threads, Asyncio() as asyncio:
+        caches = [threads.connect(cluster, timeout=1), asyncio.connect(cluster, timeout=1)]
+        for cache in caches:
+            until(lambda cache=cache: all(cache.get_entry(k, str).status == "hit" for k in keys))
+        silent.freeze()
+        for purge in [start(cache.purge, tags="t") for cache in caches]:
+            with pytest.raises(InvalidationError, match="UNCONFIRMED"):
+                purge.result()
+        for cache in caches:
+            until(lambda cache=cache: cache.get_entry(others[0], str).status == "hit")
+        for invalidation in [start(cache.invalidate, *keys) for cache in caches]:
+            assert set(invalidation.exception().keys) == set(keys) - set(others)
+        assert not any(cluster.nodes[0].admin.exists(key) for key in others)
+        silent.thaw()
+
+
+def test_a_client_that_was_made_from_a_url_is_copied(cluster):
+    with Threads() as threads, Asyncio() as asyncio:
+        for flavour in (threads, asyncio):
+            cache = flavour.wrap(flavour.module.RedisCluster.from_url(cluster.url))
+            assert cache.get("a", lambda: 1) == cache.get("a", lambda: 2) == 1
 
 
 def test_waiters_follow_a_slot_that_moves(cluster, caches):

@@ -34,10 +34,22 @@ def test_calls_that_mean_the_same_share_a_value(cache):
     assert seen == ["a", "b", "a", "b"]
 
 
-@pytest.mark.parametrize("separator", [":", "-", "%", "2"])
+@pytest.mark.parametrize("separator", [":", "-", "~", "2"])
 def test_arguments_cannot_pass_for_another_calls_key(cache, separator):
     pair = cache.cached("pair:{a}" + separator + "{b}")(lambda a, b: [a, b])
-    parts = ["", "x", separator, "x" + separator, separator + "x", "%3A", "%2D", "%25", "%"]
+    parts = [
+        "",
+        "x",
+        separator,
+        "x" + separator,
+        separator + "x",
+        "%3A",
+        "%2D",
+        "%25",
+        "%",
+        None,
+        "None",
+    ]
     assert len({pair.key(a, b) for a in parts for b in parts}) == len(set(parts)) ** 2
 
 
@@ -59,7 +71,12 @@ def test_methods_attributes_hash_tags_and_key_functions(cache):
 
 @pytest.mark.parametrize(
     ("template", "message"),
-    [("k:{a}", "leaves out"), ("k:{a}:{b}:{c}", "not parameters"), ("k:{a}{b}", "between")],
+    [
+        ("k:{a}", "leaves out"),
+        ("k:{a}:{b}:{c}", "not parameters"),
+        ("k:{a}{b}", "between"),
+        ("k:{a}%{b}", "between"),
+    ],
 )
 def test_a_template_that_would_mix_up_calls_is_refused(cache, template, message):
     with pytest.raises(ValueError, match=message):
@@ -80,7 +97,7 @@ def test_a_misspelt_tag_is_refused(cache):
 
 
 def test_a_memory_address_is_not_a_key(cache):
-    with pytest.raises(TypeError, match="address"):
+    with pytest.raises(TypeError, match="attributes"):
         cache.cached("k:{a}")(lambda a: None)(object())
 
 

@@ -15,8 +15,8 @@ def down(flavour, own_server):
 
 def test_reads_fall_back_and_return_when_redis_does(down, own_server, caplog):
     cache = down()
-    assert cache.get("a", lambda: (1,)) == [1]
-    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2, "b": None}
+    assert cache.get("a", lambda: [1]) == [1]
+    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2}
     assert cache.stats.fallback_loads == 2
     assert cache.stats.redis_errors >= 1
     assert "fall back" in caplog.text
@@ -24,7 +24,7 @@ def test_reads_fall_back_and_return_when_redis_does(down, own_server, caplog):
     until(lambda: cache.get_entry("a", lambda: 3).status == "hit")
 
 
-def test_a_frozen_server_costs_one_time_out_and_not_one_a_read(flavour, own_server):
+def test_a_frozen_server_costs_a_few_time_outs_and_not_one_a_read(flavour, own_server):
     cache = flavour.connect(own_server, timeout=0.1)
     own_server.freeze()
     assert [cache.get("a", lambda n=n: n) for n in range(30)] == list(range(30))
@@ -123,13 +123,18 @@ def test_a_server_out_of_memory_still_gives_hits(flavour, own_server):
 
 
 def test_a_bug_in_the_module_sends_reads_to_the_source(flavour, own_server, monkeypatch):
-    client = flavour.client(own_server)
-    execute = client.execute_command
-    script = "return redis.error_reply('INTERNAL any words')"
-    monkeypatch.setattr(client, "execute_command", lambda *_, **__: execute("EVAL", script, 0))
-    cache = flavour.wrap(client)
+    kind = flavour.module.Connection
+    send = kind.send_command
+
+    def send_bug(connection, name, *arguments, **options):
+        if str(name).startswith("CACHEASIDE"):
+            name, arguments = "EVAL", ("return redis.error_reply('INTERNAL any words')", 0)
+        return send(connection, name, *arguments, **options)
+
+    monkeypatch.setattr(kind, "send_command", send_bug)
+    cache = flavour.connect(own_server)
     assert cache.get("a", lambda: 1) == 1
-    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2, "b": None}
+    assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2}
     assert cache.stats.fallback_loads == 2
     with pytest.raises(InvalidationError, match="INTERNAL"):
         cache.invalidate("a")

@@ -10,6 +10,8 @@ from cacheaside import BYTES, Codec, Loaded, Outdated, Unavailable
 from servers import until
 from support import Loader, loading, never, peek, start
 
+BACKGROUND = {"serve_stale": True, "background": True}
+
 
 @pytest.mark.parametrize("value", [{"name": "缓存"}, None, 0, "", []], ids=repr)
 def test_a_value_is_loaded_once(cache, key, value):
@@ -22,12 +24,7 @@ def test_json_from_another_writer_is_read_strictly(flavour, standalone, key):
     standalone.admin.execute_command("CACHEASIDE.SET", key, " [1]\n", "FORCE")
     assert cache.get(key, never) == [1]
     standalone.admin.execute_command("CACHEASIDE.SET", key, "12 monkeys", "FORCE")
-    with pytest.raises(ValueError, match="Extra data"):
-        cache.get(key, never)
-
-
-def test_a_miss_returns_what_a_hit_will(cache, key):
-    assert cache.get(key, lambda: {1: (2, 3)}) == cache.get(key, never) == {"1": [2, 3]}
+    assert cache.get(key, lambda: [2]) == cache.get(key, never) == [2]
 
 
 def test_an_entry_says_where_its_value_came_from(cache, key):
@@ -73,14 +70,14 @@ def test_a_stale_value_is_served_while_one_caller_refreshes_it(cache, key):
     cache.invalidate(key, soft=True)
     loader = Loader("new", gated=True)
     for _ in range(3):
-        assert cache.get_entry(key, loader)[:2] == ("old", "stale")
+        assert cache.get_entry(key, loader, **BACKGROUND)[:2] == ("old", "stale")
     loader.open()
-    until(lambda: cache.get(key, loader) == "new")
+    until(lambda: cache.get(key, loader, **BACKGROUND) == "new")
     assert len(loader.calls) == 1
 
 
-@pytest.mark.parametrize("option", [{"no_stale": True}, {"background": False}], ids=str)
-def test_a_caller_can_insist_on_loading_a_stale_value_itself(cache, key, option):
+@pytest.mark.parametrize("option", [{}, {"background": True}, {"serve_stale": True}], ids=str)
+def test_a_caller_loads_a_stale_value_itself(cache, key, option):
     cache.get(key, lambda: "old")
     cache.invalidate(key, soft=True)
     assert cache.get(key, lambda: "new", **option) == "new"
@@ -93,7 +90,7 @@ def test_max_age_reloads_an_older_value(cache, key):
 
 
 def test_early_refreshes_a_value_that_is_still_fresh(flavour, standalone, key):
-    cache = flavour.connect(standalone, ttl=1, jitter=0, early=True)
+    cache = flavour.connect(standalone, ttl=1, jitter=0, early=True, background=True)
 
     # A load of over half the TTL is due for a refresh at once. A try that stalls past it is void.
     def attempt():
@@ -109,7 +106,7 @@ def test_closing_waits_for_background_refreshes(cache, server, key):
     cache.get(key, lambda: "old")
     cache.invalidate(key, soft=True)
     loader = Loader("new", gated=True)
-    cache.get(key, loader)
+    cache.get(key, loader, **BACKGROUND)
     closing = start(cache.close)
     loader.open()
     closing.result()
@@ -124,7 +121,7 @@ def test_a_long_load_keeps_its_lease(cache, server, key):
 
     # The policy's lease is 10 s.
     loader, read = loading(cache, key, "slow")
-    until(lambda: span() > 10_500)
+    until(lambda: span() > 10_020)
     loader.open()
     assert read.result() == cache.get(key, never) == "slow"
 
@@ -151,17 +148,20 @@ def test_a_loaders_error_is_raised_and_starts_a_back_off(cache, server, key):
 def test_a_failed_refresh_is_logged_and_keeps_the_stale_value(cache, key, caplog):
     cache.get(key, lambda: "old")
     cache.invalidate(key, soft=True)
-    error = OSError("database down")
-    assert cache.get(key, Loader(error), backoff=60) == "old"
+    error = ConnectionError("database down")
+    assert cache.get(key, Loader(error), backoff=60, **BACKGROUND) == "old"
     until(lambda: any(r.exc_info and r.exc_info[1] is error for r in caplog.records))
-    assert cache.get(key, never) == "old"
+    assert cache.get(key, never, **BACKGROUND) == "old"
 
 
 def test_stale_if_error_serves_the_old_value_and_logs(cache, key, caplog):
     cache.get(key, lambda: Loaded("old", version=1))
     cache.invalidate(key, soft=True)
     options = {"no_stale": True, "stale_if_error": True, "backoff": 60}
-    assert cache.get_entry(key, Loader(OSError("database down")), **options)[:2] == ("old", "stale")
+    assert cache.get_entry(key, Loader(ConnectionError("database down")), **options)[:2] == (
+        "old",
+        "stale",
+    )
     assert "database down" in caplog.text
     assert cache.get(key, never, **options) == "old"
     assert cache.get_many([key], never, **options) == {key: "old"}

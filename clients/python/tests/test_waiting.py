@@ -115,11 +115,15 @@ def test_readers_finish_though_every_load_is_fenced(cache, key):
 
 
 def test_a_failing_source_is_tried_once_for_all_who_wait(cache, server, key):
-    loader = Loader(OSError("down"), gated=True)
+    loader = Loader(ConnectionError("down"), gated=True)
     reads = crowd(cache, server, key, loader, 30, backoff=60)
     loader.open()
     errors = [type(read.exception()) for read in reads]
-    assert (errors.count(OSError), errors.count(Unavailable), len(loader.calls)) == (1, 29, 1)
+    assert (errors.count(ConnectionError), errors.count(Unavailable), len(loader.calls)) == (
+        1,
+        29,
+        1,
+    )
 
 
 def test_a_wait_that_times_out_does_not_reach_the_source(cache, key):

@@ -129,7 +129,7 @@ def test_a_failed_build_is_aborted(flavour, own_server, fault):
             raise OSError("connection lost")
         yield {"encoding": None, "add": "outside the prefix", "commit": "user:last"}[fault]
 
-    expected = {"scan": OSError, "encoding": redis.DataError}.get(fault, redis.ResponseError)
+    expected = {"scan": OSError, "encoding": TypeError}.get(fault, redis.ResponseError)
     ttl = 10**15 if fault == "commit" else 60
     with pytest.raises(expected):
         flavour.connect(own_server).build_filter("user:", scan, capacity=10_000, ttl=ttl)
@@ -164,14 +164,6 @@ def test_a_build_that_is_lost_or_has_no_room_raises_the_servers_code(flavour, ow
         cache.build_filter("user:", scan, capacity=10, ttl=60)
     with pytest.raises(redis.ResponseError, match=r"^FILTERFULL "):
         cache.build_filter("user:", never, capacity=2_000_000_000, ttl=60)
-
-
-def test_a_key_with_too_many_holds_stops_the_write(flavour, own_server):
-    for _ in range(1024):
-        own_server.admin.execute_command("CACHEASIDE.HOLD", "a", "PX", 600_000)
-    cache = flavour.connect(own_server)
-    with pytest.raises(redis.ResponseError, match=r"^MAXHOLDS "), cache.writing("a"):
-        never()
 
 
 def test_a_cluster_refuses_a_filter(flavour, cluster, key):

@@ -43,8 +43,8 @@ def threads(cache: Cache) -> None:
     assert_type(cache.get("k", wrapped), str)
     assert_type(cache.get("k", optional), str | None)
     assert_type(cache.get_entry("k", wrapped), Entry[str])
-    assert_type(cache.get_many([1], names, key=hex), dict[int, str | None])
-    assert_type(cache.get_many([1], rows, key=hex), dict[int, str | None])
+    assert_type(cache.get_many([1], names, key=hex), dict[int, str])
+    assert_type(cache.get_many([1], rows, key=hex), dict[int, str])
     assert_type(cache.cached("k")(plain)(), int | None)
     assert_type(cache.cached("k")(optional)(), str | None)
     cache.get("k", plain, tll=3)  # type: ignore[call-overload]

@@ -1,17 +1,29 @@
 """Cache-aside on the cacheaside Redis module, for redis-py.
 
-The logic is written once, as coroutines that do all their waiting through a `Runtime`:
-`_reads`, `_loads`, `_coalescer` and `_writes`, on top of `_link`. `_asyncio` awaits them.
-`_threads` gives them a runtime that blocks instead of suspending, and needs no event loop.
+The logic is written once, as coroutines that do all their waiting through a `Runtime`. `_asyncio`
+awaits them. `_threads` gives them a runtime that blocks instead of suspending, and needs no loop.
+
+A read goes from `_reads` through `_link` to Redis, and on a miss to `_loads`. `_writes` sends
+invalidations. Both ask `_views` about the caller's transactions, which `_frameworks` reports.
 """
 
+from . import _frameworks
 from ._asyncio import AsyncCache
+from ._codecs import BYTES, JSON, TEXT, Codec
 from ._decorator import Cached
-from ._errors import CacheError, InvalidationError, Outdated, Unavailable, WaitTimeout
+from ._errors import (
+    CacheError,
+    InvalidationError,
+    Outdated,
+    Unavailable,
+    UnsupportedValue,
+    WaitTimeout,
+)
 from ._options import Options
 from ._stats import Stats
 from ._threads import Cache
-from ._values import BYTES, JSON, TEXT, Codec, Entry, Loaded
+from ._values import Entry, Loaded
+from ._views import transaction
 from ._writes import Write
 
 __all__ = [
@@ -30,6 +42,10 @@ __all__ = [
     "Outdated",
     "Stats",
     "Unavailable",
+    "UnsupportedValue",
     "WaitTimeout",
     "Write",
+    "transaction",
 ]
+
+_frameworks.watch()

@@ -1,21 +1,33 @@
 """`AsyncCache`, for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Mapping
+import threading
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self, TypeVar, Unpack, overload
+from contextvars import Context
+from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 import redis.asyncio as redis
-from redis.asyncio.retry import Retry
 
-from ._base import HOLD, Base
+from ._base import Base, Settings
+from ._changes import Changes
 from ._decorator import AsyncDecorator, Binding
-from ._link import FAILURES, Answer, FirstTry
-from ._options import Options, Plan
-from ._reads import Loader, hit_entry, is_plain_hit
-from ._runtime import RAW, Command, Job, Runtime
+from ._engine import Engine
+from ._options import Options
+from ._runtime import Job, Runtime
+from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
-from ._writes import Write
+from ._writes import HOLD, Write
 
 K = TypeVar("K")
 
@@ -29,57 +41,36 @@ class _Event(asyncio.Event):
 
 
 class _Asyncio(Runtime):
-    event = _Event
-    pool_class = redis.ConnectionPool
+    # A task that is left over gets a warning when its loop is closed.
+    linger = 0.0
 
-    def __init__(self, client: Any, max_waiting: int) -> None:
-        if not isinstance(client, (redis.Redis, redis.RedisCluster)):
-            raise TypeError(
-                "AsyncCache takes a redis.asyncio.Redis or RedisCluster; see also Cache"
-            )
-        super().__init__(client, max_waiting, clustered=isinstance(client, redis.RedisCluster))
+    def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def pool_of(self, key: Key) -> Any:
-        return self.client.get_node_from_key(key) if self.clustered else self.client.connection_pool
-
-    @property
-    def pooled(self) -> bool:
-        return self.clustered or not self.client.single_connection_client
+    def event(self) -> _Event:
+        return _Event()
 
     async def resolve(self, result: Any) -> Any:
         return await result
 
-    async def block(self, key: Key, command: Command, seconds: float) -> Any:
-        pool = self.waiting_pool(key)
-        connection = await pool.get_connection()
-        try:
-            await connection.send_command(*command)
-            answer = await connection.read_response(disable_decoding=True, timeout=seconds)
-            if answer is None:
-                raise redis.TimeoutError("no answer to a blocked read")
-            return answer
-        except BaseException:
-            await connection.disconnect(nowait=True)
-            raise
-        finally:
-            await pool.release(connection)
-
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    def spawn(self, job: Job[None]) -> None:
-        self._start(job)
+    def spawn(self, job: Job[None], context: Context | None = None) -> None:
+        self._start(job, Context() if context is None else context)
 
     async def shield(self, job: Job[T]) -> T:
         return await asyncio.shield(self._start(job))
 
-    def _start(self, job: Job[T]) -> asyncio.Task[T]:
+    def _start(self, job: Job[T], context: Context | None = None) -> asyncio.Task[T]:
         # The event loop keeps only weak references to tasks.
-        task = asyncio.create_task(job, name="cacheaside")
+        task = asyncio.create_task(job, name="cacheaside", context=context)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
+
+    async def gather(self, jobs: Sequence[Job[T]]) -> list[T]:
+        return await asyncio.gather(*jobs)
 
     async def iterate(self, items: Any) -> AsyncIterator[Any]:
         if isinstance(items, AsyncIterable):
@@ -93,14 +84,98 @@ class _Asyncio(Runtime):
         while self._tasks:
             await asyncio.wait(self._tasks)
 
+    async def receive(self, connection: Any, seconds: float) -> Any:
+        return await connection.read_response(disable_decoding=True, timeout=seconds)
+
+    async def disconnect(self, connection: Any) -> None:
+        await connection.disconnect(nowait=True)
+
+    async def close(self, client: Any) -> None:
+        await client.aclose()
+
+
+class _SpareLoop:
+    """A loop on a thread of its own, for work that the caller's loop cannot be trusted to run."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        self.thread = threading.Thread(target=self._serve, name="cacheaside", daemon=True)
+        self._stop = asyncio.Event()
+        self.thread.start()
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._stop.wait(), context=Context())
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self._stop.set)
+        self.thread.join()
+
 
 class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
-    """`Cache` for redis.asyncio: the same methods, awaited, with async loaders. One a loop."""
+    """`Cache` for redis.asyncio: the same methods, awaited, with async loaders, on any loops."""
 
-    _runtime_class = _Asyncio
-    _standalone_class = redis.Redis
-    _cluster_class = redis.RedisCluster
-    _retry_class = Retry
+    _redis: ClassVar[Any] = redis
+
+    def __init__(
+        self,
+        client: redis.Redis | redis.RedisCluster | str | None = None,
+        **settings: Unpack[Settings],
+    ) -> None:
+        """See `Cache`."""
+        self._closers: dict[Any, AsyncGenerator[None, None]] = {}
+        self._spare: _SpareLoop | None = None
+        self._lock = threading.Lock()
+        super().__init__(client, **settings)
+
+    def _engine(self) -> Engine:
+        return self._engine_at(asyncio.get_running_loop())
+
+    def _new_runtime(self, place: Hashable) -> Runtime:
+        for loop in [loop for loop in list(self._closers) if loop.is_closed()]:
+            self._closers.pop(loop, None)
+            self._take_engines(loop)
+        if place not in self._closers:
+            closer = self._closers[place] = self._close_with(place)
+            with suppress(StopIteration):
+                closer.asend(None).send(None)
+        return _Asyncio()
+
+    async def _close_with(self, loop: Hashable) -> AsyncGenerator[None, None]:
+        """A loop closes its async generators before it ends, and has no other hook for that."""
+        try:
+            yield
+        finally:
+            self._closers.pop(loop, None)
+            await self._close_engines(loop)
+
+    async def _close_engines(self, loop: Hashable) -> None:
+        for engine in self._take_engines(loop):
+            await engine.close()
+
+    def _spare_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            self._spare = self._spare or _SpareLoop()
+            return self._spare.loop
+
+    def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
+        async def send() -> None:
+            await self._engine().writes.send(changes, committed=True)
+
+        if awaiter:
+            awaiter(send())
+        elif self.enabled:
+            # A blocking commit holds up the caller's loop, if it has one at all.
+            asyncio.run_coroutine_threadsafe(send(), self._spare_loop()).result()
+
+    def _start_retrying(self) -> None:
+        # The caller's loop may end with its request.
+        job = self._backlog.run(self._engine)
+        Context().run(asyncio.run_coroutine_threadsafe, job, self._spare_loop())
+
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._spare, self._lock = None, threading.Lock()
 
     @overload
     async def get(
@@ -121,7 +196,8 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
     ) -> Any:
         """See `Cache.get`."""
-        return await self._get(key, loader, *self._defaults.split(options))
+        plan, tags = self._defaults.split(options, loader)
+        return (await self._engine().reads.get(key, loader, plan, tags)).value
 
     @overload
     async def get_entry(
@@ -142,29 +218,8 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         self, key: Key, loader: Callable[[], Awaitable[Any]], **options: Unpack[Options]
     ) -> Entry[Any]:
         """See `Cache.get_entry`."""
-        plan, tags = self._defaults.split(options)
-        first = await self._try(key, plan)
-        if is_plain_hit(first):
-            return hit_entry(first, plan)
-        return await self._reads.get(key, loader, plan.tagged(tags), first)
-
-    async def _get(self, key: Key, loader: Loader, plan: Plan, tags: Keys) -> Any:
-        first = await self._try(key, plan)
-        if is_plain_hit(first):
-            return plan.decode(first[1])
-        return (await self._reads.get(key, loader, plan.tagged(tags), first)).value
-
-    async def _try(self, key: Key, plan: Plan) -> FirstTry:
-        """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
-        if self._link.down or self._link.queue.waiting:
-            return None
-        try:
-            answer: Answer = await self._runtime.client.execute_command(
-                "CACHEASIDE.GET", key, *plan.read, **RAW
-            )
-        except FAILURES as error:
-            return error
-        return answer
+        plan, tags = self._defaults.split(options, loader)
+        return await self._engine().reads.get(key, loader, plan, tags)
 
     @overload
     async def get_many(
@@ -174,16 +229,16 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         *,
         key: Callable[[K], Key] | None = None,
         **options: Unpack[Options],
-    ) -> dict[K, T | None]: ...
+    ) -> dict[K, T]: ...
     @overload
     async def get_many(
         self,
         ids: Iterable[K],
-        loader: Callable[[list[K]], Awaitable[Mapping[K, T]]],
+        loader: Callable[[list[K]], Awaitable[Mapping[K, T | None]]],
         *,
         key: Callable[[K], Key] | None = None,
         **options: Unpack[Options],
-    ) -> dict[K, T | None]: ...
+    ) -> dict[K, T]: ...
     async def get_many(
         self,
         ids: Iterable[K],
@@ -193,7 +248,8 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         **options: Unpack[Options],
     ) -> dict[K, Any]:
         """See `Cache.get_many`."""
-        return await self._reads.get_many(ids, loader, key, self._defaults.plan(options))
+        plan = self._batch_plan(options, loader, key)
+        return await self._engine().reads.get_many(ids, loader, key, plan)
 
     async def preload(
         self,
@@ -205,7 +261,8 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         **options: Unpack[Options],
     ) -> int:
         """See `Cache.preload`."""
-        return await self._reads.preload(ids, loader, key, batch_size, self._defaults.plan(options))
+        plan = self._batch_plan(options, loader, key)
+        return await self._engine().reads.preload(ids, loader, key, batch_size, plan)
 
     def cached(
         self,
@@ -220,7 +277,8 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             async def read(*args: Any, **kwargs: Any) -> Any:
-                return await self._get(*binding.call(args, kwargs))
+                call = binding.call(self._defaults, args, kwargs)
+                return (await self._engine().reads.get(*call)).value
 
             return binding.wrap(read, self.invalidate)
 
@@ -229,26 +287,26 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     @asynccontextmanager
     async def writing(self, *keys: Key, hold: Seconds = HOLD) -> AsyncIterator[Write]:
         """See `Cache.writing`."""
-        holds = await self._writes.begin(keys, hold)
-        write = Write(self._defaults)
+        writes, write = self._engine().writes, Write(self._defaults)
+        await writes.begin(write, keys, hold)
         try:
             yield write
         except BaseException as error:
-            await self._writes.abort(holds, write, error)
+            await writes.finish(write, error)
             raise
-        await self._writes.commit(holds, write)
+        await writes.finish(write)
 
     async def invalidate(self, *keys: Key, soft: bool = False, version: int | None = None) -> int:
         """See `Cache.invalidate`."""
-        return await self._writes.invalidate(keys, soft, version)
+        return await self._engine().writes.invalidate(keys, soft, version)
 
     async def hold(self, *keys: Key, time: Seconds) -> None:
         """See `Cache.hold`."""
-        await self._writes.hold(keys, time)
+        await self._engine().writes.hold(keys, time)
 
     async def purge(self, *, tags: Keys = (), prefixes: Keys = (), soft: bool = False) -> None:
         """See `Cache.purge`."""
-        await self._writes.purge(tags, prefixes, soft)
+        await self._engine().writes.purge(tags, prefixes, soft)
 
     async def build_filter(
         self,
@@ -260,16 +318,21 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
         error_rate: float = 0.01,
     ) -> int:
         """See `Cache.build_filter`."""
-        return await self._writes.build_filter(prefix, scan, capacity, ttl, error_rate)
+        return await self._engine().filters.build(prefix, scan, capacity, ttl, error_rate)
 
     async def drop_filter(self, prefix: Key) -> None:
-        await self._writes.drop_filter(prefix)
+        await self._engine().filters.drop(prefix)
 
     async def aclose(self) -> None:
-        """See `Cache.close`."""
-        await self._runtime.close()
-        if self._owns_client:
-            await self._runtime.client.aclose()
+        """See `Cache.close`. Other loops close their own connections as they end."""
+        loop = asyncio.get_running_loop()
+        with self._lock:
+            spare, self._spare = self._spare, None
+        if spare:
+            await asyncio.to_thread(spare.stop)
+        self._backlog.stop(self._engines.get(loop))
+        await self._close_engines(loop)
+        self._backlog.report()
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,78 +1,169 @@
-"""What `Cache` and `AsyncCache` are made of."""
+"""What `Cache` and `AsyncCache` are made of: their settings, and the engines that follow them."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack, cast
+from weakref import WeakSet
 
-from redis import exceptions as errors
-from redis.backoff import NoBackoff
-
-from ._link import Link
-from ._options import Defaults, Options
-from ._reads import Reads
+from . import _views as views
+from ._backlog import Backlog
+from ._changes import Changes
+from ._codecs import JSON
+from ._decorator import codec_behind
+from ._engine import Engine, Limits
+from ._errors import CacheError
+from ._keys import Namespace
+from ._options import Defaults, Options, Plan
 from ._runtime import Runtime
 from ._stats import Counters, Stats
+from ._target import Target, target_of
+from ._transactions import Awaiter
 from ._values import Seconds, millis
-from ._writes import Writes
-
-MAX_FALLBACK_LOADS = 8
-MAX_WAITING = 64
-HOLD = 10
 
 Client = TypeVar("Client")
 
 
-class Base(Generic[Client]):
-    # Each subclass names its blocking or asyncio kind of these.
-    _runtime_class: ClassVar[Callable[..., Runtime]]
-    _standalone_class: ClassVar[Any]
-    _cluster_class: ClassVar[Any]
-    _retry_class: ClassVar[Any]
+class Settings(Options, total=False):
+    """Keywords for a cache."""
 
-    def __init__(
-        self,
-        client: Client,
-        *,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> None:
-        """Uses the client as it is, with its time-outs and retries, and leaves it open."""
-        runtime = type(self)._runtime_class(client, max_waiting)
-        if max_fallback_loads < 0:
-            raise ValueError(f"max_fallback_loads is at least 0, not {max_fallback_loads!r}")
-        self._runtime = runtime
-        self._defaults = Defaults(options)
+    cluster: bool
+    timeout: Seconds
+    namespace: str | None
+    enabled: bool
+    max_fallback_loads: int
+    max_waiting: int
+
+
+class Base(ABC, Generic[Client]):
+    _redis: ClassVar[Any]
+    """The module redis, or redis.asyncio."""
+
+    def __init__(self, client: Client | str | None = None, **settings: Unpack[Settings]) -> None:
+        """Takes a URL, or a client whose settings it copies. `configure` can give either later."""
+        self.enabled = True
+        """While it is False, every read runs its loader, and nothing is sent to Redis."""
+        self._model: Client | str | None = None
+        self._cluster = False
+        self._timeout: float | None = None
+        self._target: Target | None = None
+        self._limits = Limits()
+        self._defaults = Defaults(Namespace(None), {})
         self._counters = Counters()
-        self._link = link = Link(runtime, self._counters)
-        self._reads = Reads(link, max_fallback_loads)
-        self._writes = Writes(link)
-        self._owns_client = False
+        self._backlog = Backlog(self._start_retrying)
+        self._engines: dict[Hashable, Engine] = {}
+        self._idle_engines: dict[Hashable, Engine] = {}
+        self._replaced: list[tuple[Hashable, Engine]] = []
+        self.configure(client, **settings)
+        _caches.add(self)
 
     @classmethod
-    def from_url(
-        cls,
-        url: str,
-        *,
-        cluster: bool = False,
-        timeout: Seconds = 1,
-        max_fallback_loads: int = MAX_FALLBACK_LOADS,
-        max_waiting: int = MAX_WAITING,
-        **options: Unpack[Options],
-    ) -> Self:
-        """Makes its own client, which takes Redis for down after `timeout`."""
-        seconds = millis("timeout", timeout) / 1000
-        kind = cls._cluster_class if cluster else cls._standalone_class
-        # For a cache, giving up early beats redis-py's many retries.
-        retry = cls._retry_class(NoBackoff(), 1, supported_errors=(errors.ConnectionError,))
-        client = kind.from_url(
-            url, socket_timeout=seconds, socket_connect_timeout=seconds, retry=retry
-        )
-        cache = cls(
-            client, max_fallback_loads=max_fallback_loads, max_waiting=max_waiting, **options
-        )
-        cache._owns_client = True
-        return cache
+    def from_url(cls, url: str, **settings: Unpack[Settings]) -> Self:
+        return cls(url, **settings)
+
+    def configure(self, client: Client | str | None = None, **settings: Unpack[Settings]) -> None:
+        """Changes what it is given, also for functions that are already decorated."""
+        given: dict[str, Any] = dict(settings)
+        enabled = given.pop("enabled", self.enabled)
+        cluster = given.pop("cluster", self._cluster)
+        timeout = self._timeout
+        if "timeout" in given:
+            timeout = millis("timeout", given.pop("timeout")) / 1000
+        names = given.keys() & {"max_fallback_loads", "max_waiting"}
+        limits = replace(self._limits, **{name: given.pop(name) for name in names})
+        namespace = self._defaults.namespace
+        if "namespace" in given:
+            namespace = Namespace(given.pop("namespace"))
+        defaults = Defaults(namespace, cast(Options, self._defaults.options | given))
+
+        model = self._model if client is None else client
+        before = (self._model, self._cluster, self._timeout, self._limits)
+        if (model, cluster, timeout, limits) != before:
+            if model is not None:
+                self._target = target_of(self._redis, model, cluster, timeout)
+            self._model, self._cluster, self._timeout, self._limits = (
+                model,
+                cluster,
+                timeout,
+                limits,
+            )
+            # Calls may still be running on them, so they are closed with the cache.
+            engines, self._engines = self._engines, {}
+            self._replaced += engines.items()
+        self._defaults, self.enabled = defaults, enabled
 
     @property
     def stats(self) -> Stats:
         return self._counters.snapshot()
+
+    def _engine_at(self, place: Hashable) -> Engine:
+        """`place` is an event loop, or None for threads."""
+        engines = self._engines if self.enabled else self._idle_engines
+        return engines.get(place) or engines.setdefault(place, self._new_engine(place))
+
+    def _new_engine(self, place: Hashable) -> Engine:
+        if self.enabled and not self._target:
+            raise CacheError(
+                "this cache has no Redis: call configure(url), or set enabled to False"
+            )
+        return Engine(
+            self._target if self.enabled else None,
+            self._limits,
+            self._new_runtime(place),
+            self._counters,
+            self._backlog if self.enabled else Backlog(lambda: None),
+            self._send_later,
+            lambda: self._defaults.namespace,
+        )
+
+    def _take_engines(self, place: Hashable) -> list[Engine]:
+        """For closing. The next call makes a new one."""
+        taken = [pair for pair in self._replaced if pair[0] is place]
+        for pair in taken:
+            self._replaced.remove(pair)
+        current = [each.pop(place, None) for each in (self._engines, self._idle_engines)]
+        return [engine for _, engine in taken] + [engine for engine in current if engine]
+
+    def _batch_plan(self, options: Options, loader: Callable[..., Any], key_of: object) -> Plan:
+        codec = None if "codec" in options else codec_behind(key_of, self._defaults)
+        if codec and codec is not JSON:
+            options["codec"] = codec
+        return self._defaults.plan(options, loader)
+
+    @abstractmethod
+    def _new_runtime(self, place: Hashable) -> Runtime: ...
+
+    @abstractmethod
+    def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
+        """Sends what waited for a transaction, from the blocking code that ended it."""
+
+    @abstractmethod
+    def _start_retrying(self) -> None:
+        """Runs the backlog where it outlives the caller."""
+
+    def _after_fork(self) -> None:
+        """The child has the parent's locks, queues and sockets, but not the threads behind them."""
+        engines = [*self._engines.values(), *self._idle_engines.values()]
+        engines += [engine for _, engine in self._replaced]
+        for engine in engines:
+            engine.disown()
+        # Their finalizers would act on connections and event loops that are the parent's.
+        _inherited.extend(engines)
+        self._engines, self._idle_engines, self._replaced = {}, {}, []
+        self._counters = Counters()
+        self._backlog.after_fork()
+
+
+_caches: WeakSet[Base[Any]] = WeakSet()
+_inherited: list[Engine] = []
+
+
+def _after_fork() -> None:
+    views.forget()
+    for cache in list(_caches):
+        cache._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

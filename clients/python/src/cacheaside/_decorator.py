@@ -1,21 +1,20 @@
-"""Turns a function's arguments into its key and tags."""
+"""Makes a function its own loader, with a key and tags from its arguments."""
 
 import inspect
-import re
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial, update_wrapper
-from string import Formatter
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
+from wrapt import CallableObjectProxy
+
+from ._codecs import Codec
+from ._keys import Template, parameters_in
 from ._options import Defaults, Options, Plan
-from ._reads import Loader
 from ._runtime import Job
 from ._values import Key, Keys, Loaded, T, T_co, listed
 
 P = ParamSpec("P")
 N_co = TypeVar("N_co", covariant=True)
-
-_formatter = Formatter()
 
 
 class Cached(Protocol[P, T_co, N_co]):
@@ -54,53 +53,6 @@ class AsyncDecorator(Protocol):
     def __call__(self, function: Callable[P, Awaitable[T]], /) -> Cached[P, Job[T], Job[int]]: ...
 
 
-def _names(template: str) -> set[str]:
-    fields = (field for _, field, _, _ in _formatter.parse(template) if field is not None)
-    return {re.split(r"[.\[]", field)[0] for field in fields}
-
-
-class _Template:
-    """A format string whose fields cannot pass for separators: ("a:b", "c") is not ("a", "b:c")."""
-
-    def __init__(self, text: str) -> None:
-        self._fields: list[tuple[str, str, str, dict[str, str]]] = []
-        literals = [""]
-        fields: list[tuple[str, str]] = []
-        for literal, field, spec, conversion in _formatter.parse(text):
-            literals[-1] += literal
-            if field is not None:
-                if conversion or (fields and not literals[-1]):
-                    raise ValueError(f"{text!r}: fields need text between them, and take no '!'")
-                fields.append((field, spec or ""))
-                literals.append("")
-        self._head = literals[0]
-        for (field, spec), after in zip(fields, literals[1:], strict=True):
-            escapes = {char: f"%{ord(char):02X}" for char in "%:" + after[:1]}
-            self._fields.append((field, spec, after, escapes))
-
-    def fill(self, arguments: dict[str, Any]) -> str:
-        text = self._head
-        for field, spec, after, escapes in self._fields:
-            if field in arguments:
-                value = arguments[field]
-            else:
-                value = _formatter.get_field(field, (), arguments)[0]
-            kind: Any = type(value)
-            if (
-                kind not in (int, str)
-                and kind.__repr__ is object.__repr__
-                and kind.__str__ is object.__str__
-            ):
-                raise TypeError(
-                    f"{{{field}}} would be a memory address: name one of its attributes"
-                )
-            part = format(value, spec)
-            if not escapes.keys().isdisjoint(part):
-                part = "".join([escapes.get(char, char) for char in part])
-            text += part + after
-        return text
-
-
 class Binding:
     """One decorated function."""
 
@@ -114,9 +66,13 @@ class Binding:
     ) -> None:
         self._function = function
         self._signature = inspect.signature(function)
-        self._plan, tags = defaults.split(options.copy())
-        self._tags = listed(tags)
-        self._key = key if callable(key) else _Template(key)
+        self._options = options.copy()
+        self._tags = listed(self._options.pop("tags", ()))
+        self._key = key if callable(key) else Template(key)
+        # The plan waits for the first call: by then the cache is configured, and the names in the
+        # return annotation exist. A bad option need not.
+        defaults.plan(self._options.copy())
+        self._planned: tuple[Defaults, Plan] | None = None
 
         parameters = self._signature.parameters
         plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
@@ -125,24 +81,45 @@ class Binding:
             p.name: p.default for p in parameters.values() if p.default is not p.empty
         }
         for text in (key, *self._tags):
-            if isinstance(text, str) and (unknown := _names(text) - set(parameters)):
+            if isinstance(text, str) and (unknown := parameters_in(text) - set(parameters)):
                 raise ValueError(f"{text!r} names {sorted(unknown)}, which are not parameters")
-        if not callable(key) and (missing := set(parameters) - _names(key) - set(listed(ignore))):
+        if not callable(key) and (
+            missing := set(parameters) - parameters_in(key) - set(listed(ignore))
+        ):
             raise ValueError(
                 f"{key!r} leaves out {sorted(missing)}, so different calls would share one value:"
                 " put them in the key, or in ignore="
             )
+        scope = getattr(function, "__qualname__", "").split(".")[-2:-1]
+        self._class_name = scope[0] if scope and scope != ["<locals>"] else None
+        self._takes_self = next(iter(parameters), None) in ("self", "cls")
 
     def key(self, /, *args: Any, **kwargs: Any) -> Key:
+        # Through another decorator a method is not bound, and would take an argument for `self`.
+        if self._takes_self and self._class_name and args and not self._is_self(args[0]):
+            raise TypeError(f"this method is not bound: pass its {self._class_name} first")
         return self._key_of(args, kwargs)
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Key, Loader, Plan, Keys]:
+    def _is_self(self, value: Any) -> bool:
+        kind = value if isinstance(value, type) else value.__class__
+        return value is None or any(each.__name__ == self._class_name for each in kind.__mro__)
+
+    def plan(self, defaults: Defaults) -> Plan:
+        planned = self._planned
+        if planned is None or planned[0] is not defaults:
+            plan, _ = defaults.split(self._options.copy(), self._function)
+            planned = self._planned = defaults, plan
+        return planned[1]
+
+    def call(
+        self, defaults: Defaults, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Key, Callable[[], Any], Plan, Keys]:
         loader = partial(self._function, *args, **kwargs)
         tags = self._fill_tags(args, kwargs) if self._tags else ()
-        return self._key_of(args, kwargs), loader, self._plan, tags
+        return self._key_of(args, kwargs), loader, self.plan(defaults), tags
 
     def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
-        if isinstance(self._key, _Template):
+        if isinstance(self._key, Template):
             return self._key.fill(self._arguments(args, kwargs))
         return self._key(*args, **kwargs)
 
@@ -156,7 +133,7 @@ class Binding:
         update_wrapper(wrapper, self._function)
         wrapper.key = self.key
         wrapper.invalidate = lambda *args, **kwargs: invalidate(self.key(*args, **kwargs))
-        return wrapper
+        return _Method(wrapper) if self._class_name or self._takes_self else wrapper
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         # Signature.bind costs a tenth of a hit, so it is kept for unusual calls.
@@ -172,3 +149,37 @@ class Binding:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
         return bound.arguments
+
+
+def codec_behind(key_of: object, defaults: Defaults) -> Codec | None:
+    """The codec of the function whose `.key` this is, as a batch shares its entries."""
+    binding = getattr(key_of.func if isinstance(key_of, partial) else key_of, "__self__", None)
+    return binding.plan(defaults).codec if isinstance(binding, Binding) else None
+
+
+class _Proxy(CallableObjectProxy):  # type: ignore[type-arg]
+    """Passes for what it wraps, with frameworks that ask `inspect` or pickle it."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if inspect.ismethod(self.__wrapped__):
+            return self.__wrapped__.__reduce_ex__(protocol)
+        return self.__wrapped__.__qualname__
+
+
+class _Method(_Proxy):
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        return _BoundMethod(self.__wrapped__.__get__(instance, owner))
+
+
+class _BoundMethod(_Proxy):
+    """Binds `key` and `invalidate` too."""
+
+    @property
+    def key(self) -> Callable[..., Key]:
+        return partial(self.__wrapped__.key, self.__self__)
+
+    @property
+    def invalidate(self) -> Callable[..., Any]:
+        return partial(self.__wrapped__.invalidate, self.__self__)

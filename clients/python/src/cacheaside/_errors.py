@@ -21,10 +21,14 @@ class Outdated(Unavailable):
     """The loader kept returning a version below the one that the source is known to be at."""
 
 
+class UnsupportedValue(CacheError, TypeError):
+    """The codec cannot store a value so that it comes back equal."""
+
+
 class InvalidationError(CacheError):
-    """Redis did not confirm an invalidation, so old values may be served until their TTL."""
+    """Redis did not confirm an invalidation. Other processes may see old values until it does."""
 
     def __init__(self, message: str, keys: Sequence[Key] = ()) -> None:
         super().__init__(message)
         self.keys = tuple(keys)
-        """The keys to invalidate again. Empty for a purge."""
+        """The keys that were not confirmed. Empty for a purge."""

@@ -1,104 +1,174 @@
-"""Sends commands, and tells an outage (worked around) from a mistake (raised)."""
+"""Sends commands to the right server. A command that fails has its error in place of a reply."""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from redis import exceptions as errors
+from redis.crc import key_slot
 
+from ._connections import Connections, Pin
+from ._outages import FAILURES, Breaker, is_outage, is_silence
 from ._pool import PoolQueue, is_full
-from ._runtime import RAW, Command, Runtime
+from ._runtime import Command, Runtime
+from ._servers import Servers
 from ._stats import Counters, log
-from ._values import Key
+from ._target import Target
 
 Answer = list[Any]
-"""GET's five-part reply: status, value, token, version, age."""
+"""GET's five-part reply: status, value, token, version, age. A `Pin` may follow."""
 
-FirstTry = Answer | Exception | None
-"""What came of a GET that was sent without `Link`. None if it was not sent."""
+HIT, STALE, MISS, WAIT, UNAVAILABLE = b"hit", b"stale", b"miss", b"wait", b"unavailable"
+GET, MGET = "CACHEASIDE.GET", "CACHEASIDE.MGET"
 
-FAILURES = (errors.RedisError, errors.RedisClusterException)
-
-_UNREACHABLE = (
-    errors.ConnectionError,
-    errors.TimeoutError,
-    errors.ClusterError,
-    errors.RedisClusterException,
-)
-_REFUSED = (errors.OutOfMemoryError, errors.ReadOnlyError, errors.TryAgainError)
-_REFUSALS = ("BUSY ", "INTERNAL ", "MISCONF ", "NOREPLICAS ")
-
-_RETRY_AFTER = 1.0
-_FORGET_AFTER = 60.0
-_LOG_EVERY = 10.0
 _POLL = 0.05
-_MAX_BLOCK = 3600.0
-_MAX_MGET = 10_000
+_MAX_BLOCK = 30.0
+_MAX_MGET = 1000
+# How long a primary waits for the others to confirm a purge.
+_PURGE_WAIT = 2.0
+# While a read is blocked: how often to look for a new primary, and for signs of life.
+_LOOK_EVERY = 0.25
+_PROBE_EVERY = 1.0
 
 
-def is_outage(error: Exception) -> bool:
-    if isinstance(error, errors.AuthenticationError):
-        return False
-    return isinstance(error, _UNREACHABLE + _REFUSED) or str(error).startswith(_REFUSALS)
+class Lease(NamedTuple):
+    key: bytes
+    token: bytes | None = None
+    """Without one, the key is loaded but not stored."""
+    floor: int | None = None
+    """The source is known to be at this version or later."""
+    granted: float = math.inf
+    pin: Pin | None = None
+
+    @staticmethod
+    def of(key: bytes, answer: Answer) -> "Lease":
+        floor = None if answer[3] is None else int(answer[3])
+        return Lease(key, answer[2], floor, monotonic(), *answer[5:])
 
 
-def raise_mistakes(replies: Sequence[Any]) -> None:
-    for reply in replies:
-        if isinstance(reply, Exception) and not is_outage(reply):
-            raise reply
+class Link(Protocol):
+    async def read(self, key: bytes, options: Command) -> Answer | None:
+        """GET, or None in an outage."""
+
+    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+        """MGET: an answer or an error for each key, so that no token is lost to another's error."""
+
+    async def wait(self, key: bytes, options: Command, seconds: float) -> Answer | None:
+        """GET with BLOCK. A wait for a load slot that is not over yet also answers `wait`."""
+
+    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
+        """Commands whose first argument is their key: one pipeline a server, side by side."""
+
+    async def send_to_any(self, command: Command) -> Any:
+        """A command with no key, to any primary that answers."""
+
+    async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
+        """RELEASE or FAIL, even if the caller is cancelled."""
+
+    def node(self, key: bytes) -> str: ...
+
+    def is_down(self, key: bytes) -> bool: ...
 
 
-class Link:
-    def __init__(self, runtime: Runtime, counters: Counters) -> None:
-        self.runtime = runtime
-        self.counters = counters
-        self.queue = PoolQueue(runtime)
-        # Servers that reads go around, and until when. Writes are always tried.
-        self.down: dict[str, float] = {}
-        self._quiet_until = 0.0
+class RedisLink(Link):
+    def __init__(
+        self, target: Target, runtime: Runtime, counters: Counters, max_waiting: int
+    ) -> None:
+        self.servers = Servers(target, runtime, max_waiting)
+        self._runtime = runtime
+        self._timeout = target.timeout
+        self._breaker = Breaker(counters)
+        self._queue = PoolQueue(runtime, target.pool_size)
 
-    async def send(self, command: Command, options: dict[str, Any] = RAW) -> Any:
-        return await self.queue.run(partial(self.runtime.execute, command, options))
+    def node(self, key: bytes) -> str:
+        return self.servers.node(key)
 
-    async def send_to_primary(self, key: Key, command: Command) -> Any:
-        """For what a cluster client cannot route, or might route to a replica."""
-        if not self.runtime.clustered:
-            return await self.send(command)
-        cluster = self.runtime.client
+    def is_down(self, key: bytes) -> bool:
+        return self._breaker.is_open(self.node(key))
 
-        async def attempt() -> Any:
-            return await self.send(command, {**RAW, "target_nodes": cluster.get_node_from_key(key)})
-
-        try:
-            return await attempt()
-        except FAILURES as error:
-            if not is_outage(error):
-                raise
-        # redis-py does not look for a new primary when it is told where to send.
-        await self.runtime.resolve(cluster.nodes_manager.initialize())
-        return await attempt()
-
-    async def send_all(self, commands: Sequence[Command], key_at: int = 1) -> list[Any]:
-        """One pipeline a server. A command that fails has its error in place of a reply."""
+    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
+        if not commands:
+            return []
+        if error := await self._prepare():
+            return [error] * len(commands)
         by_node = defaultdict(list)
         for index, command in enumerate(commands):
-            by_node[self.runtime.node(command[key_at])].append(index)
-        replies: list[Any] = [None] * len(commands)
-        for node, indexes in by_node.items():
-            results = await self._send_together([commands[index] for index in indexes])
-            self._record(node, next((r for r in results if isinstance(r, Exception)), None))
-            for index, result in zip(indexes, results, strict=True):
-                replies[index] = result
-        return replies
+            by_node[self.node(command[1])].append(index)
+        jobs = [self._send(node, [commands[i] for i in each]) for node, each in by_node.items()]
+        results = [await jobs[0]] if len(jobs) == 1 else await self._runtime.gather(jobs)
+        replies: dict[int, Any] = {}
+        for indexes, result in zip(by_node.values(), results, strict=True):
+            replies.update(zip(indexes, result, strict=True))
+        return [replies[index] for index in range(len(commands))]
 
-    async def _send_together(self, commands: list[Command]) -> list[Any]:
-        replies: list[Any] = [errors.MaxConnectionsError()] * len(commands)
-        if len(commands) > 1 and self.runtime.pooled:
+    async def send_to_any(self, command: Command) -> Any:
+        if error := await self._prepare():
+            return error
+        reply: Any = errors.ConnectionError("no primary is known")
+        for node in sorted(self.servers.primaries(), key=self._breaker.silences.__contains__):
             try:
-                replies = await self.queue.run(partial(self.runtime.pipeline, commands))
+                reply = await self._send_to(node, command)
+            except FAILURES as error:
+                reply = error
+            self._breaker.record(node, [reply])
+            if not (isinstance(reply, Exception) and is_outage(reply)):
+                break
+        return reply
+
+    async def _send_to(self, node: str, command: Command) -> Any:
+        """In a cluster, a healthy primary may take longer than the client's time-out to answer."""
+        pool = self.servers.connections(node, blocking=True) if self.servers.clustered else None
+        if pool and (connection := pool.take()):
+            try:
+                await self._runtime.resolve(connection.send_command(*command))
+                reply = await self._runtime.receive(connection, _PURGE_WAIT + self._timeout)
+                if reply is None:
+                    raise errors.TimeoutError(f"no answer from {node}")
+            except BaseException as error:
+                await self._discard(pool, connection)
+                # The connection may just have been stale.
+                if not isinstance(error, errors.ConnectionError):
+                    raise
+            else:
+                pool.idle.append(connection)
+                return reply
+        return await self._queue.run(partial(self.servers.execute, command, node))
+
+    async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
+        held = [lease for lease in leases if lease.token]
+
+        async def job() -> None:
+            try:
+                await self.send_all([(name, lease.key, lease.token, *options) for lease in held])
+            finally:
+                unpin(held)
+
+        if held:
+            await self._runtime.shield(job())
+
+    async def _prepare(self, reading: bool = False) -> Exception | None:
+        if monotonic() < self.servers.ready_until:
+            return None
+        first = self.servers.ready_until == -math.inf
+        if first and reading and not self._breaker.admits(""):
+            return errors.ConnectionError("Redis failed a moment ago")
+        try:
+            await self.servers.prepare()
+        except FAILURES as error:
+            self._breaker.record("", [error])
+            return error
+        return None
+
+    async def _send(self, node: str, commands: list[Command], reading: bool = False) -> list[Any]:
+        """Through the client, which follows a cluster's redirections and reconnects."""
+        hopeless = partial(self._breaker.is_open, node) if reading else lambda: False
+        replies: list[Any] = [errors.MaxConnectionsError()] * len(commands)
+        if len(commands) > 1:
+            try:
+                replies = await self._queue.run(partial(self.servers.pipeline, commands), hopeless)
             except FAILURES as error:
                 replies = [error] * len(commands)
         # What got no connection goes one by one, until the server proves unreachable.
@@ -106,103 +176,205 @@ class Link:
         for index, command in enumerate(commands):
             if is_full(replies[index]):
                 try:
-                    replies[index] = lost or await self.send(command)
+                    send = partial(self.servers.execute, command)
+                    replies[index] = lost or await self._queue.run(send, hopeless)
                 except FAILURES as error:
                     replies[index] = error
-                    lost = error if isinstance(error, _UNREACHABLE) else None
+                    lost = error if is_silence(error) else None
+        self._breaker.record(node, replies)
         return replies
 
-    async def read(self, key: Key, options: Command) -> Answer | None:
-        """GET, or None in an outage."""
-        if self.down and self._avoids(self.runtime.node(key)):
+    async def read(self, key: bytes, options: Command) -> Answer | None:
+        if monotonic() < self.servers.ready_until or not (reply := await self._prepare(True)):
+            [reply] = await self._read(self.servers.node(key), [(GET, key, *options)])
+        if isinstance(reply, list):
+            return reply
+        if is_outage(reply):
             return None
-        send = partial(self.runtime.execute, ("CACHEASIDE.GET", key, *options), RAW)
-        try:
-            answer: Answer = await self.queue.run(send, hopeless=partial(self.is_down, key))
-        except FAILURES as error:
-            self._read_failed(key, error)
-            return None
-        if self.down:
-            self._record(self.runtime.node(key), None)
-        return answer
+        raise reply
 
-    async def resume(self, key: Key, options: Command, first: FirstTry) -> Answer | None:
-        """`read`, for a caller that has already tried the client directly."""
-        if first is None or is_full(first):
-            return await self.read(key, options)
-        if isinstance(first, Exception):
-            self._read_failed(key, first)
-            return None
-        return first
-
-    def _read_failed(self, key: Key, error: Exception) -> None:
-        if not is_outage(error):
-            raise error
-        self._record(self.runtime.node(key), error)
-
-    async def read_many(self, keys: Sequence[Key], options: Command) -> dict[Key, Any]:
-        """MGET: an answer or an error for each key, so that no token is lost to another's error."""
-        runtime = self.runtime
-        nodes = {runtime.node(key) for key in keys} if self.down else ()
-        avoided = {node for node in nodes if self._avoids(node)}
-        replies: dict[Key, Any] = {}
+    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+        if error := await self._prepare(reading=True):
+            return dict.fromkeys(keys, error)
         by_slot = defaultdict(list)
         for key in keys:
-            if avoided and runtime.node(key) in avoided:
-                replies[key] = errors.ConnectionError("Redis failed a moment ago")
-            else:
-                by_slot[runtime.client.keyslot(key) if runtime.clustered else 0].append(key)
-        groups = [
-            group[start : start + _MAX_MGET]
-            for group in by_slot.values()
-            for start in range(0, len(group), _MAX_MGET)
-        ]
-        commands = [("CACHEASIDE.MGET", len(group), *group, *options) for group in groups]
-        for group, result in zip(groups, await self.send_all(commands, key_at=2), strict=True):
-            results = [result] * len(group) if isinstance(result, Exception) else result
-            replies.update(zip(group, results, strict=True))
+            by_slot[key_slot(key) if self.servers.clustered else 0].append(key)
+        by_node = defaultdict(list)
+        for group in by_slot.values():
+            for start in range(0, len(group), _MAX_MGET):
+                part = group[start : start + _MAX_MGET]
+                by_node[self.node(part[0])].append((MGET, len(part), *part, *options))
+        replies: dict[bytes, Any] = {}
+        try:
+            for node, commands in by_node.items():
+                replies.update(_by_key(commands, await self._read(node, commands)))
+        except BaseException:
+            await self.end(leases_in(replies.items()), "CACHEASIDE.RELEASE")
+            raise
         return replies
 
-    async def wait(self, key: Key, options: Command, seconds: float) -> Answer | None:
-        """GET with BLOCK. It polls once instead if it cannot have a connection to itself."""
-        seconds = min(seconds, _MAX_BLOCK)
-        command = ("CACHEASIDE.GET", key, *options, b"BLOCK", math.ceil(seconds * 1000))
+    async def _read(self, node: str, commands: list[Command]) -> list[Any]:
+        """Binds the leases if a connection can be spared, and otherwise lets them run by time."""
+        if node in self._breaker.silences:
+            if not self._breaker.admits(node):
+                return [errors.ConnectionError("Redis failed a moment ago")] * len(commands)
+            return await self._read_unbound(node, commands)
+        pool = self.servers.readers.get(node) or self.servers.connections(node, blocking=False)
+        if not (pool and (connection := pool.take())):
+            return await self._read_unbound(node, commands)
+
+        resolve = self._runtime.resolve
+        replies = []
         try:
-            answer: Answer = await self.runtime.block(key, command, seconds + _RETRY_AFTER)
-        except FAILURES as error:
-            # The application's client follows redirections, and finds out about outages.
-            log.debug("polling for %r: %r", key, error)
-            await self.runtime.sleep(min(_POLL, seconds))
-            return await self.read(key, options)
-        return answer
+            if len(commands) == 1:
+                await resolve(connection.send_command(*commands[0], b"BOUND"))
+            else:
+                packed = connection.pack_commands([(*each, b"BOUND") for each in commands])
+                await resolve(connection.send_packed_command(packed))
+            for _ in commands:
+                replies.append(await resolve(connection.read_response(disable_decoding=True)))
+        except BaseException as error:
+            # Closing it also ends the leases that it may have won.
+            await self._discard(pool, connection)
+            if not isinstance(error, FAILURES):
+                raise
+            if isinstance(error, errors.TimeoutError):
+                self._breaker.record(node, [error])
+                return [error] * len(commands)
+        else:
+            if commands[0][0] is GET and replies[0][2] is None:
+                pool.idle.append(connection)
+            else:
+                _pin(pool, connection, [answer for _, answer in _by_key(commands, replies)])
+            return replies
+        # The connection may just have been stale, or the slot may have moved.
+        return await self._read_unbound(node, commands)
 
-    def is_down(self, key: Key) -> bool:
-        return monotonic() < self.down.get(self.runtime.node(key), 0)
+    async def _read_unbound(self, node: str, commands: list[Command]) -> list[Any]:
+        replies: list[Any] = []
+        answered = self._runtime.event()
 
-    def _avoids(self, node: str) -> bool:
-        # A node that was replaced never answers again, and would keep hits off their short path.
-        for name, since in self.down.copy().items():
-            if monotonic() > since + _FORGET_AFTER:
-                self.down.pop(name, None)
-        until = self.down.get(node)
-        if until is None:
-            return False
-        if monotonic() < until:
-            return True
-        # This caller finds out whether the server is back, and the others keep away meanwhile.
-        self.down[node] = monotonic() + _RETRY_AFTER
-        return False
+        async def send() -> None:
+            try:
+                replies.extend(await self._send(node, commands, reading=True))
+            finally:
+                answered.set()
 
-    def _record(self, node: str, error: Exception | None) -> None:
-        name = node or "Redis"
-        if error is None:
-            if self.down.pop(node, None):
-                log.info("%s answers again", name)
-        elif is_outage(error):
-            self.counters.add("redis_errors")
-            if monotonic() >= self._quiet_until:
-                self._quiet_until = monotonic() + _LOG_EVERY
-                log.warning("%s failed, so reads fall back on the source: %r", name, error)
-            # One that only refuses, for lack of memory say, may still have hits to give.
-            if isinstance(error, _UNREACHABLE):
-                self.down[node] = monotonic() + _RETRY_AFTER
+        async def release() -> None:
+            if await answered.within(_MAX_BLOCK) and replies:
+                await self.end(leases_in(_by_key(commands, replies)), "CACHEASIDE.RELEASE")
+
+        try:
+            await self._runtime.shield(send())
+        except BaseException:
+            # Others would wait out the leases of a caller that is gone.
+            self._runtime.spawn(release())
+            raise
+        return replies
+
+    async def _discard(self, pool: Connections, connection: Any) -> None:
+        try:
+            await self._runtime.disconnect(connection)
+        finally:
+            pool.idle.append(connection)
+
+    async def wait(self, key: bytes, options: Command, seconds: float) -> Answer | None:
+        seconds = min(seconds, _MAX_BLOCK)
+        node = self.node(key)
+        pool = None if node in self._breaker.silences else self.servers.connections(node, True)
+        if pool and (connection := pool.take()):
+            began = monotonic()
+            try:
+                answer = await self._block(connection, key, options, seconds)
+            except BaseException as error:
+                await self._discard(pool, connection)
+                if not isinstance(error, FAILURES):
+                    raise
+                log.debug("polling for %r: %r", key, error)
+            else:
+                _pin(pool, connection, [answer])
+                # A back-off answers before the time is up, and a full load limit only then.
+                return _still_waiting(answer) if monotonic() >= began + seconds - 0.002 else answer
+        await self._runtime.sleep(min(_POLL, seconds))
+        polled = await self.read(key, options)
+        return polled and _still_waiting(polled)
+
+    async def _block(self, connection: Any, key: bytes, options: Command, seconds: float) -> Answer:
+        node = self.node(key)
+        command = (GET, key, *options, b"BOUND", b"BLOCK", math.ceil(seconds * 1000))
+        await self._runtime.resolve(connection.send_command(*command))
+        give_up = monotonic() + seconds + max(self._timeout, _PROBE_EVERY)
+        probe_at = monotonic() + _PROBE_EVERY
+        while (answer := await self._runtime.receive(connection, _LOOK_EVERY)) is None:
+            await self._prepare()
+            if monotonic() >= probe_at and self.node(key) == node:
+                await self._send(node, [("EXISTS", key)], reading=True)
+                probe_at = monotonic() + _PROBE_EVERY
+            if self.node(key) != node or node in self._breaker.silences or monotonic() >= give_up:
+                raise errors.TimeoutError("no answer to a blocked read")
+        return list(answer)
+
+
+class NoLink(Link):
+    """For a cache that is switched off: every read misses, and every write is confirmed."""
+
+    async def read(self, key: bytes, options: Command) -> Answer:
+        return [MISS, None, None, None, -1]
+
+    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+        return {key: await self.read(key, options) for key in keys}
+
+    async def wait(self, key: bytes, options: Command, seconds: float) -> Answer:
+        return await self.read(key, options)
+
+    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
+        return [0] * len(commands)
+
+    async def send_to_any(self, command: Command) -> Any:
+        return 0
+
+    async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
+        pass
+
+    def node(self, key: bytes) -> str:
+        return ""
+
+    def is_down(self, key: bytes) -> bool:
+        return True
+
+
+def leases_in(answers: Iterable[tuple[bytes, Any]]) -> list[Lease]:
+    return [Lease.of(key, answer) for key, answer in answers if _has_token(answer)]
+
+
+def unpin(leases: Iterable[Lease]) -> None:
+    for lease in leases:
+        if lease.pin and lease.token:
+            lease.pin.release(lease.token)
+
+
+def _has_token(answer: Any) -> bool:
+    return isinstance(answer, list) and answer[2] is not None
+
+
+def _pin(pool: Connections, connection: Any, answers: list[Any]) -> None:
+    if granted := list(filter(_has_token, answers)):
+        pin = Pin(pool, connection, [answer[2] for answer in granted])
+        for answer in granted:
+            answer.append(pin)
+    else:
+        pool.idle.append(connection)
+
+
+def _by_key(commands: list[Command], replies: list[Any]) -> Iterator[tuple[bytes, Any]]:
+    for command, reply in zip(commands, replies, strict=True):
+        if command[0] is GET:
+            yield command[1], reply
+        else:
+            keys = command[2 : 2 + command[1]]
+            answers = [reply] * len(keys) if isinstance(reply, Exception) else reply
+            yield from zip(keys, answers, strict=True)
+
+
+def _still_waiting(answer: Answer) -> Answer:
+    return [WAIT, *answer[1:]] if answer[0] == UNAVAILABLE else answer

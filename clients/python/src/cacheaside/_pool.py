@@ -1,7 +1,6 @@
 """Queues callers when the client's pool is full: that is a busy process, not a broken server."""
 
 from collections.abc import Callable
-from functools import cached_property
 from time import monotonic
 
 from redis import exceptions as errors
@@ -22,14 +21,11 @@ def is_full(reply: object) -> bool:
 
 
 class PoolQueue:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, size: int) -> None:
         self._runtime = runtime
+        self._slots = Slots(runtime, size)
         self.waiting: set[object] = set()
         """While anyone waits, newcomers queue too. Otherwise busy readers starve a writer."""
-
-    @cached_property
-    def _slots(self) -> Slots:
-        return Slots(self._runtime, self._runtime.pool_of(b"any").max_connections)
 
     async def run(
         self, send: Callable[[], Job[T]], hopeless: Callable[[], bool] = lambda: False
@@ -51,7 +47,7 @@ class PoolQueue:
                     except errors.ConnectionError as error:
                         if not is_full(error):
                             raise
-                    # The application's own commands take connections without a slot.
+                    # Callers that came before the queue formed have connections but no slot.
                     await self._wait(self._runtime.sleep(_PAUSE))
             finally:
                 slots.release()

@@ -1,285 +1,366 @@
 """The read-through loop, for one key and for many."""
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from time import monotonic
-from typing import Any, TypeGuard
+from typing import Any
 
-from ._coalescer import Coalescer
-from ._errors import Outdated, Unavailable, WaitTimeout
-from ._link import FAILURES, Answer, FirstTry, Link, is_outage
-from ._loads import EncodedEntry, Lease, Loads, Source
+from . import _views as views
+from ._backlog import Backlog
+from ._batches import BatchLoader, KeyOf, batch_source, check_batch, ids_by_key
+from ._coalescer import Coalescer, Turn
+from ._errors import Unavailable, UnsupportedValue, WaitTimeout
+from ._keys import readable
+from ._link import HIT, MISS, STALE, UNAVAILABLE, WAIT, Answer, Lease, Link, leases_in
+from ._loads import RELEASE, Filled, Loads, Source
 from ._options import Plan
-from ._runtime import Command
-from ._stats import log
-from ._values import Entry, Key
+from ._outages import raise_mistakes
+from ._runtime import Command, Runtime
+from ._source_errors import source_is_failing
+from ._stats import Counters, log
+from ._values import EncodedEntry, Entry, Key, Keys
+from ._writes import Writes
 
-HIT, STALE, MISS, WAIT, UNAVAILABLE = b"hit", b"stale", b"miss", b"wait", b"unavailable"
-
-Loader = Callable[[], Any]
-BatchLoader = Callable[[list[Any]], Any]
-KeyOf = Callable[[Any], Key] | None
-
-
-def _number(digits: bytes | None) -> int | None:
-    return None if digits is None else int(digits)
+_MAX_DECODE_ERRORS = 3
 
 
-def is_plain_hit(first: FirstTry) -> TypeGuard[Answer]:
-    return type(first) is list and first[0] == HIT and first[2] is None
+def _cached(answer: Answer, value: Any) -> Entry[Any]:
+    version = None if answer[3] is None else int(answer[3])
+    return Entry(value, "hit" if answer[0] == HIT else "stale", version, answer[4] / 1000)
 
 
-def _found(answer: Answer) -> EncodedEntry:
-    status, data, _, version, age = answer
-    return Entry(data, "hit" if status == HIT else "stale", _number(version), age / 1000)
+def _refusal(key: bytes) -> Unavailable:
+    return Unavailable(f"the source of {readable(key)!r} is backing off or at its load limit")
 
 
-def hit_entry(answer: Answer, plan: Plan) -> Entry[Any]:
-    return Entry(plan.decode(answer[1]), "hit", _number(answer[3]), answer[4] / 1000)
-
-
-def _lease(key: Key, answer: Answer) -> Lease:
-    return Lease(key, answer[2], _number(answer[3]))
-
-
-def _behind(found: EncodedEntry, *floors: int | None) -> bool:
-    return found.version is not None and any(found.version < (floor or 0) for floor in floors)
-
-
-def _refusal(key: Key) -> Unavailable:
-    return Unavailable(f"the source of {key!r} is backing off or at its load limit")
-
-
+@dataclass(slots=True)
 class Reads:
-    def __init__(self, link: Link, max_fallback_loads: int) -> None:
-        self._link = link
-        self._runtime = link.runtime
-        self._loads = Loads(link, max_fallback_loads)
-        self._coalescer = Coalescer(link.runtime, link.counters)
+    link: Link
+    runtime: Runtime
+    counters: Counters
+    backlog: Backlog
+    loads: Loads
+    writes: Writes
+    coalescer: Coalescer
 
-    async def get(self, key: Key, loader: Loader, plan: Plan, first: FirstTry) -> Entry[Any]:
-        async def source(_: list[Key]) -> Mapping[Key, Any]:
-            return {key: await self._runtime.resolve(loader())}
+    async def get(self, key: Key, loader: Callable[[], Any], plan: Plan, tags: Keys) -> Entry[Any]:
+        """A plain hit ends here, as the layers below would add a tenth to it."""
+        name = plan.namespace.add(key)
+        options, answer = plan.read, None
+        if in_view := views.in_view():
+            options = plan.unleased.read
+        in_doubt = in_view or self.backlog.keys or self.backlog.purges
+        if not (in_doubt and self.avoids(name, plan)):
+            answer = await self.link.read(name, options)
+            if answer and answer[2] is None and answer[0] == HIT:
+                try:
+                    return _cached(answer, plan.decode(answer[1]))
+                except Exception:
+                    pass  # It is met again below.
 
-        answer = await self._link.resume(key, plan.read, first)
+        async def source(_: list[bytes]) -> Mapping[bytes, Any]:
+            return {name: await self.runtime.resolve(loader())}
+
         try:
-            found = await self._resolve(key, answer, source, plan, monotonic() + plan.wait)
-        except Exception as error:
-            found = (await self._stale_or_raise([key], plan, error))[key]
-        return found._replace(value=plan.decode(found.value))
+            read = _Read(self, source, plan.tagged(tags), in_view)
+        except BaseException:
+            await self.link.end(leases_in([(name, answer)]), RELEASE)
+            raise
+        return await read.one(name, answer)
 
     async def get_many(
         self, items: Iterable[Any], loader: BatchLoader, key_of: KeyOf, plan: Plan
     ) -> dict[Any, Any]:
-        by_key, source = self._batch(_batchable(items, plan), loader, key_of)
-        found: dict[Key, EncodedEntry] = {}
-        try:
-            await self._resolve_many(list(by_key), source, plan, found)
-        except Exception as error:
-            found |= await self._stale_or_raise(
-                [key for key in by_key if key not in found], plan, error
-            )
-        return {item: plan.decode(found[key].value) for key, item in by_key.items()}
+        check_batch(items, plan)
+        ids = ids_by_key(items, key_of, plan)
+        found = await _Read(self, batch_source(ids, loader, self.runtime), plan).many(list(ids))
+        return {item: found[key].value for key, item in ids.items() if found[key].value is not None}
 
     async def preload(
         self, items: Iterable[Any], loader: BatchLoader, key_of: KeyOf, batch_size: int, plan: Plan
     ) -> int:
+        check_batch(items, plan)
         if batch_size < 1:
             raise ValueError(f"batch_size is at least 1, not {batch_size!r}")
-        rest = iter(_batchable(items, plan))
-        loaded = 0
+        rest = iter(items)
+        stored = 0
         while batch := list(islice(rest, batch_size)):
-            by_key, source = self._batch(batch, loader, key_of)
-            keys = list(by_key)
-            # In a cluster a batch takes many load slots, so it may need several rounds.
-            while keys:
-                answers, leases = await self._claim(keys, (*plan.read, b"RELOAD"))
-                if not leases:
-                    for key, answer in answers.items():
-                        if isinstance(answer, Exception):
-                            raise answer
-                        if answer[0] == UNAVAILABLE:
-                            raise _refusal(key)
-                    break
-                filled = await self._loads.fill(leases, source, plan)
-                loaded += len(filled)
-                keys = [key for key in keys if key not in filled]
-        return loaded
+            ids = ids_by_key(batch, key_of, plan)
+            stored += await _Read(self, batch_source(ids, loader, self.runtime), plan).reload(
+                list(ids)
+            )
+        return stored
 
-    async def _resolve(
-        self, key: Key, answer: Answer | None, source: Source, plan: Plan, deadline: float
-    ) -> EncodedEntry:
-        pause = 0.05
-        while True:
-            try:
-                if found := await self._step(key, answer, source, plan, deadline):
-                    return found
-            except Outdated:
-                # Give the database's replica time to catch up.
-                if monotonic() + pause > deadline:
-                    raise
-                await self._runtime.sleep(pause)
-                pause *= 2
-            answer = await self._link.read(key, plan.read)
+    def avoids(self, key: bytes, plan: Plan) -> bool:
+        """Whether this caller knows better than Redis about the key."""
+        if (self.backlog.keys or self.backlog.purges) and self.backlog.covers(key):
+            return True
+        return _has_written(key) or self.kept(key, plan) is not None
 
-    async def _step(
-        self, key: Key, answer: Answer | None, source: Source, plan: Plan, deadline: float
-    ) -> EncodedEntry | None:
-        if answer is None:
-            fall_back = partial(self._fall_back, key, source, plan, deadline)
-            if self._loads.nested:
-                return await fall_back()  # A group's leader might wait for this caller's slot.
-            return await self._coalescer.share((key, plan.min_version), fall_back, deadline)
-        if answer[0] == WAIT or (answer[0] == UNAVAILABLE and plan.wait_for_slot):
-            if monotonic() >= deadline:
-                raise WaitTimeout(f"timed out waiting for another caller's load of {key!r}")
-            wait = partial(self._wait, key, source, plan, deadline)
-            return await self._coalescer.share((key, plan.read), wait, deadline)
-        return await self._load_or_serve(key, answer, source, plan)
+    def kept(self, key: bytes, plan: Plan) -> EncodedEntry | None:
+        found = self.loads.kept(key, views.open_transactions())
+        if not found or plan.max_age is not None or plan.min_version is not None:
+            return None
+        return None if _has_written(key) or self.writes.is_being_written(key) else found
 
-    async def _wait(
-        self, key: Key, source: Source, plan: Plan, deadline: float
-    ) -> EncodedEntry | None:
-        while (left := deadline - monotonic()) > 0:
-            answer = await self._link.wait(key, plan.read, left)
-            if answer is None:
+
+def _has_written(key: bytes) -> bool:
+    for view in views.views.get():
+        if (transaction := view.transaction) and transaction.has_written(key):
+            return True
+    return False
+
+
+def _is_loading(key: bytes) -> bool:
+    return any(key in load.keys for load in views.running_loads())
+
+
+class _Read:
+    """One call that is not a plain hit."""
+
+    def __init__(self, reads: Reads, source: Source, plan: Plan, in_view: bool = False) -> None:
+        self._reads = reads
+        self._link = reads.link
+        self._loads = reads.loads
+        self._source = source
+        self._plan = plan.unleased if in_view else plan
+        self._deadline = monotonic() + plan.wait
+        self._found: dict[bytes, Entry[Any]] = {}
+        self._refreshing: set[bytes] = set()
+        self._decode_errors: dict[bytes, int] = {}
+
+    async def one(self, key: bytes, answer: Answer | None) -> Entry[Any]:
+        try:
+            await self._resolve(key, answer)
+        except Exception as error:
+            if not await self._serve_cached([key], error):
+                raise
+        return self._found[key]
+
+    async def many(self, keys: list[bytes]) -> dict[bytes, Entry[Any]]:
+        try:
+            while left := self._left(keys):
+                await self._round(left)
+        except Exception as error:
+            if not await self._serve_cached(self._left(keys), error):
+                raise
+        return self._found
+
+    async def reload(self, keys: list[bytes]) -> int:
+        stored = 0
+        # In a cluster a batch takes many load slots, so it may need several rounds.
+        while keys:
+            answers, leases = await self._claim(keys, (b"RELOAD",))
+            if not leases:
+                for key, answer in answers.items():
+                    if isinstance(answer, Exception):
+                        raise answer
+                    if answer[0] == UNAVAILABLE:
+                        raise _refusal(key)
                 break
+            filled = await self._loads.fill(leases, self._source, self._plan)
+            stored += filled.stored
+            keys = [key for key in keys if key not in filled.found]
+        return stored
+
+    def _left(self, keys: list[bytes]) -> list[bytes]:
+        return [key for key in keys if key not in self._found]
+
+    async def _options(self) -> Command:
+        """For the next read. The caller's own last load may have opened a view."""
+        if views.in_view():
+            self._plan = self._plan.unleased
+        if self._decode_errors:
+            # Ages are whole milliseconds, and the bad entry must be past the one that it showed.
+            await self._reads.runtime.sleep(0.002)
+        return self._plan.read
+
+    def _avoids(self, key: bytes) -> bool:
+        hopeless = self._decode_errors.get(key, 0) >= _MAX_DECODE_ERRORS
+        return hopeless or self._reads.avoids(key, self._plan)
+
+    def _accept(self, key: bytes, found: EncodedEntry) -> None:
+        try:
+            self._found[key] = found._replace(value=self._plan.decode(found.value))
+        except Exception as error:
+            errors = self._decode_errors[key] = self._decode_errors.get(key, 0) + 1
+            if errors > 2 * _MAX_DECODE_ERRORS:
+                raise
+            message = "the entry of %r does not decode, so it is loaded again: %r"
+            self._reads.counters.warn("decode_errors", message, readable(key), error)
+            # Refusing its age makes it a miss, with one load for all callers, and fences nobody.
+            ages = (round(found.age * 1000), self._plan.max_age)
+            self._plan = self._plan.but(max_age=min(age for age in ages if age is not None))
+
+    async def _resolve(self, key: bytes, answer: Answer | None) -> None:
+        while True:
+            if found := await self._step(key, answer):
+                self._accept(key, found)
+            if key in self._found:
+                return
+            options = await self._options()
+            answer = None if self._avoids(key) else await self._link.read(key, options)
+
+    async def _step(self, key: bytes, answer: Answer | None) -> EncodedEntry | None:
+        """None means: ask again."""
+        plan = self._plan
+        if answer is None:
+            return await self._without_redis(key)
+        if answer[0] == WAIT and (_is_loading(key) or not plan.leased):
+            return (await self._fill([Lease(key)])).found[key]
+        if answer[0] == WAIT or (answer[0] == UNAVAILABLE and plan.wait_for_slot and plan.leased):
+            if monotonic() >= self._deadline:
+                raise WaitTimeout(f"timed out waiting for another's load of {readable(key)!r}")
+            wait = partial(self._wait, key)
+            return await self._reads.coalescer.share((key, plan.read), wait, self._deadline)
+        return (await self._load_or_serve(key, answer)).found[key]
+
+    async def _wait(self, key: bytes, turn: Turn) -> EncodedEntry | None:
+        while (left := self._deadline - monotonic()) > 0:
+            answer = await self._link.wait(key, self._plan.read, left)
+            if answer is None:
+                turn.answer()
+                return None
+            if answer[0] == UNAVAILABLE:
+                turn.answer(error=_refusal(key))
+            elif answer[2] is not None:
+                # The server may have a lease for the next caller too, as after "not found".
+                turn.pass_on()
             if answer[0] != WAIT:
-                return await self._load_or_serve(key, answer, source, plan)
+                filled = await self._load_or_serve(key, answer)
+                if not filled.private:
+                    turn.answer(filled.found[key])
+                return filled.found[key]
         return None
 
-    async def _load_or_serve(
-        self, key: Key, answer: Answer, source: Source, plan: Plan
-    ) -> EncodedEntry:
+    async def _load_or_serve(self, key: bytes, answer: Answer) -> Filled:
         if answer[0] == UNAVAILABLE:
             raise _refusal(key)
-        if answer[2] is None:
-            return _found(answer)
-        lease = _lease(key, answer)
-        if answer[0] != MISS and plan.background:
-            self._loads.refresh([lease], source, plan)
-            return _found(answer)
-        filled = await self._loads.fill([lease], source, plan)
-        return _current(key, filled[key], lease.floor, plan.min_version)
+        if answer[0] != MISS and answer[2] is not None and self._plan.background:
+            await self._loads.refresh([Lease.of(key, answer)], self._source, self._plan)
+        elif answer[0] == MISS or answer[2] is not None:
+            if answer[0] != MISS:
+                self._refreshing.add(key)
+            return await self._fill([Lease.of(key, answer)])
+        return Filled({key: _cached(answer, answer[1])})
 
-    async def _fall_back(
-        self, key: Key, source: Source, plan: Plan, deadline: float
-    ) -> EncodedEntry:
-        loaded = await self._loads.fall_back([key], source, plan, deadline)
-        return _current(key, loaded[key], plan.min_version)
+    async def _fill(self, leases: Sequence[Lease]) -> Filled:
+        return await self._loads.fill(leases, self._source, self._plan)
 
-    async def _resolve_many(
-        self, keys: list[Key], source: Source, plan: Plan, found: dict[Key, EncodedEntry]
-    ) -> None:
+    async def _without_redis(self, key: bytes) -> EncodedEntry:
+        if key not in self._decode_errors and (kept := self._reads.kept(key, self._plan)):
+            return kept
+        if _has_written(key):
+            return (await self._fill([Lease(key)])).found[key]
+        # The caller whose load it would share might be waiting for this one.
+        if self._plan.leased and not (self._loads.has_slot or _is_loading(key)):
+            name, work = (key, self._plan.min_version), partial(self._fall_back_for_all, key)
+            if found := await self._reads.coalescer.share(name, work, self._deadline):
+                return found
+        return (await self._fall_back([key])).found[key]
+
+    async def _fall_back(self, keys: list[bytes]) -> Filled:
+        return await self._loads.fall_back(keys, self._source, self._plan, self._deadline)
+
+    async def _fall_back_for_all(self, key: bytes, turn: Turn) -> EncodedEntry:
+        outer = sys.exception()
+        try:
+            filled = await self._fall_back([key])
+        except WaitTimeout:
+            raise  # The others have deadlines of their own.
+        except Exception as error:
+            failing = source_is_failing(error, self._plan.back_off_on, outer)
+            turn.answer(error=error if failing else None)
+            raise
+        turn.answer(None if filled.private else filled.found[key])
+        return filled.found[key]
+
+    async def _round(self, keys: list[bytes]) -> None:
         """Never waits while it holds a token, so batches that overlap cannot deadlock."""
-        deadline = None
-        while keys := [key for key in keys if key not in found]:
-            results, leases = await self._claim(keys, plan.read)
-            answers = {key: r for key, r in results.items() if not isinstance(r, Exception)}
-            found |= {key: _found(r) for key, r in answers.items() if r[0] in (HIT, STALE)}
+        for key in keys if views.in_view() else ():
+            if key not in self._decode_errors and (kept := self._reads.kept(key, self._plan)):
+                self._accept(key, kept)
+        keys = self._left(keys)
+        results, leases = await self._claim([key for key in keys if not self._avoids(key)])
+        answers = {key: r for key, r in results.items() if not isinstance(r, Exception)}
+        cached = {key: _cached(r, r[1]) for key, r in answers.items() if r[0] in (HIT, STALE)}
 
-            filled = {}
-            if leases and plan.background and all(lease.key in found for lease in leases):
-                self._loads.refresh(leases, source, plan)
-            elif leases:
-                filled = await self._loads.fill(leases, source, plan)
+        if leases and self._plan.background and all(lease.key in cached for lease in leases):
+            await self._loads.refresh(leases, self._source, self._plan)
+            leases = []
+        self._refreshing.update(lease.key for lease in leases if cached.pop(lease.key, None))
+        leases += [Lease(key) for key in keys if self._loads_unstored(key, answers.get(key))]
+        try:
+            loaded = (await self._fill(leases)).found if leases else {}
+        finally:
+            for key, found in cached.items():
+                self._accept(key, found)
+        if leases:
+            self._deadline = monotonic() + self._plan.wait
+        if down := [key for key in keys if key not in answers and key not in loaded]:
+            loaded |= (await self._fall_back(down)).found
+        for key, found in loaded.items():
+            self._accept(key, found)
 
-            deadline = deadline or monotonic() + plan.wait
-            for key, _, floor in leases if filled else ():
-                if not _behind(filled[key], floor):
-                    found[key] = filled[key]
-                else:
-                    answer = await self._link.read(key, plan.read)
-                    found[key] = await self._resolve(key, answer, source, plan, deadline)
-            if down := [key for key in keys if key not in answers]:
-                found |= await self._loads.fall_back(down, source, plan, deadline)
+        # After a load the other answers are old, and its own slots may have caused refusals.
+        if not loaded or (not leases and not views.in_view()):
+            for key in [key for key, r in answers.items() if r[0] in (WAIT, UNAVAILABLE)][:1]:
+                await self._resolve(key, answers[key])
 
-            # After a load the other answers are old, and its own slots may have caused refusals.
-            if not filled and (blocked := [key for key in keys if key not in found]):
-                key = blocked[0]
-                found[key] = await self._resolve(key, answers[key], source, plan, deadline)
+    def _loads_unstored(self, key: bytes, answer: Answer | None) -> bool:
+        if answer is None:
+            return _has_written(key)
+        if answer[0] == WAIT:
+            return _is_loading(key) or not self._plan.leased
+        return bool(answer[0] == MISS and answer[2] is None)
 
-    async def _claim(self, keys: list[Key], options: Command) -> tuple[dict[Key, Any], list[Lease]]:
+    async def _claim(
+        self, keys: list[bytes], more: Command = ()
+    ) -> tuple[dict[bytes, Any], list[Lease]]:
         """Each key's answer, or the outage that it met, and the leases among the answers."""
-        answers = await self._link.read_many(keys, options)
-        leases = [
-            _lease(key, answer)
-            for key in keys
-            if not isinstance(answer := answers[key], Exception) and answer[2] is not None
-        ]
-        for answer in answers.values():
-            if isinstance(answer, Exception) and not is_outage(answer):
-                await self._loads.end(leases)
-                raise answer
+        options = await self._options()
+        answers = await self._link.read_many(keys, (*options, *more)) if keys else {}
+        leases = leases_in((key, answers[key]) for key in keys)
+        try:
+            raise_mistakes(answers.values())
+        except Exception:
+            await self._link.end(leases, RELEASE)
+            raise
         return answers, leases
 
-    async def _stale_or_raise(
-        self, keys: Sequence[Key], plan: Plan, error: Exception
-    ) -> dict[Key, EncodedEntry]:
-        """Stale-if-error: an old value for every key, or else the error."""
-        found = {}
-        for key in keys if plan.stale_if_error else ():
-            if not (old := await self._peek(key, plan)):
-                break
-            found[key] = old._replace(status="stale")
-        if not found or len(found) < len(keys):
+    async def _serve_cached(self, keys: Sequence[bytes], error: Exception) -> bool:
+        """After a failed load, takes the cached values, if every key has one that will do."""
+        counters = self._reads.counters
+        wanted = self._plan.stale_if_error or self._refreshing.issuperset(keys)
+        usable = not any(self._avoids(key) or self._link.is_down(key) for key in keys)
+        if wanted and usable and not isinstance(error, UnsupportedValue):
+            # Asked for again, as they may have been invalidated during the load.
+            answers = await self._link.send_all([("CACHEASIDE.PEEK", key) for key in keys])
+            for key, answer in zip(keys, answers, strict=True):
+                if self._will_do(answer):
+                    self._accept(key, _cached(answer, answer[1]))
+        if not keys or any(key not in self._found for key in keys):
             if isinstance(error, Unavailable):
-                self._link.counters.add("unavailable")
-            raise error
-        self._link.counters.add("stale_on_error")
+                counters.add("unavailable")
+            return False
+        counters.add("stale_on_error")
         # A refusal repeats for every reader, and the failure behind it was already reported.
         if not isinstance(error, Unavailable):
-            log.error("serving an old value of %r, as its load failed", keys[0], exc_info=error)
-        return found
+            message = "serving the cached value of %r, as its load failed"
+            log.error(message, readable(keys[0]), exc_info=error)
+        return True
 
-    async def _peek(self, key: Key, plan: Plan) -> EncodedEntry | None:
-        if self._link.is_down(key):
-            return None
-        try:
-            answer = await self._link.send_to_primary(key, ("CACHEASIDE.PEEK", key))
-        except FAILURES:
-            return None
-        if answer[0] == MISS:
-            return None
-        old = _found(answer)
-        if plan.min_version is not None and (old.version is None or _behind(old, plan.min_version)):
-            return None
-        return old
-
-    def _batch(
-        self, items: Iterable[Any], loader: BatchLoader, key_of: KeyOf
-    ) -> tuple[dict[Key, Any], Source]:
-        by_key: dict[Key, Any] = {}
-        for item in items:
-            key = key_of(item) if key_of else item
-            if not isinstance(key, (str, bytes)):
-                raise TypeError(f"{key!r} is not a key: pass key= to make keys from ids")
-            if by_key.setdefault(key, item) != item:
-                raise ValueError(f"{by_key[key]!r} and {item!r} have the same key, {key!r}")
-
-        async def source(keys: list[Key]) -> Mapping[Key, Any]:
-            asked = {by_key[key]: key for key in keys}
-            rows = await self._runtime.resolve(loader(list(asked)))
-            if not isinstance(rows, Mapping):
-                raise TypeError(f"a batch loader returns a mapping, not {type(rows).__name__}")
-            # Rows under the wrong ids ("7" for 7) would otherwise be cached as "no such row".
-            if strays := [item for item in rows if item not in asked]:
-                raise ValueError(f"the loader returned {strays[0]!r}, which it was not asked for")
-            return {asked[item]: row for item, row in rows.items()}
-
-        return by_key, source
-
-
-def _current(key: Key, found: EncodedEntry, *floors: int | None) -> EncodedEntry:
-    if _behind(found, *floors):
-        raise Outdated(f"the loader returned version {found.version} of {key!r}, which is too old")
-    return found
-
-
-def _batchable(items: Iterable[Any], plan: Plan) -> Iterable[Any]:
-    if isinstance(items, (str, bytes)):
-        raise TypeError("a batch takes several keys, not one string")
-    if plan.min_version is not None:
-        raise TypeError("min_version is for one key, not for a batch")
-    return items
+    def _will_do(self, answer: Any) -> bool:
+        plan = self._plan
+        if isinstance(answer, Exception) or answer[0] == MISS:
+            return False
+        if answer[0] == STALE and not (plan.serve_stale or plan.stale_if_error):
+            return False
+        if plan.max_age is not None and answer[4] > plan.max_age:
+            return False
+        if plan.min_version is None:
+            return True
+        return answer[3] is not None and int(answer[3]) >= plan.min_version

@@ -8,7 +8,7 @@ from ._runtime import Event, Runtime
 
 class Slots:
     def __init__(self, runtime: Runtime, count: int) -> None:
-        self._new_event = type(runtime).event
+        self._new_event = runtime.event
         self._free = count
         self._lock = threading.Lock()
         self._queue: OrderedDict[Event, bool] = OrderedDict()

@@ -4,9 +4,12 @@ import logging
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from time import monotonic
 from typing import Literal
 
 log = logging.getLogger("cacheaside")
+
+_LOG_EVERY = 10.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +19,7 @@ class Stats:
     redis_errors: int = 0
     fallback_loads: int = 0
     loader_errors: int = 0
+    decode_errors: int = 0
     stale_on_error: int = 0
     unavailable: int = 0
     coalesced: int = 0
@@ -26,6 +30,7 @@ Name = Literal[
     "redis_errors",
     "fallback_loads",
     "loader_errors",
+    "decode_errors",
     "stale_on_error",
     "unavailable",
     "coalesced",
@@ -37,10 +42,18 @@ class Counters:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
+        self._quiet_until: dict[Name, float] = {}
 
     def add(self, name: Name) -> None:
         with self._lock:
             self._counts[name] += 1
+
+    def warn(self, name: Name, message: str, *arguments: object) -> None:
+        """Counts something that may happen to every read, and logs it now and then."""
+        self.add(name)
+        if monotonic() >= self._quiet_until.get(name, 0):
+            self._quiet_until[name] = monotonic() + _LOG_EVERY
+            log.warning(message, *arguments)
 
     def snapshot(self) -> Stats:
         with self._lock:

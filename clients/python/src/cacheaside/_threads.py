@@ -3,23 +3,24 @@
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import copy_context
-from typing import Any, Self, TypeVar, Unpack, overload
+from contextvars import Context
+from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
 import redis
-from redis.retry import Retry
 
-from ._base import HOLD, Base
+from ._base import Base
+from ._changes import Changes
 from ._decorator import Binding, Decorator
-from ._link import FAILURES, Answer, FirstTry
-from ._options import Options, Plan
-from ._reads import Loader, hit_entry, is_plain_hit
-from ._runtime import RAW, Command, Job, Runtime
+from ._engine import Engine
+from ._options import Options
+from ._runtime import Job, Runtime
+from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
-from ._writes import Write
+from ._writes import HOLD, Write
 
 K = TypeVar("K")
 
@@ -40,56 +41,34 @@ class _Event(threading.Event):
 
 
 class _Threads(Runtime):
-    event = _Event
-    pool_class = redis.ConnectionPool
+    linger = 5.0
 
-    def __init__(self, client: Any, max_waiting: int) -> None:
-        if not isinstance(client, (redis.Redis, redis.RedisCluster)):
-            raise TypeError("Cache takes a redis.Redis or RedisCluster; see also AsyncCache")
-        super().__init__(client, max_waiting, clustered=isinstance(client, redis.RedisCluster))
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._threads: WeakSet[threading.Thread] = WeakSet()
 
-    def pool_of(self, key: Key) -> Any:
-        client = self.client
-        if self.clustered:
-            client = client.get_redis_connection(client.get_node_from_key(key))
-        return client.connection_pool
-
-    @property
-    def pooled(self) -> bool:
-        return self.clustered or self.client.connection is None
+    def event(self) -> _Event:
+        return _Event()
 
     async def resolve(self, result: Any) -> Any:
         return result
 
-    async def block(self, key: Key, command: Command, seconds: float) -> Any:
-        pool = self.waiting_pool(key)
-        connection = pool.get_connection()
-        try:
-            connection.send_command(*command)
-            if not connection.can_read(seconds):
-                raise redis.TimeoutError("no answer to a blocked read")
-            return connection.read_response(disable_decoding=True)
-        except BaseException:
-            connection.disconnect()
-            raise
-        finally:
-            pool.release(connection)
-
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        time.sleep(max(seconds, 0))
 
-    def spawn(self, job: Job[None]) -> None:
-        thread = threading.Thread(
-            target=copy_context().run, args=(_run, job), name="cacheaside", daemon=True
-        )
+    def spawn(self, job: Job[None], context: Context | None = None) -> None:
+        run = (Context() if context is None else context).run
+        thread = threading.Thread(target=run, args=(_run, job), name="cacheaside", daemon=True)
         thread.start()
         with self._lock:
             self._threads.add(thread)
 
     async def shield(self, job: Job[T]) -> T:
         return await job
+
+    async def gather(self, jobs: Sequence[Job[T]]) -> list[T]:
+        with ThreadPoolExecutor(len(jobs), "cacheaside") as threads:
+            return list(threads.map(_run, jobs))
 
     async def iterate(self, items: Any) -> AsyncIterator[Any]:
         for item in items:
@@ -101,14 +80,34 @@ class _Threads(Runtime):
         for thread in threads:
             thread.join()
 
+    async def receive(self, connection: Any, seconds: float) -> Any:
+        if not connection.can_read(seconds):
+            return None
+        return connection.read_response(disable_decoding=True)
+
+    async def disconnect(self, connection: Any) -> None:
+        connection.disconnect()
+
+    async def close(self, client: Any) -> None:
+        client.close()
+
 
 class Cache(Base[redis.Redis | redis.RedisCluster]):
-    """Cache-aside through a redis-py client. One object serves all threads."""
+    """Cache-aside on redis-py. One object serves all threads, and survives a fork."""
 
-    _runtime_class = _Threads
-    _standalone_class = redis.Redis
-    _cluster_class = redis.RedisCluster
-    _retry_class = Retry
+    _redis: ClassVar[Any] = redis
+
+    def _engine(self) -> Engine:
+        return self._engine_at(None)
+
+    def _new_runtime(self, place: Hashable) -> Runtime:
+        return _Threads()
+
+    def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
+        _run(self._engine().writes.send(changes, committed=True))
+
+    def _start_retrying(self) -> None:
+        _Threads().spawn(self._backlog.run(self._engine))
 
     @overload
     def get(self, key: Key, loader: Callable[[], Loaded[T]], **options: Unpack[Options]) -> T: ...
@@ -120,7 +119,8 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     def get(self, key: Key, loader: Callable[[], T], **options: Unpack[Options]) -> T: ...
     def get(self, key: Key, loader: Callable[[], Any], **options: Unpack[Options]) -> Any:
         """The key's value, from `loader` if need be. None means "no such row", and is cached."""
-        return self._get(key, loader, *self._defaults.split(options))
+        plan, tags = self._defaults.split(options, loader)
+        return _run(self._engine_at(None).reads.get(key, loader, plan, tags)).value
 
     @overload
     def get_entry(
@@ -138,29 +138,8 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         self, key: Key, loader: Callable[[], Any], **options: Unpack[Options]
     ) -> Entry[Any]:
         """`get`, with the value's status, version and age."""
-        plan, tags = self._defaults.split(options)
-        first = self._try(key, plan)
-        if is_plain_hit(first):
-            return hit_entry(first, plan)
-        return _run(self._reads.get(key, loader, plan.tagged(tags), first))
-
-    def _get(self, key: Key, loader: Loader, plan: Plan, tags: Keys) -> Any:
-        first = self._try(key, plan)
-        if is_plain_hit(first):
-            return plan.decode(first[1])
-        return _run(self._reads.get(key, loader, plan.tagged(tags), first)).value
-
-    def _try(self, key: Key, plan: Plan) -> FirstTry:
-        """Goes straight to the client: the shared logic's layers would add a tenth to a hit."""
-        if self._link.down or self._link.queue.waiting:
-            return None
-        try:
-            answer: Answer = self._runtime.client.execute_command(
-                "CACHEASIDE.GET", key, *plan.read, **RAW
-            )
-        except FAILURES as error:
-            return error
-        return answer
+        plan, tags = self._defaults.split(options, loader)
+        return _run(self._engine().reads.get(key, loader, plan, tags))
 
     @overload
     def get_many(
@@ -170,16 +149,16 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         *,
         key: Callable[[K], Key] | None = None,
         **options: Unpack[Options],
-    ) -> dict[K, T | None]: ...
+    ) -> dict[K, T]: ...
     @overload
     def get_many(
         self,
         ids: Iterable[K],
-        loader: Callable[[list[K]], Mapping[K, T]],
+        loader: Callable[[list[K]], Mapping[K, T | None]],
         *,
         key: Callable[[K], Key] | None = None,
         **options: Unpack[Options],
-    ) -> dict[K, T | None]: ...
+    ) -> dict[K, T]: ...
     def get_many(
         self,
         ids: Iterable[K],
@@ -188,8 +167,9 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         key: Callable[[K], Key] | None = None,
         **options: Unpack[Options],
     ) -> dict[K, Any]:
-        """A value for each id, loading the misses in one call. Without `key`, ids are keys."""
-        return _run(self._reads.get_many(ids, loader, key, self._defaults.plan(options)))
+        """The ids that have rows, loading the misses in one call. Without `key`, ids are keys."""
+        plan = self._batch_plan(options, loader, key)
+        return _run(self._engine().reads.get_many(ids, loader, key, plan))
 
     def preload(
         self,
@@ -200,9 +180,9 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         batch_size: int = 500,
         **options: Unpack[Options],
     ) -> int:
-        """Loads the ids, cached or not, except those being loaded. Returns how many it loaded."""
-        plan = self._defaults.plan(options)
-        return _run(self._reads.preload(ids, loader, key, batch_size, plan))
+        """Loads the ids, cached or not, except those being loaded. Returns how many it stored."""
+        plan = self._batch_plan(options, loader, key)
+        return _run(self._engine().reads.preload(ids, loader, key, batch_size, plan))
 
     def cached(
         self,
@@ -219,7 +199,8 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             def read(*args: Any, **kwargs: Any) -> Any:
-                return self._get(*binding.call(args, kwargs))
+                call = binding.call(self._defaults, args, kwargs)
+                return _run(self._engine_at(None).reads.get(*call)).value
 
             return binding.wrap(read, self.invalidate)
 
@@ -227,27 +208,27 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
 
     @contextmanager
     def writing(self, *keys: Key, hold: Seconds = HOLD) -> Iterator[Write]:
-        """Goes around a transaction: holds the keys before it, and invalidates them after it."""
-        holds = _run(self._writes.begin(keys, hold))
-        write = Write(self._defaults)
+        """Goes around a change: holds the keys before it, and invalidates them after its commit."""
+        writes, write = self._engine().writes, Write(self._defaults)
+        _run(writes.begin(write, keys, hold))
         try:
             yield write
         except BaseException as error:
-            _run(self._writes.abort(holds, write, error))
+            _run(writes.finish(write, error))
             raise
-        _run(self._writes.commit(holds, write))
+        _run(writes.finish(write))
 
     def invalidate(self, *keys: Key, soft: bool = False, version: int | None = None) -> int:
-        """Call it after the commit. Returns how many of the keys had a value or a running load."""
-        return _run(self._writes.invalidate(keys, soft, version))
+        """Returns how many of the keys had a value or a load, or 0 if it waits for a commit."""
+        return _run(self._engine().writes.invalidate(keys, soft, version))
 
     def hold(self, *keys: Key, time: Seconds) -> None:
         """Invalidates now, stores nothing for `time`, then invalidates again."""
-        _run(self._writes.hold(keys, time))
+        _run(self._engine().writes.hold(keys, time))
 
     def purge(self, *, tags: Keys = (), prefixes: Keys = (), soft: bool = False) -> None:
         """Invalidates every entry with one of the tags or prefixes, on every node."""
-        _run(self._writes.purge(tags, prefixes, soft))
+        _run(self._engine().writes.purge(tags, prefixes, soft))
 
     def build_filter(
         self,
@@ -259,16 +240,17 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         error_rate: float = 0.01,
     ) -> int:
         """Keys under `prefix` that `scan` does not yield then read as None. Returns its count."""
-        return _run(self._writes.build_filter(prefix, scan, capacity, ttl, error_rate))
+        return _run(self._engine().filters.build(prefix, scan, capacity, ttl, error_rate))
 
     def drop_filter(self, prefix: Key) -> None:
-        _run(self._writes.drop_filter(prefix))
+        _run(self._engine().filters.drop(prefix))
 
     def close(self) -> None:
         """Waits for background refreshes, and closes the connections that this object opened."""
-        _run(self._runtime.close())
-        if self._owns_client:
-            self._runtime.client.close()
+        self._backlog.stop(self._engines.get(None))
+        for engine in self._take_engines(None):
+            _run(engine.close())
+        self._backlog.report()
 
     def __enter__(self) -> Self:
         return self

@@ -1,10 +1,9 @@
 """What goes into the cache and what comes out."""
 
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -12,32 +11,6 @@ T_co = TypeVar("T_co", covariant=True)
 Key = str | bytes
 Keys = Key | Iterable[Key]
 Seconds = float | timedelta
-
-
-@dataclass(frozen=True, slots=True)
-class Codec:
-    """Turns values into bytes and back. It never sees None, which is stored as a null."""
-
-    encode: Callable[[Any], bytes]
-    decode: Callable[[bytes], Any]
-
-
-_json_encode = json.JSONEncoder(separators=(",", ":")).encode
-_json_decode = json.JSONDecoder().raw_decode
-
-
-def _from_json(data: bytes) -> Any:
-    # json.loads sniffs the encoding and runs two regexes, which would add a tenth to a hit.
-    text = data.decode().strip()
-    value, end = _json_decode(text)
-    if end != len(text):
-        raise json.JSONDecodeError("Extra data", text, end)
-    return value
-
-
-JSON = Codec(lambda value: _json_encode(value).encode(), _from_json)
-TEXT = Codec(str.encode, bytes.decode)
-BYTES = Codec(lambda value: memoryview(value).tobytes(), bytes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +40,10 @@ class Entry(NamedTuple, Generic[T]):
     version: int | None
     age: float
     """Seconds since its load began."""
+
+
+EncodedEntry = Entry[bytes | None]
+"""Still encoded, so that callers who share one do not share a mutable object."""
 
 
 def check_version(version: int | None) -> None:

@@ -1,178 +1,231 @@
-"""What follows a change in the source: holds, invalidations, purges and filters."""
+"""What follows a change in the source: holds, invalidations and purges."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Unpack
 
-from ._errors import InvalidationError
-from ._link import FAILURES, Link, raise_mistakes
-from ._options import Defaults, Options, each, versioned
-from ._runtime import Command
-from ._stats import log
-from ._values import Key, Keys, Loaded, Seconds, millis
+from . import _views as views
+from ._backlog import Backlog, is_worth_retrying
+from ._changes import Changes, Invalidation, Purge
+from ._codecs import JSON, Codec
+from ._errors import InvalidationError, UnsupportedValue
+from ._keys import Namespace, readable
+from ._link import Link
+from ._options import Defaults, Options, Plan, versioned
+from ._outages import first_word, is_outage, raise_mistakes
+from ._runtime import Command, Runtime
+from ._stats import Counters, log
+from ._transactions import Send, defer
+from ._values import Key, Keys, Loaded, Seconds, check_version, millis
 
-_FILTER_BATCH = 1000
-_BEGIN_PATIENCE = 10.0
+HOLD = 10
+
+Holds = dict[bytes, bytes | None]
+"""Each key's token, if it got one."""
 
 
 class Write:
-    """What a `writing` block learned. It is sent only if the block ends without an error."""
+    """What a `writing` block learned. It is sent only if the block's changes are committed."""
 
     def __init__(self, defaults: Defaults) -> None:
         self._defaults = defaults
-        self._versions: dict[Key, Command] = {}
-        self._stores: dict[Key, Command] = {}
+        self._holds: Holds = {}
+        self._versions: dict[bytes, int | None] = {}
+        self._stores: dict[bytes, Command] = {}
 
     def invalidate(self, key: Key, *, version: int | None = None) -> None:
         """Announces a key's new version, or adds a key that was not known before the block."""
-        self._versions[key] = versioned(version)
-        self._stores.pop(key, None)
+        check_version(version)
+        name = self._defaults.namespace.add(key)
+        self._versions[name] = version
+        self._stores.pop(name, None)
 
     def set(self, key: Key, value: Any, *, version: int, **options: Unpack[Options]) -> None:
         """Writes the value through. Safe only if all of the key's invalidations are versioned."""
         if version is None:
             raise ValueError("writing a value through needs its version")
         plan = self._defaults.plan(options)
-        store = (*plan.store(key, plan.encode(value), Loaded(value)), *versioned(version))
+        name = self._defaults.namespace.add(key)
+        store = (*plan.store(name, _encode(plan, value), Loaded(value)), *versioned(version))
         self.invalidate(key, version=version)
-        self._stores[key] = store
+        self._stores[name] = store
+
+    def _changes(self) -> Changes:
+        invalidations = [
+            Invalidation(key, version=self._versions.get(key), hold=self._holds.get(key))
+            for key in self._holds | self._versions
+        ]
+        return Changes(invalidations=invalidations, stores=list(self._stores.values()))
+
+
+def _encode(plan: Plan, value: Any) -> bytes | None:
+    """There is no annotation to go by, so the value's own type stands in for one."""
+    try:
+        return plan.encode(value)
+    except UnsupportedValue as refusal:
+        if plan.codec is not JSON:
+            raise
+        try:
+            return plan.but(codec=Codec.of(type(value))).encode(value)
+        except Exception:
+            raise refusal from None
 
 
 class Writes:
-    def __init__(self, link: Link) -> None:
+    def __init__(
+        self,
+        link: Link,
+        runtime: Runtime,
+        counters: Counters,
+        backlog: Backlog,
+        send_later: Send,
+        namespace: Callable[[], Namespace],
+    ) -> None:
         self._link = link
-        self._runtime = link.runtime
+        self._runtime = runtime
+        self._counters = counters
+        self._backlog = backlog
+        self._send_later = send_later
+        self._namespace = namespace
+        self._open: set[Write] = set()
 
-    async def begin(self, keys: Sequence[Key], hold: Seconds) -> dict[Key, Command]:
-        """Holds the keys. An outage does not stop the database write; a mistake does."""
-        replies = await self._hold(keys, hold)
-        holds: dict[Key, Command] = {
-            key: () if isinstance(reply, Exception) else (b"HOLD", reply)
-            for key, reply in replies.items()
-        }
+    def is_being_written(self, key: bytes) -> bool:
+        return any(key in write._holds for write in list(self._open))
+
+    async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
+        write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
+        self._open.add(write)
+
+    async def finish(self, write: Write, error: BaseException | None = None) -> None:
+        """An error may have come after the commit, so the keys are invalidated all the same."""
+        self._open.discard(write)
+        changes = write._changes().in_doubt() if error else write._changes()
         try:
-            raise_mistakes(list(replies.values()))
-        except FAILURES:
-            await self._link.send_all(
-                [("CACHEASIDE.INVALIDATE", key, *held) for key, held in holds.items() if held]
-            )
-            raise
-        return holds
-
-    async def commit(self, holds: dict[Key, Command], write: Write) -> None:
-        versions = write._versions
-        await self._invalidate(
-            {key: holds.get(key, ()) + versions.get(key, ()) for key in holds | versions}
-        )
-        raise_mistakes(await self._link.send_all(list(write._stores.values())))
-
-    async def abort(self, holds: dict[Key, Command], write: Write, error: BaseException) -> None:
-        """The error may have come after the commit, so the keys are invalidated all the same."""
-        try:
-            await self._invalidate(dict.fromkeys(write._versions, ()) | holds)
+            if not self._defer(changes):
+                await self.send(changes)
         except InvalidationError as failure:
+            if not error:
+                raise
             error.add_note(f"cacheaside: {failure}")
 
-    async def invalidate(self, keys: Sequence[Key], soft: bool, version: int | None) -> int:
-        options = (*versioned(version), *([b"SOFT"] if soft else []))
-        return await self._invalidate(dict.fromkeys(keys, options))
+    async def invalidate(self, keys: Keys, soft: bool, version: int | None) -> int:
+        check_version(version)
+        names = self._namespace().add_all(keys)
+        holds: Holds = {}
+        if transactions := views.open_transactions():
+            new = [key for key in names if not all(key in each.written for each in transactions)]
+            if soft:
+                # A hold would remove the value that is to be served as stale.
+                await self._try(Changes(invalidations=[Invalidation(key, soft) for key in new]))
+            else:
+                holds = await self._take_holds(new, HOLD)
+        changes = Changes([], [Invalidation(key, soft, version, holds.get(key)) for key in names])
+        return 0 if self._defer(changes) else await self.send(changes)
 
-    async def hold(self, keys: Sequence[Key], time: Seconds) -> None:
-        self._confirm(await self._hold(keys, time))
+    async def hold(self, keys: Keys, time: Seconds) -> None:
+        names = self._namespace().add_all(keys)
+        await self._send_now_and_later(Changes(holds=_hold_commands(names, time)))
 
     async def purge(self, tags: Keys, prefixes: Keys, soft: bool) -> None:
-        targets = each(b"TAG", tags) + each(b"PREFIX", prefixes)
-        if not targets:
-            return
-        # Any primary will do: it tells the others.
-        command = ("CACHEASIDE.PURGE", *targets, *([b"SOFT"] if soft else []))
+        namespace = self._namespace()
+        purge = Purge(namespace.add_all(tags), namespace.add_all(prefixes), soft)
+        if purge.reach:
+            await self._send_now_and_later(Changes(purges=[purge]))
+
+    async def _send_now_and_later(self, changes: Changes) -> None:
+        # Now too, as the change may have been committed before this transaction began.
+        await (self._try(changes) if self._defer(changes) else self.send(changes))
+
+    async def _try(self, changes: Changes) -> None:
+        """For what will be sent again, and can be reported then."""
         try:
-            await self._runtime.shield(self._link.send_to_primary(b"purge", command))
-        except FAILURES as error:
-            raise self._failure(f"the purge was not confirmed: {error}") from error
+            await self.send(changes)
+        except InvalidationError as failure:
+            if not (isinstance(cause := failure.__cause__, Exception) and is_worth_retrying(cause)):
+                raise
 
-    async def build_filter(
-        self, prefix: Key, scan: Callable[[], Any], capacity: int, ttl: Seconds, error_rate: float
-    ) -> int:
-        if not callable(scan):
-            raise TypeError(
-                "scan is a function that returns the keys: a query that ran before the build began"
-                " would hide the rows inserted in between"
-            )
-        life = millis("ttl", ttl)
-        build = None
-        answered = type(self._runtime).event()
+    def _defer(self, changes: Changes) -> bool:
+        """Leaves the changes to the end of the caller's transaction, if there is one."""
+        transactions = views.open_transactions()
+        for transaction in transactions:
+            transaction.used = True
+            transaction.written.update(each.key for each in changes.invalidations)
+            transaction.written.update(command[1] for command in changes.holds)
+            for purge in changes.purges:
+                transaction.purged = tuple({*transaction.purged, *purge.reach})
+        if transactions:
+            views.note_unsaved()
+            defer(transactions, changes, self._send_later)
+        return bool(transactions)
 
-        async def begin() -> None:
-            nonlocal build
-            try:
-                build = await self._filter(b"BEGIN", prefix, capacity, b"ERROR", error_rate)
-            finally:
-                answered.set()
-
-        async def abort(error: BaseException) -> None:
-            # A caller that was cancelled during BEGIN has yet to learn the build's id.
-            await answered.within(_BEGIN_PATIENCE)
-            try:
-                if build is not None:
-                    await self._filter(b"ABORT", build)
-            except Exception as failure:
-                error.add_note(f"cacheaside: the filter's build was not aborted: {failure}")
-
+    async def _take_holds(self, keys: Sequence[bytes], time: Seconds) -> Holds:
+        """An outage does not stop the database write. A mistake does."""
+        replies = await self._link.send_all(_hold_commands(keys, time))
+        holds = {
+            key: None if isinstance(reply, Exception) else reply
+            for key, reply in zip(keys, replies, strict=True)
+        }
         try:
-            await self._runtime.shield(begin())
-            count = await self._add_to_filter(build, scan())
-            await self._filter(b"COMMIT", build, b"PX", life)
-        except BaseException as error:
-            # The server would keep the build's memory, and so refuse later builds.
-            await self._runtime.shield(abort(error))
+            raise_mistakes(reply for reply in replies if first_word(reply) != "MAXHOLDS")
+        except Exception:
+            taken = [Invalidation(key, hold=token) for key, token in holds.items() if token]
+            await self._link.send_all([each.command for each in taken])
             raise
-        return count
+        # A hold is also the first invalidation, and the last may be a long transaction away.
+        if views.open_transactions():
+            missed = zip(keys, replies, strict=True)
+            self._backlog.add(
+                Invalidation(key) for key, r in missed if isinstance(r, Exception) and is_outage(r)
+            )
+        return holds
 
-    async def _add_to_filter(self, build: Any, keys: Any) -> int:
-        count = 0
-        batch = []
-        async for key in self._runtime.iterate(keys):
-            count += 1
-            batch.append(key)
-            if len(batch) == _FILTER_BATCH:
-                await self._filter(b"ADD", build, *batch)
-                batch.clear()
-        if batch:
-            await self._filter(b"ADD", build, *batch)
-        return count
+    async def send(self, changes: Changes, committed: bool = False) -> int:
+        """Returns how many invalidations had something to affect. It outlives a cancellation."""
+        return await self._runtime.shield(self._send(changes, committed))
 
-    async def drop_filter(self, prefix: Key) -> None:
-        await self._filter(b"DROP", prefix)
+    async def _send(self, changes: Changes, committed: bool) -> int:
+        # What is owed if a command fails: a hold's delay cannot be made up for.
+        owed = [Invalidation(command[1]) for command in changes.holds]
+        owed += dict.fromkeys(changes.invalidations)
+        commands = changes.holds + [each.command for each in owed[len(changes.holds) :]]
+        purges = list(dict.fromkeys(changes.purges))
+        try:
+            replies = await self._link.send_all(commands)
+            purged = [await self._link.send_to_any(purge.command) for purge in purges]
+        except BaseException as error:
+            self._backlog.add(owed)
+            for purge in purges:
+                self._backlog.add_purge(purge, error)
+            raise
+        self._confirm(_failures(owed, replies), _failures(purges, purged))
+        try:
+            raise_mistakes(await self._link.send_all(changes.stores))
+        except Exception:
+            if not committed:
+                raise
+            log.exception("a value could not be stored after its transaction")
+        return sum(replies[len(changes.holds) :])
 
-    async def _filter(self, *arguments: Any) -> Any:
-        # A cluster has no filters; sending it anyway gets the server's own explanation.
-        return await self._link.send_to_primary(b"filter", ("CACHEASIDE.FILTER", *arguments))
-
-    async def _hold(self, keys: Sequence[Key], time: Seconds) -> dict[Key, Any]:
-        return await self._send(
-            "CACHEASIDE.HOLD", dict.fromkeys(keys, (b"PX", millis("hold", time)))
-        )
-
-    async def _invalidate(self, options: dict[Key, Command]) -> int:
-        async def job() -> int:
-            replies = await self._send("CACHEASIDE.INVALIDATE", options)
-            self._confirm(replies)
-            return sum(replies.values())
-
-        return await self._runtime.shield(job())
-
-    async def _send(self, name: str, options: dict[Key, Command]) -> dict[Key, Any]:
-        replies = await self._link.send_all([(name, key, *rest) for key, rest in options.items()])
-        return dict(zip(options, replies, strict=True))
-
-    def _confirm(self, replies: dict[Key, Any]) -> None:
-        if failed := [key for key, reply in replies.items() if isinstance(reply, Exception)]:
-            cause = replies[failed[0]]
-            others = f" and {len(failed) - 1} more" if len(failed) > 1 else ""
-            message = f"the invalidation of {failed[0]!r}{others} was not confirmed: {cause}"
-            raise self._failure(message, failed) from cause
-
-    def _failure(self, message: str, keys: Sequence[Key] = ()) -> InvalidationError:
-        self._link.counters.add("failed_invalidations")
+    def _confirm(self, keys: dict[Invalidation, Exception], purges: dict[Purge, Exception]) -> None:
+        if not (keys or purges):
+            return
+        self._backlog.add(each for each, error in keys.items() if is_worth_retrying(error))
+        for purge, error in purges.items():
+            if is_worth_retrying(error):
+                self._backlog.add_purge(purge, error)
+        names = list(dict.fromkeys(each.key for each in keys))
+        cause = next(iter([*keys.values(), *purges.values()]))
+        what = f"the invalidation of {readable(names[0])!r}" if names else "the purge"
+        others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+        message = f"{what}{others} was not confirmed: {cause}"
+        self._counters.add("failed_invalidations")
         log.error("%s", message)
-        return InvalidationError(message, keys)
+        raise InvalidationError(message, list(map(self._namespace().remove, names))) from cause
+
+
+def _hold_commands(keys: Sequence[bytes], time: Seconds) -> list[Command]:
+    length = millis("hold", time)
+    return [("CACHEASIDE.HOLD", key, b"PX", length) for key in keys]
+
+
+def _failures(sent: Sequence[Any], replies: Sequence[Any]) -> dict[Any, Exception]:
+    return {each: r for each, r in zip(sent, replies, strict=True) if isinstance(r, Exception)}

@@ -1,0 +1,69 @@
+"""Finds a loader's codec in its return annotation."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
+from functools import partial, reduce
+from operator import or_
+from types import SimpleNamespace, UnionType
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from ._codecs import JSON, Codec
+from ._stats import log
+from ._values import Loaded
+
+_MAX_KNOWN = 4096
+_known: dict[tuple[Any, ...], Codec] = {}
+
+
+def codec_of(loader: Callable[..., Any], batch: bool = False) -> Codec:
+    """Plain JSON if there is no annotation, or none that pydantic can use."""
+    while isinstance(loader, partial):
+        loader = loader.func
+    annotations = getattr(loader, "__annotations__", None)
+    if not annotations or (annotation := annotations.get("return")) is None:
+        return JSON
+    # Closures are made anew for each call, but share their code. Text means nothing without it.
+    place = id(getattr(loader, "__globals__", None)), getattr(loader, "__code__", None)
+    name = (annotation, batch, place) if isinstance(annotation, str) else (annotation, batch)
+    try:
+        return _known[name]
+    except KeyError:
+        if len(_known) >= _MAX_KNOWN:
+            _known.clear()
+        return _known.setdefault(name, _make(loader, annotation, batch))
+    except TypeError:
+        return _make(loader, annotation, batch)
+
+
+def _make(loader: Callable[..., Any], annotation: Any, batch: bool) -> Codec:
+    try:
+        kind = _value_type(_evaluate(inspect.unwrap(loader), annotation))
+        if batch:
+            is_map = issubclass(get_origin(kind) or object, Mapping)
+            kind = _value_type(get_args(kind)[1]) if is_map else Any
+        return JSON if kind in (Any, object) else Codec.of(kind)
+    except Exception as error:
+        # Plain JSON still refuses whatever it would change.
+        log.debug("%r gives no codec: %r", annotation, error)
+        return JSON
+
+
+def _evaluate(function: Any, annotation: Any) -> Any:
+    """The return annotation alone: those of parameters may name what is never imported."""
+    enclosing: Mapping[str, Any] = {}
+    with suppress(TypeError, ValueError):
+        enclosing = inspect.getclosurevars(function).nonlocals
+    holder = SimpleNamespace(__annotations__={"return": annotation})
+    names = getattr(function, "__globals__", {})
+    return get_type_hints(holder, names, dict(enclosing), include_extras=True)["return"]
+
+
+def _value_type(kind: Any) -> Any:
+    """What is stored: `User`, for `Awaitable[Loaded[User] | None]`."""
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if origin in (Loaded, Awaitable, Coroutine):
+        return _value_type(arguments[-1]) if arguments else Any
+    if origin in (Union, UnionType):
+        return reduce(or_, [_value_type(each) for each in arguments if each is not type(None)])
+    return kind

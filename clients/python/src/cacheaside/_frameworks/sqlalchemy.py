@@ -1,0 +1,148 @@
+"""Follows SQLAlchemy's connections and sessions. The asyncio ones are these underneath."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from math import inf
+from time import monotonic
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from wrapt import wrap_function_wrapper
+
+from .._transactions import Awaiter
+from .._views import View
+
+
+class _Connection(View):
+    taken_over = False
+    """A session opened it for itself, and answers for it."""
+
+    def lingers(self) -> bool:
+        connection = self.owner
+        return connection is not None and not (self.taken_over or connection.closed)
+
+
+class _Session(View):
+    """Shows an object as it was first read for as long as it keeps it, even past a commit."""
+
+    committed = False
+    oldest_row = inf
+
+    @property
+    def since(self) -> float:
+        return min(super().since, self.oldest_row if self.lingers() else inf)
+
+    def lingers(self) -> bool:
+        session = self.owner
+        return self.oldest_row < inf and session is not None and len(session.identity_map) > 0
+
+    def has_unsaved_rows(self) -> bool:
+        session = self.owner
+        return session is not None and bool(session.new or session.deleted)
+
+    def has_unsaved_edits(self) -> bool:
+        session = self.owner
+        return session is not None and any(map(session.is_modified, session.dirty))
+
+    def executing(self, sql: object) -> None:
+        self.oldest_row = min(self.since, monotonic())
+        super().executing(sql)
+
+
+_connections: WeakKeyDictionary[Any, _Connection] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
+_users: WeakKeyDictionary[Any, set[_Session]] = WeakKeyDictionary()
+"""The sessions whose statements go through each connection."""
+
+
+def watch_connections(sqlalchemy: Any) -> None:
+    listen = partial(sqlalchemy.event.listen, sqlalchemy.engine.Engine)
+    listen("engine_connect", lambda connection, *_: _connection(connection).join())
+    listen("begin", lambda connection: _connection(connection).begin())
+    listen("begin_twophase", lambda connection, _: _connection(connection).begin())
+    listen("before_cursor_execute", _execute)
+    # The events of these names come before the database is told.
+    for name in ("commit", "rollback", "close"):
+        wrap_function_wrapper(sqlalchemy.engine.RootTransaction, name, partial(_end, name))
+
+
+def watch_sessions(orm: Any) -> None:
+    listen = partial(import_module("sqlalchemy.event").listen, orm.Session)
+    listen("after_transaction_create", lambda session, _: _session(session).begin())
+    listen("after_begin", _session_connected)
+    listen("after_commit", _session_committed)
+    listen("after_transaction_end", _session_ended)
+
+
+def _connection(connection: Any) -> _Connection:
+    if (view := _connections.get(connection)) is None:
+        view = _connections[connection] = _Connection(connection)
+    return view
+
+
+def _session(session: Any) -> _Session:
+    if (view := _sessions.get(session)) is None:
+        view = _sessions[session] = _Session(session)
+        if len(session.identity_map):
+            view.oldest_row = -inf
+    return view
+
+
+def _awaiter() -> Awaiter | None:
+    concurrency = import_module("sqlalchemy.util.concurrency")
+    try:
+        bridged = concurrency.in_greenlet()
+    except (AttributeError, ImportError, ValueError):
+        return None  # There is no greenlet, and so no asyncio support.
+    return (getattr(concurrency, "await_", None) or concurrency.await_only) if bridged else None
+
+
+def _execute(connection: Any, _cursor: object, sql: str, *_: object) -> None:
+    if connection not in _connections:
+        _connection(connection).begin().assume_the_worst()
+    view = _connections[connection]
+    if not view.taken_over and connection.in_transaction():
+        view.executing(sql)
+    for session in _users.get(connection, ()):
+        if session.transaction:
+            session.executing(sql)
+
+
+def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwargs: Any) -> None:
+    view = _connections.get(transaction.connection)
+    # One that has ended may be closed again, while its connection is in the next.
+    current = transaction.connection.get_transaction() is transaction
+    committed = False
+    try:
+        call(*args, **kwargs)
+        committed = name == "commit"
+    finally:
+        if view and view.transaction and current:
+            view.end(committed, _awaiter())
+
+
+def _session_connected(session: Any, _: object, connection: Any) -> None:
+    view = _session(session)
+    view.begin().used = True
+    _users.setdefault(connection, set()).add(view)
+    own = _connection(connection)
+    # On the application's connection, the session's commit need not be the real one.
+    binds = [session.bind, *getattr(session, "binds", {}).values()]
+    if connection not in binds and not (own.transaction and own.transaction.used):
+        own.taken_over, own.transaction = True, None
+
+
+def _session_committed(session: Any) -> None:
+    if not session.in_nested_transaction():
+        _session(session).committed = True
+
+
+def _session_ended(session: Any, transaction: Any) -> None:
+    if transaction.parent is None:
+        view = _session(session)
+        committed, view.committed = view.committed, False
+        # Then its objects are expired or gone.
+        if session.expire_on_commit or not committed:
+            view.oldest_row = inf
+        view.end(committed, _awaiter())

@@ -1,0 +1,83 @@
+"""Keeps up with which server Sentinel calls the primary.
+
+redis-py asks only when it connects, so it stays on an old primary that still answers. Here the
+sentinels are asked again whenever a command finds the last answer old. An idle cache asks nothing.
+"""
+
+import threading
+from time import monotonic
+from typing import Any
+
+from redis import exceptions as errors
+
+from ._runtime import Runtime
+from ._stats import log
+from ._target import Sentinels
+
+Address = tuple[str, int]
+
+ASK_EVERY = 0.2
+# With an older answer than this, commands wait a moment for a new one.
+_TOO_OLD = 0.6
+_PATIENCE = 0.25
+
+
+class Sentinel:
+    def __init__(self, sentinels: Sentinels, runtime: Runtime, timeout: float) -> None:
+        self._sentinels = sentinels
+        self._runtime = runtime
+        self._timeout = timeout
+        self.clients = [connect() for connect in sentinels.connects]
+        self._lock = threading.Lock()
+        self._idle = set(range(len(self.clients)))
+        self._reports: dict[int, tuple[int, Address]] = {}
+        self._error: Exception | None = None
+        self._asked = self._wait_until = -_TOO_OLD
+        self._answered = runtime.event()
+
+    async def primary(self) -> Address:
+        with self._lock:
+            now = monotonic()
+            if now >= self._asked + ASK_EVERY:
+                if now >= max(self._asked + _TOO_OLD, self._wait_until):
+                    self._answered = self._runtime.event()
+                    self._wait_until = now + (_PATIENCE if self._reports else self._timeout)
+                self._asked = now
+                # Each on its own, so that a silent one delays no other.
+                while self._idle:
+                    self._runtime.spawn(self._ask(self._idle.pop()))
+        if now < self._wait_until:
+            await self._answered.within(self._wait_until - now)
+        with self._lock:
+            if not self._reports:
+                message = f"no sentinel names a primary for {self._sentinels.service!r}"
+                raise errors.ConnectionError(message) from self._error
+            # One that is cut off still names the old primary, but under an older epoch.
+            return max(self._reports.values(), key=lambda report: report[0])[1]
+
+    async def _ask(self, index: int) -> None:
+        report = None
+        try:
+            report = await self._report(self.clients[index])
+        except errors.RedisError as error:
+            log.debug("a sentinel did not answer: %r", error)
+            self._error = error
+        finally:
+            with self._lock:
+                self._idle.add(index)
+                if report:
+                    self._reports[index] = report
+                if report or len(self._idle) == len(self.clients):
+                    self._answered.set()
+
+    async def _report(self, client: Any) -> tuple[int, Address] | None:
+        service, resolve = self._sentinels.service, self._runtime.resolve
+        state = await resolve(client.sentinel_master(service))
+        if state["num-other-sentinels"] < self._sentinels.min_others:
+            return None
+        # Unlike the state, this names a promoted replica before the failover has ended.
+        address = await resolve(client.sentinel_get_master_addr_by_name(service))
+        if not address:
+            return None
+        host = address[0].decode() if isinstance(address[0], bytes) else address[0]
+        return int(state["config-epoch"]), (self._sentinels.forced_host or host, int(address[1]))

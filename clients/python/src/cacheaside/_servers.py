@@ -1,0 +1,115 @@
+"""Knows which server has a key, and owns the clients and connections that reach it."""
+
+from collections.abc import Iterator, Sequence
+from math import inf
+from time import monotonic
+from typing import Any
+
+from redis.exceptions import SlotNotCoveredError
+
+from ._connections import Connections
+from ._runtime import Command, Runtime
+from ._sentinel import ASK_EVERY, Sentinel
+from ._stats import log
+from ._target import Target
+
+_MAX_READERS = 64
+
+
+class Servers:
+    """A server is known by a name, which is empty for as long as it cannot be told."""
+
+    def __init__(self, target: Target, runtime: Runtime, max_waiting: int) -> None:
+        self._target = target
+        self._runtime = runtime
+        self._max_waiting = max_waiting
+        self._sentinel = target.sentinels and Sentinel(target.sentinels, runtime, target.timeout)
+        self._name = ""
+        self._clients: dict[str, Any] = {}
+        self.clustered = target.clustered
+        self.readers: dict[str, Connections] = {}
+        self.waiters: dict[str, Connections] = {}
+        self.ready_until = -inf
+        """Past this time, call `prepare` before anything else."""
+
+    @property
+    def client(self) -> Any:
+        return self._clients[self._name]
+
+    async def prepare(self) -> None:
+        """Finds the primary, or the cluster's nodes. Raises redis-py's error if it cannot."""
+        if monotonic() < self.ready_until:
+            return
+        if self._sentinel:
+            host, port = await self._sentinel.primary()
+            self._use(f"{host}:{port}", host=host, port=port)
+            # Soon enough to notice the answer to a question that has just been asked.
+            self.ready_until = monotonic() + ASK_EVERY / 4
+            return
+        self._use("Redis")
+        if self.clustered and hasattr(self.client, "initialize"):
+            await self._runtime.shield(self.client.initialize())
+        self.ready_until = inf
+
+    def _use(self, name: str, **address: Any) -> None:
+        if name not in self._clients:
+            self._clients.setdefault(name, self._target.connect(**address))
+        if self._name not in ("", name):
+            log.info("the primary is now %s", name)
+        self._name = name
+
+    def node(self, key: bytes) -> str:
+        if not (self.clustered and self._name):
+            return self._name
+        try:
+            name: str = self.client.get_node_from_key(key).name
+        except SlotNotCoveredError:
+            return ""
+        return name
+
+    def primaries(self) -> list[str]:
+        if not self.clustered:
+            return [self._name]
+        return [node.name for node in self.client.get_primaries()]
+
+    def connections(self, node: str, blocking: bool) -> Connections | None:
+        pools = self.waiters if blocking else self.readers
+        if node not in pools and (model := self._pool(node)):
+            size = self._max_waiting if blocking else min(_MAX_READERS, self._target.pool_size)
+            pools.setdefault(node, Connections(model, size))
+        return pools.get(node)
+
+    def _pool(self, node: str) -> Any:
+        """What makes the client's connections to a server."""
+        if not self.clustered:
+            return self._clients[node].connection_pool
+        found = self.client.get_node(node_name=node) if node else None
+        if found and hasattr(found, "redis_connection"):
+            return self.client.get_redis_connection(found).connection_pool
+        return found
+
+    async def execute(self, command: Command, node: str | None = None) -> Any:
+        """`node` is for what a cluster client cannot route."""
+        route = {}
+        if node and self.clustered:
+            route["target_nodes"] = self.client.get_node(node_name=node) or self.client.RANDOM
+        return await self._runtime.resolve(self.client.execute_command(*command, **route))
+
+    async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        pipeline = self.client.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return list(await self._runtime.resolve(pipeline.execute(raise_on_error=False)))
+
+    def own_connections(self) -> Iterator[Any]:
+        for pool in [*self.readers.values(), *self.waiters.values()]:
+            yield from pool.made
+
+    async def close(self) -> None:
+        for connection in self.own_connections():
+            await self._runtime.disconnect(connection)
+        for client in [
+            *self._clients.values(),
+            *(self._sentinel.clients if self._sentinel else ()),
+        ]:
+            await self._runtime.close(client)

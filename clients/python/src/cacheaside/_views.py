@@ -1,0 +1,182 @@
+"""The caller's database connections and ORM sessions, and what a load has read through them.
+
+A view may show rows as they were earlier, or as they will never be committed. The caller's views
+are in a context variable, which says before a load whether it may wait. A running load is also told
+of every statement, so what it stores is right even if it uses a view that nobody saw coming.
+"""
+
+import asyncio
+import threading
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from math import inf
+from time import monotonic
+from typing import Any, Self
+from weakref import ref
+
+from ._transactions import Awaiter, Transaction
+
+# Tuples, so that a task inherits what was open when it began, and adds nothing to its parent's.
+views: ContextVar[tuple["View", ...]] = ContextVar("cacheaside_views", default=())
+_loads: ContextVar[tuple["Load", ...]] = ContextVar("cacheaside_loads", default=())
+
+
+class View:
+    """Follows one connection or session through its transactions."""
+
+    def __init__(self, owner: object = None) -> None:
+        self.transaction: Transaction | None = None
+        self._owner = None if owner is None else ref(owner, self._abandon)
+
+    @property
+    def owner(self) -> Any:
+        return self._owner and self._owner()
+
+    def _abandon(self, _: object) -> None:
+        # Collected without being closed. Its holds run out, which is as good as invalidating.
+        self.transaction = None
+
+    @property
+    def since(self) -> float:
+        """When it read the oldest row that it may still show."""
+        return self.transaction.began if self.transaction else inf
+
+    def lingers(self) -> bool:
+        """Whether it keeps a pool's connection, or rows, even between transactions."""
+        return False
+
+    def has_unsaved_rows(self) -> bool:
+        """Additions and deletions that the database has yet to hear of."""
+        return False
+
+    def has_unsaved_edits(self) -> bool:
+        """These may be taken back without a trace, and a commit then proves nothing."""
+        return False
+
+    def begin(self) -> Transaction:
+        transaction = self.transaction = self.transaction or Transaction()
+        self.join()
+        return transaction
+
+    def join(self) -> None:
+        """Makes it one of the caller's views."""
+        known = views.get()
+        if self not in known:
+            views.set((*[view for view in known if view.transaction or view.lingers()], self))
+
+    def executing(self, sql: object) -> None:
+        self.begin().executing(sql)
+        for load in _loads.get():
+            load.observe(self)
+
+    def end(self, committed: bool, awaiter: Awaiter | None = None) -> None:
+        transaction, self.transaction = self.transaction, None
+        if transaction:
+            transaction.end(committed, awaiter)
+
+
+def in_view() -> bool:
+    """Whether the caller must not wait for another's load, nor make others wait for its own."""
+    for view in views.get():
+        transaction = view.transaction
+        if (transaction and transaction.used) or view.lingers():
+            return True
+    return False
+
+
+def open_transactions() -> list[Transaction]:
+    return [view.transaction for view in views.get() if view.transaction]
+
+
+def note_unsaved() -> None:
+    """Counts what sessions have not flushed yet as changes of their transactions."""
+    for view in views.get():
+        if (transaction := view.transaction) and not transaction.changed:
+            transaction.changed = view.has_unsaved_rows() or view.has_unsaved_edits()
+
+
+def caller() -> Hashable:
+    """The task or thread. Tasks that it starts see its views, but must not see its values."""
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.current_thread()
+
+
+def forget() -> None:
+    """For a context that no longer runs on its first caller's behalf."""
+    views.set(())
+    _loads.set(())
+
+
+def running_loads() -> list["Load"]:
+    """The loads that the caller is inside."""
+    return [load for load in _loads.get() if load.running]
+
+
+class Load:
+    """Goes around the calls of one loader, and finds out what it read from."""
+
+    def __init__(self, keys: Collection[bytes], slots: object = None) -> None:
+        self.keys = keys
+        self.slots = slots
+        """The fallback slots of which it holds one."""
+        self.running = False
+        self.since = inf
+        self._views: set[View] = set()
+        self._rollbacks: dict[Transaction, int] = {}
+        self._edited = False
+
+    def __enter__(self) -> Self:
+        self.running = True
+        _loads.set((*running_loads(), self))
+        # Rows that a session already has are read with no statement.
+        for view in views.get():
+            self.observe(view)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for view in self._views.union(views.get()):
+            self.observe(view)
+            if view.transaction and view.has_unsaved_rows():
+                view.transaction.changed = True
+            self._edited |= view.has_unsaved_edits()
+        self.running = False
+        _loads.set(tuple(running_loads()))
+
+    def observe(self, view: View) -> None:
+        if self.running:
+            self._views.add(view)
+            self.since = min(self.since, view.since)
+            if transaction := view.transaction:
+                self._rollbacks.setdefault(transaction, transaction.rollbacks)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it may have read changes that no commit will vouch for."""
+        undone = any(each.rollbacks > before for each, before in self._rollbacks.items())
+        return undone or self._edited or self.since == -inf
+
+    @property
+    def uncommitted(self) -> Sequence[Transaction]:
+        return [each for each in self._rollbacks if each.changed and not each.ended]
+
+
+@contextmanager
+def transaction() -> Iterator[None]:
+    """Goes around a transaction of any library but Django and SQLAlchemy, which need no help.
+
+    The block must have committed if it ends without an error.
+    """
+    view = View()
+    begun = view.begin()
+    begun.began, begun.used, begun.changed = monotonic(), True, True
+    for load in _loads.get():
+        load.observe(view)
+    try:
+        yield
+    except BaseException:
+        view.end(committed=False)
+        raise
+    view.end(committed=True)

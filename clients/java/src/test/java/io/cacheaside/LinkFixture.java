@@ -19,6 +19,7 @@ import org.springframework.beans.factory.DisposableBean;
 import org.springframework.data.redis.connection.RedisConfiguration;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.connection.RedisStandaloneConfiguration;
+import redis.clients.jedis.exceptions.JedisConnectionException;
 
 /** Servers and links of a test's own, and the commands that such tests send. */
 abstract class LinkFixture {
@@ -85,7 +86,12 @@ abstract class LinkFixture {
   }
 
   static boolean hasValue(Server server, String key) {
-    return server.says("hit", "CACHEASIDE.PEEK", key);
+    try {
+      return server.says("hit", "CACHEASIDE.PEEK", key);
+    } catch (JedisConnectionException e) {
+      // Sentinel drops the clients of a server that it promotes.
+      return false;
+    }
   }
 
   /** Has another process take the key's lease, and returns its token. */

@@ -10,11 +10,17 @@ import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.event.DefaultEventPublisherOptions;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
+import io.lettuce.core.resource.EventLoopGroupProvider;
 import io.lettuce.core.resource.ThreadFactoryProvider;
+import io.lettuce.core.tracing.Tracing;
+import io.netty.util.HashedWheelTimer;
+import io.netty.util.Timer;
 import io.netty.util.concurrent.DefaultEventExecutor;
 import io.netty.util.concurrent.DefaultThreadFactory;
 import io.netty.util.concurrent.EventExecutor;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
@@ -36,8 +42,11 @@ final class LettuceDriver implements Driver {
   private final RedisConfiguration servers;
   private final Discovery discovery;
   private final EventExecutor connector;
-  private final ClientResources resources;
+  private final EventLoopGroupProvider loop;
+  private final Timer timer = new HashedWheelTimer(IoThreads.named("lettuce-timer"));
   private final RedisClient client;
+  private final RedisClient sentinelClient;
+  private final Set<CompletableFuture<?>> closing = ConcurrentHashMap.newKeySet();
 
   LettuceDriver(LettuceConnectionFactory factory) {
     this.factory = factory;
@@ -46,24 +55,31 @@ final class LettuceDriver implements Driver {
         (RedisConfiguration) new DirectFieldAccessor(factory).getPropertyValue("configuration");
     discovery = findServers();
     AbstractRedisClient model = factory.getRequiredNativeClient();
-    ClientResources theirs = model.getResources();
     ThreadFactoryProvider threads = name -> new DefaultThreadFactory(IoThreads.PREFIX + name, true);
+    loop = new DefaultEventLoopGroupProvider(1, threads);
     connector = new DefaultEventExecutor(IoThreads.named("connect"));
-    resources =
-        ClientResources.builder()
-            .threadFactoryProvider(threads)
-            .eventLoopGroupProvider(new DefaultEventLoopGroupProvider(1, threads))
-            .eventExecutorGroup(connector)
-            .addressResolverGroup(theirs.addressResolverGroup())
-            .socketAddressResolver(theirs.socketAddressResolver())
-            .nettyCustomizer(theirs.nettyCustomizer())
-            .tracing(theirs.tracing())
-            .commandLatencyRecorder(theirs.commandLatencyRecorder())
-            .commandLatencyPublisherOptions(DefaultEventPublisherOptions.disabled())
-            .build();
-    client = RedisClient.create(resources);
+    client = copy(model, model.getResources().tracing());
+    // Polling would fill the application's traces.
+    sentinelClient = copy(model, Tracing.disabled());
+  }
+
+  private RedisClient copy(AbstractRedisClient model, Tracing tracing) {
+    ClientResources theirs = model.getResources();
+    RedisClient copy =
+        RedisClient.create(
+            ClientResources.builder()
+                .eventLoopGroupProvider(loop)
+                .eventExecutorGroup(connector)
+                .timer(timer)
+                .tracing(tracing)
+                .addressResolverGroup(theirs.addressResolverGroup())
+                .socketAddressResolver(theirs.socketAddressResolver())
+                .nettyCustomizer(theirs.nettyCustomizer())
+                .commandLatencyRecorder(theirs.commandLatencyRecorder())
+                .commandLatencyPublisherOptions(DefaultEventPublisherOptions.disabled())
+                .build());
     // Left to itself, Lettuce would queue commands and reconnect ever more slowly.
-    client.setOptions(
+    copy.setOptions(
         model
             .getOptions()
             .mutate()
@@ -72,6 +88,7 @@ final class LettuceDriver implements Driver {
             .requestQueueSize(Integer.MAX_VALUE)
             .timeoutOptions(TimeoutOptions.builder().timeoutCommands(false).build())
             .build());
+    return copy;
   }
 
   private Discovery findServers() {
@@ -107,9 +124,14 @@ final class LettuceDriver implements Driver {
   /** On another thread, because the application's resolver or credentials may block. */
   @Override
   public CompletableFuture<Socket> connect(Address address) {
+    RedisClient chosen = isSentinel(address) ? sentinelClient : client;
     return CompletableFuture.completedFuture(address)
-        .thenComposeAsync(to -> client.connectAsync(ByteArrayCodec.INSTANCE, uri(to)), connector)
+        .thenComposeAsync(to -> chosen.connectAsync(ByteArrayCodec.INSTANCE, uri(to)), connector)
         .thenApply(connection -> new LettuceSocket(connection, this));
+  }
+
+  private boolean isSentinel(Address address) {
+    return factory.isRedisSentinelAware() && discovery.seeds().contains(address);
   }
 
   private RedisURI uri(Address address) {
@@ -123,8 +145,8 @@ final class LettuceDriver implements Driver {
                 .withStartTls(settings.isStartTls());
     settings.getClientName().ifPresent(uri::withClientName);
     var credentials = settings.getRedisCredentialsProviderFactory();
-    if (servers instanceof RedisSentinelConfiguration config
-        && discovery.seeds().contains(address)) {
+    if (isSentinel(address)) {
+      var config = (RedisSentinelConfiguration) servers;
       authenticate(uri, config.getSentinelUsername(), config.getSentinelPassword());
       credentials
           .map(it -> it.createSentinelCredentialsProvider(config))
@@ -153,14 +175,28 @@ final class LettuceDriver implements Driver {
     return error instanceof RedisCommandExecutionException ? error.getMessage() : null;
   }
 
+  /** Lettuce warns if it shuts down while a connection is still closing. */
+  void closing(CompletableFuture<?> closed) {
+    closing.add(closed);
+    closed.whenComplete((done, error) -> closing.remove(closed));
+  }
+
   @Override
   public void close() {
-    client
-        .shutdownAsync(0, 2, TimeUnit.SECONDS)
-        .whenComplete(
+    CompletableFuture.allOf(closing.toArray(CompletableFuture<?>[]::new))
+        .exceptionally(error -> null)
+        .thenCompose(closed -> CompletableFuture.allOf(shutDown(client), shutDown(sentinelClient)))
+        .whenCompleteAsync(
             (done, error) -> {
-              resources.shutdown(0, 2, TimeUnit.SECONDS);
+              timer.stop();
               connector.shutdownGracefully(0, 2, TimeUnit.SECONDS);
-            });
+            },
+            connector);
+  }
+
+  /** The last client to go stops the event loop. */
+  private static CompletableFuture<Void> shutDown(RedisClient client) {
+    client.getResources().shutdown();
+    return client.shutdownAsync(0, 2, TimeUnit.SECONDS);
   }
 }

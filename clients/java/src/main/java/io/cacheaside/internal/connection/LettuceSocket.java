@@ -25,10 +25,10 @@ final class LettuceSocket implements Socket {
   private static final ByteArrayCodec CODEC = ByteArrayCodec.INSTANCE;
 
   private final StatefulRedisConnection<byte[], byte[]> connection;
-  private final Driver driver;
+  private final LettuceDriver driver;
   private final CompletableFuture<Throwable> lost = new CompletableFuture<>();
 
-  LettuceSocket(StatefulRedisConnection<byte[], byte[]> connection, Driver driver) {
+  LettuceSocket(StatefulRedisConnection<byte[], byte[]> connection, LettuceDriver driver) {
     this.connection = connection;
     this.driver = driver;
     connection.addListener(
@@ -53,22 +53,16 @@ final class LettuceSocket implements Socket {
               new io.lettuce.core.protocol.Command<>(
                   new Keyword(request.name()), new FlatOutput(), args));
       int index = commands.size();
-      command.whenComplete((fields, error) -> answer(pipeline, index, fields, error));
+      command.whenComplete(
+          (fields, error) ->
+              pipeline.answer(
+                  index, error == null ? Reply.of(fields) : Reply.failed(driver.translate(error))));
       commands.add(command);
     }
     if (commands.size() == 1) {
       connection.dispatch(commands.get(0));
     } else {
       connection.dispatch(commands);
-    }
-  }
-
-  private void answer(Pipeline pipeline, int index, List<Object> fields, Throwable error) {
-    Reply reply = error == null ? Reply.of(fields) : Reply.failed(driver.translate(error));
-    if (reply.isSilence()) {
-      lost.complete(error);
-    } else {
-      pipeline.answer(index, reply);
     }
   }
 
@@ -79,7 +73,7 @@ final class LettuceSocket implements Socket {
 
   @Override
   public void close() {
-    connection.closeAsync();
+    driver.closing(connection.closeAsync());
   }
 
   private record Keyword(byte[] name) implements ProtocolKeyword {

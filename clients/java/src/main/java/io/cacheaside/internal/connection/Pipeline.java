@@ -38,6 +38,11 @@ final class Pipeline {
   }
 
   void answer(int index, Reply reply) {
+    if (reply.isSilence()) {
+      // The driver failed it, so the socket can no longer be trusted.
+      connection.close(reply.error());
+      return;
+    }
     boolean late;
     boolean last;
     synchronized (this) {

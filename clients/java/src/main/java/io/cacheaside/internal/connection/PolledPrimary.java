@@ -1,6 +1,5 @@
 package io.cacheaside.internal.connection;
 
-import java.time.Duration;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.List;
@@ -32,11 +31,6 @@ abstract class PolledPrimary implements Discovery {
   @Override
   public List<Address> seeds() {
     return seeds;
-  }
-
-  @Override
-  public Duration period() {
-    return Duration.ofMillis(250);
   }
 
   @Override

@@ -151,7 +151,10 @@ final class RedissonDriver implements Driver {
     if (error instanceof RedisRedirectException redirect) {
       RedisURI to = redirect.getUrl();
       String code = error instanceof RedisAskException ? "ASK " : "MOVED ";
-      return code + redirect.getSlot() + " " + to.getHost() + ":" + to.getPort();
+      // By reflection, because the getter's type differs in Redisson 4.
+      Object slot =
+          ReflectionUtils.invokeMethod(ClassUtils.getMethod(error.getClass(), "getSlot"), error);
+      return code + slot + " " + to.getHost() + ":" + to.getPort();
     }
     int end = String.valueOf(error.getMessage()).indexOf(ERROR_SUFFIX);
     if (end < 0) {

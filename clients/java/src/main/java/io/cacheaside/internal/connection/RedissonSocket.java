@@ -37,19 +37,14 @@ final class RedissonSocket implements Socket {
       int index = i;
       Request request = pipeline.requests.get(i);
       CompletableFuture<Object> decoded = new CompletableFuture<>();
-      decoded.whenComplete((value, error) -> answer(pipeline, index, value, error));
+      decoded.whenComplete(
+          (value, error) ->
+              pipeline.answer(
+                  index,
+                  error == null ? driver.flatten(value) : Reply.failed(driver.translate(error))));
       var command =
           new RedisCommand<>(new String(request.name(), UTF_8), new ObjectListReplayDecoder<>());
       connection.send(new CommandData<>(decoded, ByteArrayCodec.INSTANCE, command, request.args()));
-    }
-  }
-
-  private void answer(Pipeline pipeline, int index, Object value, Throwable error) {
-    Reply reply = error == null ? driver.flatten(value) : Reply.failed(driver.translate(error));
-    if (reply.isSilence()) {
-      lost.complete(error);
-    } else {
-      pipeline.answer(index, reply);
     }
   }
 

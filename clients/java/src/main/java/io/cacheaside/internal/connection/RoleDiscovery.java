@@ -2,6 +2,7 @@ package io.cacheaside.internal.connection;
 
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 
@@ -21,6 +22,11 @@ final class RoleDiscovery extends PolledPrimary {
   /** The server may be a replica, which names its primary. */
   static RoleDiscovery from(Address server) {
     return new RoleDiscovery(List.of(server), false);
+  }
+
+  @Override
+  public Duration period() {
+    return Duration.ofSeconds(1);
   }
 
   @Override

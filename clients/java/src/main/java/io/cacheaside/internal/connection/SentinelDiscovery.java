@@ -2,6 +2,7 @@ package io.cacheaside.internal.connection;
 
 import io.cacheaside.CacheasideException;
 import io.cacheaside.internal.protocol.Reply;
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import org.springframework.data.redis.connection.RedisSentinelConfiguration;
@@ -22,6 +23,11 @@ final class SentinelDiscovery extends PolledPrimary {
   static SentinelDiscovery of(RedisSentinelConfiguration config) {
     Assert.notNull(config.getMaster(), "The Sentinel configuration names no master");
     return new SentinelDiscovery(Address.of(config.getSentinels()), config.getMaster().getName());
+  }
+
+  @Override
+  public Duration period() {
+    return Duration.ofMillis(250);
   }
 
   /** MASTER has the old address until a failover's last step. The second command is earlier. */

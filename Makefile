@@ -38,6 +38,7 @@ test-servers: build server
 test-clients: build server
 	clients/python/check
 	clients/java/check
+	clients/java/differential/check
 	examples/check
 	examples/spring/check
 

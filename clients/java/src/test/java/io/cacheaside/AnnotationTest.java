@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.cacheaside.spring.CacheasideCacheManager;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.AfterAll;
@@ -147,15 +148,7 @@ class AnnotationTest extends ClientTest {
     transaction.executeWithoutResult(
         status -> {
           jdbc.queryForList("select * from shop");
-          Waits.spawn(
-                  () ->
-                      shops.put(
-                          id,
-                          () -> {
-                            update("new");
-                            return "new";
-                          }))
-              .join();
+          CompletableFuture.runAsync(() -> shops.evictBefore(id, () -> update("new"))).join();
           assertThat(read(sync)).isEqualTo("old");
         });
     assertThat(read(sync)).isEqualTo("new");
@@ -214,8 +207,12 @@ class AnnotationTest extends ClientTest {
   void threadsThatShareAHandleDoNotUseEachOthersTokens() {
     Cache handle = context.getBean(CacheManager.class).getCache("shops");
     assertThat(handle.get(id)).isNull();
-    handle.evict(id);
-    Waits.spawn(() -> handle.get(id)).join();
+    CompletableFuture.runAsync(
+            () -> {
+              handle.evict(id);
+              handle.get(id);
+            })
+        .join();
     handle.put(id, "old");
     assertThat(handle.get(id, String.class)).isNull();
     handle.put(id, "new");

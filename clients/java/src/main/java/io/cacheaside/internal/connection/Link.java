@@ -1,10 +1,7 @@
 package io.cacheaside.internal.connection;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.cacheaside.CacheasideException;
 import io.cacheaside.Counter;
-import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Outage;
@@ -14,20 +11,13 @@ import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
-import java.util.ArrayList;
-import java.util.Collection;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
-import java.util.concurrent.TimeoutException;
 import java.util.function.Function;
 import java.util.function.Supplier;
-import java.util.stream.Collectors;
 import java.util.stream.IntStream;
-import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
@@ -248,79 +238,5 @@ public final class Link {
     closed = true;
     disconnect();
     transport.close();
-  }
-
-  // From here on: to be deleted at the merge.
-
-  public Answer read(Verb verb, String key, byte[][] options) {
-    byte[][] args = new byte[options.length + 1][];
-    args[0] = key.getBytes(UTF_8);
-    System.arraycopy(options, 0, args, 1, options.length);
-    return Answer.parse(send(List.of(new Command(verb, args))).get(0).orThrow(), 0);
-  }
-
-  public Map<String, Answer> readMany(Collection<String> keys, byte[][] options) {
-    List<List<String>> groups = new ArrayList<>();
-    for (List<String> all :
-        keys.stream()
-            .collect(
-                Collectors.groupingBy(
-                    key -> isCluster() ? ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8)) : 0,
-                    LinkedHashMap::new,
-                    Collectors.toList()))
-            .values()) {
-      for (int i = 0; i < all.size(); i += 1000) {
-        groups.add(all.subList(i, Math.min(all.size(), i + 1000)));
-      }
-    }
-    List<Reply> replies =
-        new ArrayList<>(
-            send(
-                groups.stream()
-                    .map(group -> Command.of(Verb.MGET, group.size(), group, options))
-                    .toList()));
-    Map<String, Answer> answers = new LinkedHashMap<>();
-    for (int g = 0; g < groups.size(); g++) {
-      List<Object> fields = replies.get(g).fields();
-      int at = 0;
-      for (String key : fields == null ? List.<String>of() : groups.get(g)) {
-        if (fields.get(at) instanceof CacheasideException error) {
-          replies.add(Reply.failed(error));
-          at++;
-        } else {
-          answers.put(key, Answer.parse(fields, at));
-          at += Answer.FIELDS;
-        }
-      }
-    }
-    try {
-      throwMistake(replies);
-    } catch (CacheasideException e) {
-      sendForTokens(Verb.RELEASE, answers, List.of());
-      throw e;
-    }
-    return answers;
-  }
-
-  public List<Reply> sendForTokens(Verb verb, Map<String, Answer> answers, List<Object> options) {
-    return send(
-        answers.entrySet().stream()
-            .filter(one -> one.getValue().token() != null)
-            .map(one -> Command.of(verb, one.getKey(), one.getValue().token(), options))
-            .toList());
-  }
-
-  public Answer tryBlock(String key, byte[][] options, Deadline deadline) {
-    CompletableFuture<Reply> pending = block(key, options, deadline);
-    if (pending == null) {
-      return null;
-    }
-    try {
-      return Answer.parse(Deadline.in(Duration.ofHours(1)).await(pending).orThrow(), 0);
-    } catch (TimeoutException e) {
-      throw Outage.silence(e);
-    } finally {
-      pending.cancel(false);
-    }
   }
 }

@@ -6,6 +6,7 @@ import static java.util.concurrent.CompletableFuture.failedFuture;
 import io.cacheaside.Counter;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.UnavailableException.Reason;
+import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.read.LoaderError.Kind;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
@@ -15,7 +16,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Supplier;
 
 /**
  * Lets callers that want the same key share one wait or load.
@@ -40,6 +40,10 @@ final class Coalescer {
   private static final class Group {
     final CompletableFuture<Void> nextMayStart = new CompletableFuture<>();
     final CompletableFuture<Outcome> outcome = new CompletableFuture<>();
+
+    /** Ends when the leader has a lease, or else with the outcome. */
+    final CompletableFuture<Void> news = new CompletableFuture<>();
+
     CompletableFuture<Void> ahead;
     volatile boolean started;
   }
@@ -47,23 +51,25 @@ final class Coalescer {
   /** With neither, the leader gave up, which says nothing about the others' chances. */
   private record Outcome(EncodedEntry<?> entry, Throwable error) {}
 
-  /** What a leader does for its group. */
+  /** One caller's part, whichever it turns out to be. */
   interface Work<V> {
-    /** It may let the next group start before it is done. */
-    CompletableFuture<EncodedEntry<V>> run(Runnable startNext);
+    /**
+     * For the group. It may let the next group start before it is done, and say that it has a
+     * lease.
+     */
+    CompletableFuture<EncodedEntry<V>> lead(Runnable startNext, Runnable tookLease);
+
+    /** For a follower whose leader's result or error is for the leader only. */
+    CompletableFuture<EncodedEntry<V>> alone();
+
+    /** For a follower whose leader has a lease, in case there is one for it too. Null if not. */
+    default CompletableFuture<EncodedEntry<V>> alongside() {
+      return Futures.done();
+    }
   }
 
-  /**
-   * Gives the result of the group's work.
-   *
-   * @param alone what a follower does if the leader's result or error is for the leader only
-   */
   <V> CompletableFuture<EncodedEntry<V>> share(
-      Request<V> request,
-      String key,
-      Deadline deadline,
-      Work<V> work,
-      Supplier<CompletableFuture<EncodedEntry<V>>> alone) {
+      Request<V> request, String key, Deadline deadline, Work<V> work) {
     List<Object> groupKey = List.of(key, request.options().accepting());
     return Futures.repeat(
         () -> {
@@ -77,14 +83,7 @@ final class Coalescer {
                   });
           return group == mine
               ? lead(request, key, groupKey, mine, deadline, work)
-              : request
-                  .caller()
-                  .await(group.outcome, deadline)
-                  .thenCompose(
-                      ended ->
-                          ended
-                              ? follow(request, key, group.outcome.join(), alone)
-                              : timedOut(key));
+              : follow(request, key, group, deadline, work);
         });
   }
 
@@ -108,7 +107,9 @@ final class Coalescer {
         .thenCompose(
             ended -> {
               group.started = ended || turn != deadline;
-              return group.started ? work.run(startNext) : timedOut(key);
+              return group.started
+                  ? work.lead(startNext, () -> group.news.complete(null))
+                  : timedOut(key);
             })
         .whenComplete(
             (entry, thrown) -> {
@@ -116,6 +117,7 @@ final class Coalescer {
               group.started = true;
               Throwable error = Futures.cause(thrown);
               group.outcome.complete(new Outcome(entry, gaveUp(error) ? null : error));
+              group.news.complete(null);
             });
   }
 
@@ -127,10 +129,26 @@ final class Coalescer {
 
   /** Null if the follower has to try again. */
   private <V> CompletableFuture<EncodedEntry<V>> follow(
-      Request<V> request,
-      String key,
-      Outcome outcome,
-      Supplier<CompletableFuture<EncodedEntry<V>>> alone) {
+      Request<V> request, String key, Group group, Deadline deadline, Work<V> work) {
+    Caller caller = request.caller();
+    return caller
+        .await(group.news, deadline)
+        .thenCompose(ended -> ended && !group.outcome.isDone() ? work.alongside() : Futures.done())
+        .thenCompose(
+            own ->
+                own != null
+                    ? completedFuture(own)
+                    : caller
+                        .await(group.outcome, deadline)
+                        .thenCompose(
+                            ended ->
+                                ended
+                                    ? take(request, key, group.outcome.join(), work)
+                                    : timedOut(key)));
+  }
+
+  private <V> CompletableFuture<EncodedEntry<V>> take(
+      Request<V> request, String key, Outcome outcome, Work<V> work) {
     if (outcome.error instanceof UnavailableException refusal) {
       return failedFuture(counters.unavailable(refusal.reason(), key, refusal.getCause()));
     }
@@ -146,7 +164,7 @@ final class Coalescer {
             ? answers.decode(request.options(), key, shared.data(), shared.entry())
             : null;
     if (copy == null) {
-      return alone.get();
+      return work.alone();
     }
     counters.add(Counter.COALESCED);
     return completedFuture(copy);

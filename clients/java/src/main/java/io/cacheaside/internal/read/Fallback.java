@@ -13,7 +13,6 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Supplier;
 
 /** Loads without Redis, a few at a time, so that an outage of the cache spares the source. */
 public final class Fallback {
@@ -41,11 +40,21 @@ public final class Fallback {
   /** Callers of one key share a load. */
   <V> CompletableFuture<EncodedEntry<V>> load(Request<V> request, String key) {
     Deadline deadline = request.deadline();
-    Supplier<CompletableFuture<EncodedEntry<V>>> load =
-        () -> load(request, List.of(key), deadline).thenApply(entries -> entries.get(key));
+    Coalescer.Work<V> work =
+        new Coalescer.Work<>() {
+          @Override
+          public CompletableFuture<EncodedEntry<V>> lead(Runnable startNext, Runnable tookLease) {
+            return alone();
+          }
+
+          @Override
+          public CompletableFuture<EncodedEntry<V>> alone() {
+            return load(request, List.of(key), deadline).thenApply(entries -> entries.get(key));
+          }
+        };
     return request.nesting().hasPermit()
-        ? load.get()
-        : coalescer.share(request, key, deadline, startNext -> load.get(), load);
+        ? work.alone()
+        : coalescer.share(request, key, deadline, work);
   }
 
   <V> CompletableFuture<Map<String, EncodedEntry<V>>> load(

@@ -146,7 +146,7 @@ public final class LeasedReads {
       }
       String key = pending.get(0);
       return coalescer
-          .share(request, key, deadline(), startNext -> await(key, startNext), () -> alone(key))
+          .share(request, key, deadline(), new Wait(key))
           .thenApply(
               entry -> {
                 entries.put(key, entry);
@@ -154,33 +154,67 @@ public final class LeasedReads {
               });
     }
 
-    private CompletableFuture<EncodedEntry<V>> await(String key, Runnable startNext) {
-      return waits
-          .await(request, key, deadline())
-          .thenCompose(
-              found -> {
-                startNext.run();
-                return finish(key, found);
-              });
-    }
+    /** This read's wait for one key. */
+    private final class Wait implements Coalescer.Work<V> {
+      private final String key;
 
-    /** A caller that was waiting keeps its place, so at the load limit it queues. */
-    private CompletableFuture<EncodedEntry<V>> alone(String key) {
-      Request<V> patient = request.with(copy -> copy.waitForSlot = true);
-      return answers
-          .ask(request.caller(), List.of(key), options.leasing())
-          .thenCompose(
-              found ->
-                  !found.isEmpty() && Waits.mustWait(patient.options(), found.get(key))
-                      ? waits.await(patient, key, deadline())
-                      : completedFuture(found))
-          .thenCompose(found -> finish(key, found));
-    }
+      Wait(String key) {
+        this.key = key;
+      }
 
-    private CompletableFuture<EncodedEntry<V>> finish(String key, Map<String, Answer> found) {
-      return !found.isEmpty() && found.get(key).status() == Status.UNAVAILABLE
-          ? failedFuture(counters.unavailable(Reason.REFUSED, key, null))
-          : act(List.of(key), found).thenApply(loaded -> entries.get(key));
+      @Override
+      public CompletableFuture<EncodedEntry<V>> lead(Runnable startNext, Runnable tookLease) {
+        return waits
+            .await(request, key, deadline())
+            .thenCompose(
+                found -> {
+                  startNext.run();
+                  if (status(found) == Status.MISS) {
+                    tookLease.run();
+                  }
+                  return finish(found);
+                });
+      }
+
+      /** After RELEASE ALL, every caller gets a lease. */
+      @Override
+      public CompletableFuture<EncodedEntry<V>> alongside() {
+        return ask()
+            .thenCompose(
+                found -> found.isEmpty() || isRefused(found) ? Futures.done() : finish(found));
+      }
+
+      /** A caller that was waiting keeps its place, so at the load limit it queues. */
+      @Override
+      public CompletableFuture<EncodedEntry<V>> alone() {
+        Request<V> patient = request.with(copy -> copy.waitForSlot = true);
+        return ask()
+            .thenCompose(
+                found ->
+                    isRefused(found)
+                        ? waits.await(patient, key, deadline())
+                        : completedFuture(found))
+            .thenCompose(this::finish);
+      }
+
+      private CompletableFuture<Map<String, Answer>> ask() {
+        return answers.ask(request.caller(), List.of(key), options.leasing());
+      }
+
+      /** Null in an outage. */
+      private Status status(Map<String, Answer> found) {
+        return found.isEmpty() ? null : found.get(key).status();
+      }
+
+      private boolean isRefused(Map<String, Answer> found) {
+        return status(found) == Status.WAIT || status(found) == Status.UNAVAILABLE;
+      }
+
+      private CompletableFuture<EncodedEntry<V>> finish(Map<String, Answer> found) {
+        return isRefused(found)
+            ? failedFuture(counters.unavailable(Reason.REFUSED, key, null))
+            : act(List.of(key), found).thenApply(loaded -> entries.get(key));
+      }
     }
   }
 }

@@ -78,7 +78,7 @@ impl Chunk {
 #[derive(Default)]
 pub struct Journal {
     hasher: Hasher,
-    /// None is empty.
+    /// Each has at least one record.
     chunks: VecDeque<Chunk>,
     /// The position of the newest record.
     position: u64,

@@ -77,9 +77,12 @@ impl Server {
         self.keys.contains_key(name)
     }
 
-    /// The key outlasts its entry by a millisecond.
-    pub fn has_entry(&self, name: &str) -> bool {
-        self.keys.get(name).is_some_and(|(_, until)| self.now < *until)
+    /// Whether it has a value, a version, a hold or a lease. One from disk can outlast them all, as its lease would have.
+    pub fn holds_anything(&mut self, name: &str) -> bool {
+        let now = self.now;
+        let lasts =
+            |stored: EntryBytes<&mut [u8]>| stored.is_leased() || now < stored.view().entry().unwrap().keep_until();
+        self.exists(name) && stored(&mut self.keys, name).is_some_and(lasts)
     }
 
     pub fn total(&self, field: &str) -> u64 {

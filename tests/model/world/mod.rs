@@ -395,7 +395,7 @@ impl World {
                 );
             }
             2 => {
-                if !self.server.has_entry(KEYS[row]) {
+                if !self.server.holds_anything(KEYS[row]) {
                     // No backdated load or put is promised to notice.
                     self.view = (at + 1, self.source);
                     self.transactions.retain(|transaction| transaction.row != row);

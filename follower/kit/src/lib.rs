@@ -1,0 +1,5 @@
+//! Throwaway databases and followers, on loopback and in directories of their own.
+
+pub mod follower;
+pub mod mysql;
+pub mod postgres;

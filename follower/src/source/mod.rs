@@ -1,0 +1,71 @@
+//! What the follower needs of a database.
+
+pub mod mysql;
+pub mod postgres;
+
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use crate::config::Config;
+use crate::output::Output;
+
+/// How far along the log something is. It is compared only within one `Source::open`.
+pub type Offset = u128;
+
+/// Something that `check` has found, and that stops `run`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// Of the rule file.
+    pub line: Option<usize>,
+    pub problem: String,
+    /// The statement or setting that mends it.
+    pub mend: Option<String>,
+}
+
+pub struct Opened<L, P> {
+    pub log: L,
+    pub probe: P,
+    /// Where the log starts, as the text to resume from. Everything before it is visible.
+    pub position: String,
+    /// Why it starts from now, and not from a saved position. Everything is then purged.
+    pub gap: Option<String>,
+}
+
+/// Any error ends the session. The follower then opens another, from the checkpoints in Redis.
+#[expect(async_fn_in_trait, reason = "the follower has one thread")]
+pub trait Source {
+    /// The commits that must be visible before a batch is sent.
+    type Barrier: Default;
+    type Log: Log<Self::Barrier>;
+    type Probe: Probe<Self::Barrier>;
+
+    /// Tests the settings, grants and rules, and changes nothing.
+    async fn check(config: &Config) -> Result<Vec<Fault>>;
+
+    /// Resumes from the oldest of the saved positions. With none, or any that it cannot use, there is a gap.
+    ///
+    /// A dry run must leave nothing behind in the database, and must not disturb a real follower.
+    async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Result<Opened<Self::Log, Self::Probe>>;
+}
+
+#[expect(async_fn_in_trait, reason = "the follower has one thread")]
+pub trait Log<B> {
+    /// Reads until it fails, which it must if the database goes silent.
+    async fn run(self, output: &Output<B>) -> anyhow::Error;
+}
+
+/// Asks the database, on a connection apart from the log's. Calls come one at a time, and none is cancelled.
+#[expect(async_fn_in_trait, reason = "the follower has one thread")]
+pub trait Probe<B> {
+    /// Returns once a new read would see those commits. A time-out is no reason to return `Ok`.
+    async fn wait_until_visible(&mut self, barrier: B) -> Result<()>;
+
+    /// An offset at or past every commit that is visible now. The log must reach it soon, even on an idle database.
+    ///
+    /// It is asked several times a second, and fails if the database has stopped being a primary.
+    async fn head(&mut self) -> Result<Offset>;
+
+    /// Every primary has saved this position, so the database need keep no log from before it.
+    async fn saved(&mut self, position: &str) -> Result<()>;
+}

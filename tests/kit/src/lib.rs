@@ -17,7 +17,7 @@ mod cluster;
 mod conn;
 mod poll;
 mod port;
-mod process;
+pub mod process;
 mod reply;
 mod router;
 mod server;

@@ -21,7 +21,7 @@ static SPAWNER: LazyLock<mpsc::Sender<Request>> = LazyLock::new(|| {
     requests
 });
 
-pub(crate) fn spawn(mut command: Command) -> io::Result<Child> {
+pub fn spawn(mut command: Command) -> io::Result<Child> {
     die_with_parent(&mut command);
     let (answer, child) = mpsc::channel();
     SPAWNER.send((command, answer)).unwrap();
@@ -43,7 +43,7 @@ fn die_with_parent(command: &mut Command) {
 #[cfg(not(target_os = "linux"))]
 fn die_with_parent(_: &mut Command) {}
 
-pub(crate) fn signal(child: &Child, signal: i32) {
+pub fn signal(child: &Child, signal: i32) {
     // SAFETY: kill touches no memory, and the caller has not reaped the child, so the pid is ours.
     unsafe { libc::kill(child.id() as libc::pid_t, signal) };
 }

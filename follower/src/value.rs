@@ -7,7 +7,9 @@ pub enum Kind {
     Integer,
     Boolean,
     /// Enums too. With `folds_case`, the database takes differently written texts for the same.
-    Text { folds_case: bool },
+    Text {
+        folds_case: bool,
+    },
     Binary,
     /// A type of the database's own, and not a binary column that holds one.
     Uuid,

@@ -23,6 +23,16 @@ pub struct Fault {
     pub mend: Option<String>,
 }
 
+impl Fault {
+    pub fn new(problem: impl Into<String>) -> Self {
+        Self { line: None, problem: problem.into(), mend: None }
+    }
+
+    pub fn mend(self, mend: impl Into<String>) -> Self {
+        Self { mend: Some(mend.into()), ..self }
+    }
+}
+
 pub struct Opened<L, P> {
     pub log: L,
     pub probe: P,

@@ -1,0 +1,232 @@
+//! Follows from one checkpoint until the first error.
+//!
+//! Four loops share a thread. The log fills a batch; the sender waits until the last batch's commits are visible, and
+//! invalidates; the heartbeat notes the servers' clocks and then the database's head; and the committer saves the
+//! checkpoint, with the newest heartbeat whose head the sender has passed.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::checkpoint::{self, Fingerprint};
+use crate::config::Config;
+use crate::deadline::within;
+use crate::metrics::Metrics;
+use crate::output::Output;
+use crate::rules::Changes;
+use crate::sink::{Clock, Commit, Sink};
+use crate::source::{Log, Offset, Opened, Probe, Source};
+
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// A new checkpoint is replicated and persisted, and replaying a second is harmless.
+const SAVE_EVERY: Duration = Duration::from_secs(1);
+/// Well within the three seconds after which a standby takes over.
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
+const WAITING_BEATS: usize = 64;
+
+/// A new PostgreSQL slot waits for every running transaction.
+pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
+const VISIBLE_TIMEOUT: Duration = Duration::from_secs(60);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Session<'a> {
+    config: &'a Rc<Config>,
+    sink: &'a Sink<'a>,
+    metrics: &'a Metrics,
+    owner: &'a str,
+    fingerprint: Fingerprint,
+    prefixes: Vec<&'a str>,
+    runs: Vec<String>,
+    progress: RefCell<Progress>,
+    /// Wakes the committer.
+    beat_passed: Notify,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// All up to here has been invalidated on every primary.
+    offset: Option<Offset>,
+    position: Option<String>,
+    /// Every primary has saved this, and the database has not been told.
+    unreported: Option<String>,
+    beats: VecDeque<Beat>,
+}
+
+struct Beat {
+    began: SystemTime,
+    clocks: Vec<Clock>,
+    head: Offset,
+}
+
+impl Progress {
+    fn passed_beats(&self) -> usize {
+        self.beats.iter().take_while(|beat| Some(beat.head) <= self.offset).count()
+    }
+}
+
+impl<'a> Session<'a> {
+    /// Takes charge of the primaries whose clocks these are, and follows. It returns `Ok` only once `stop` has come.
+    pub async fn run<S: Source>(
+        config: &'a Rc<Config>,
+        sink: &'a Sink<'a>,
+        metrics: &'a Metrics,
+        owner: &'a str,
+        clocks: Vec<Clock>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let (runs, mut saved): (_, Vec<_>) =
+            clocks.into_iter().map(|clock| (clock.run, clock.checkpoint.unwrap_or_default())).unzip();
+        let session = Self {
+            config,
+            sink,
+            metrics,
+            owner,
+            fingerprint: Fingerprint::of(config),
+            prefixes: config.prefixes(),
+            runs,
+            progress: RefCell::default(),
+            beat_passed: Notify::new(),
+        };
+        // One at a time, so that of two followers that start together one gets them all, before either touches the log.
+        for (primary, previous) in saved.iter_mut().enumerate() {
+            let checkpoint = if previous.is_empty() { checkpoint::NONE.into() } else { previous.clone() };
+            session.commit(primary, previous, &checkpoint, None).await?;
+            *previous = checkpoint;
+        }
+        metrics.standby.set(0);
+        let positions = session.fingerprint.positions(&saved);
+        tokio::select! {
+            Err(error) = session.follow::<S>(positions) => Err(error),
+            result = session.keep_committing(saved, stop) => result,
+        }
+    }
+
+    async fn follow<S: Source>(&self, positions: Result<Vec<String>, &str>) -> Result<Infallible> {
+        let opening = S::open(self.config.clone(), positions.as_deref().unwrap_or_default(), false);
+        let Opened { log, probe, position, gap } = within(OPEN_TIMEOUT, "opening the log", opening).await?;
+        if let Some(why) = positions.err().map(str::to_owned).or(gap) {
+            log::warn!("gap: {why}. Purging {:?}", self.prefixes);
+            let mut everything = Changes::default();
+            self.config.rules.iter().for_each(|rule| everything.doubt(rule, &why));
+            self.sink.apply(&everything, self.metrics).await?;
+            self.metrics.gaps.inc();
+        }
+        log::info!("following from {position}, for Redis at {}", self.sink.describe());
+        self.metrics.following.set(1);
+        self.progress.borrow_mut().position = Some(position);
+        self.beat_passed.notify_one();
+
+        let (output, probe) = (Output::default(), Mutex::new(probe));
+        tokio::select! {
+            biased;
+            error = log.run(&output) => Err(error.context("reading the log")),
+            result = self.keep_sending(&output, &probe) => result,
+            result = self.keep_beating(&probe) => result,
+        }
+    }
+
+    async fn keep_sending<B: Default>(&self, output: &Output<B>, probe: &Mutex<impl Probe<B>>) -> Result<Infallible> {
+        let mut last_warning = None::<Instant>;
+        loop {
+            let batch = output.take().await;
+            if let Some(barrier) = batch.barrier {
+                let mut probe = probe.lock().await;
+                within(VISIBLE_TIMEOUT, "waiting for a commit to be visible", probe.wait_until_visible(barrier))
+                    .await?;
+            }
+            self.sink.apply(&batch.changes, self.metrics).await?;
+            self.metrics.count(&batch.changes);
+            // A table that is purged at every commit would flood the log.
+            if !batch.changes.doubts().is_empty() && last_warning.is_none_or(|at| at.elapsed() >= SAVE_EVERY) {
+                last_warning = Some(Instant::now());
+                batch.changes.doubts().iter().for_each(|(table, why)| log::warn!("purged for {table}: {why}"));
+            }
+            if let Some(reached) = batch.reached {
+                self.advance(|progress| {
+                    (progress.offset, progress.position) = (Some(reached.offset), Some(reached.position))
+                });
+            }
+        }
+    }
+
+    async fn keep_beating<B>(&self, probe: &Mutex<impl Probe<B>>) -> Result<Infallible> {
+        loop {
+            // The clocks come first: whatever was committed by then is at or before the head.
+            let began = SystemTime::now();
+            let clocks = self.sink.clocks(&self.config.name).await?;
+            let head = within(PROBE_TIMEOUT, "asking for the log's head", probe.lock().await.head()).await?;
+            self.advance(|progress| {
+                // Far behind, every other one will do.
+                if progress.beats.len() == WAITING_BEATS {
+                    let mut is_kept = false;
+                    progress.beats.retain(|_| {
+                        is_kept = !is_kept;
+                        is_kept
+                    });
+                }
+                progress.beats.push_back(Beat { began, clocks, head });
+            });
+            let unreported = self.progress.borrow_mut().unreported.take();
+            if let Some(position) = unreported {
+                within(PROBE_TIMEOUT, "confirming the checkpoint", probe.lock().await.saved(&position)).await?;
+            }
+            sleep(HEARTBEAT).await;
+        }
+    }
+
+    fn advance(&self, change: impl FnOnce(&mut Progress)) {
+        let mut progress = self.progress.borrow_mut();
+        change(&mut progress);
+        if progress.passed_beats() > 0 {
+            self.beat_passed.notify_one();
+        }
+    }
+
+    /// `saved` has each primary's checkpoint.
+    async fn keep_committing(&self, mut saved: Vec<String>, stop: impl Future<Output = ()>) -> Result<()> {
+        let mut stop = std::pin::pin!(stop);
+        let mut next_save = Instant::now();
+        loop {
+            let is_last = tokio::select! {
+                biased;
+                () = &mut stop => true,
+                _ = timeout(KEEP_ALIVE, self.beat_passed.notified()) => false,
+            };
+            let (beat, position) = {
+                let mut progress = self.progress.borrow_mut();
+                let passed = progress.passed_beats();
+                let beat = progress.beats.drain(..passed).next_back();
+                (beat, progress.position.take_if(|_| is_last || Instant::now() >= next_save))
+            };
+            let checkpoint = position.as_ref().map(|position| self.fingerprint.checkpoint(position));
+            try_join_all(saved.iter().enumerate().map(|(primary, previous)| {
+                let instant = beat.as_ref().map(|beat| beat.clocks[primary].now);
+                self.commit(primary, previous, checkpoint.as_ref().unwrap_or(previous), instant)
+            }))
+            .await?;
+            if let Some(checkpoint) = checkpoint {
+                saved.fill(checkpoint);
+                next_save = Instant::now() + SAVE_EVERY;
+                self.progress.borrow_mut().unreported = position;
+            }
+            if let Some(beat) = beat {
+                self.metrics.caught_up_to(beat.began);
+            }
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn commit(&self, primary: usize, previous: &str, checkpoint: &str, instant: Option<i64>) -> Result<()> {
+        let (name, run, owner, prefixes) = (&self.config.name, &self.runs[primary], self.owner, &self.prefixes);
+        self.sink.commit(primary, Commit { name, run, owner, previous, checkpoint, instant, prefixes }).await
+    }
+}

@@ -55,6 +55,36 @@ impl<'a> Answer<&'a [u8]> {
     }
 }
 
+/// How a value stands against a limit in time: its TTL, `max-lag-ms`, or both.
+#[derive(Clone, Copy)]
+pub(super) struct Freshness {
+    pub left: Millis,
+    /// It is time for EARLY to refresh it.
+    pub is_ending: bool,
+    /// At least as stale.
+    pub is_served: bool,
+}
+
+impl Freshness {
+    #[inline(always)]
+    pub fn new(left: Millis, of: Millis, value: &Value<'_>, is_served: bool) -> Self {
+        Self { left, is_ending: left < 2 * value.load_took && 2 * left < of, is_served }
+    }
+
+    #[inline(always)]
+    pub fn by_ttl(value: &Value<'_>, now: Instant) -> Self {
+        Self::new(value.freshness_left(now), value.ttl, value, value.exists(now))
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            left: self.left.min(other.left),
+            is_ending: self.is_ending || other.is_ending,
+            is_served: self.is_served && other.is_served,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions {
     pub block: Option<Millis>,
@@ -70,10 +100,10 @@ pub struct ReadOptions {
 impl ReadOptions {
     /// `Hit` or `Stale`, if this reader takes the value.
     #[inline]
-    pub(super) fn judge(&self, value: &Value<'_>, now: Instant) -> Option<Status> {
-        if !value.exists(now) || !self.takes_age(now.since(value.loaded_at)) || value.version < self.min_version {
+    pub(super) fn judge(&self, value: &Value<'_>, freshness: Freshness, now: Instant) -> Option<Status> {
+        if !freshness.is_served || !self.takes_age(now.since(value.loaded_at)) || value.version < self.min_version {
             None
-        } else if value.freshness_left(now) > 0 {
+        } else if freshness.left > 0 {
             Some(Status::Hit)
         } else {
             (!self.no_stale).then_some(Status::Stale)
@@ -85,8 +115,7 @@ impl ReadOptions {
     }
 
     #[inline]
-    pub(super) fn would_refresh(&self, value: &Value<'_>, now: Instant) -> bool {
-        let left = value.freshness_left(now);
-        left == 0 || self.reload || (self.early && left < 2 * value.load_took && 2 * left < value.ttl)
+    pub(super) fn would_refresh(&self, freshness: Freshness) -> bool {
+        freshness.left == 0 || self.reload || (self.early && freshness.is_ending)
     }
 }

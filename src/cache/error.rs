@@ -24,6 +24,8 @@ pub enum Code {
     MaxHolds,
     NoBuild,
     FilterFull,
+    Standby,
+    Checkpoint,
     Internal,
 }
 
@@ -35,6 +37,8 @@ impl Code {
             Self::MaxHolds => "MAXHOLDS",
             Self::NoBuild => "NOBUILD",
             Self::FilterFull => "FILTERFULL",
+            Self::Standby => "STANDBY",
+            Self::Checkpoint => "CHECKPOINT",
             Self::Internal => "INTERNAL",
         }
     }

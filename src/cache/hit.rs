@@ -1,9 +1,11 @@
 //! Reads that need no visit: a hit, PEEK, and a key that a filter rules out.
 
 use super::Cache;
-use super::answer::{Answer, ReadOptions, Status};
+use super::answer::{Answer, Freshness, ReadOptions, Status};
+use super::entry::Value;
 use super::entry::layout::EntryBytes;
 use super::filter::Verdict;
+use super::policy::Policy;
 use super::stats::Counter;
 use super::types::{Instant, Key};
 
@@ -36,18 +38,53 @@ impl Cache {
     ) -> Option<Answer<&'a [u8]>> {
         let (stored, policy) = self.check_entry(key, stored);
         let hot = &self.policies.hot[policy];
-        if hot.bypass {
+        if hot.has_conditions && !self.meets_conditions(key, stored, policy, options, now) {
             return None;
         }
         let answer = match stored {
             Some(stored) => {
-                let value = stored.value().filter(|value| !options.would_refresh(value, now))?;
-                Answer::of(&value, options.judge(&value, now)?, now)
+                let value = stored.value()?;
+                let freshness = Some(Freshness::by_ttl(&value, now)).filter(|it| !options.would_refresh(*it))?;
+                Answer::of(&value, options.judge(&value, freshness, now)?, now)
             }
             None => self.ask_filter(key, policy, options, now)?,
         };
         hot.hits.set(hot.hits.get() + 1);
         Some(answer)
+    }
+
+    /// Whether `bypass` and `max-lag-ms` allow a hit. Out of line, so that other policies' hits pay nothing for them.
+    #[inline(never)]
+    fn meets_conditions(
+        &self,
+        key: Key<'_>,
+        stored: Option<EntryBytes<&[u8]>>,
+        policy: usize,
+        options: &ReadOptions,
+        now: Instant,
+    ) -> bool {
+        let policy = &self.policies.all[policy];
+        let Some(bound) = policy.bound().filter(|_| !policy.bypass) else { return false };
+        let value = stored.and_then(EntryBytes::value);
+        value.is_none_or(|value| !options.would_refresh(self.followers.freshness(bound, key, &value, now)))
+    }
+
+    /// By its TTL and by `max-lag-ms`.
+    pub(super) fn freshness(&self, key: Key<'_>, policy: &Policy, value: &Value<'_>, now: Instant) -> Freshness {
+        let by_ttl = Freshness::by_ttl(value, now);
+        policy.bound().map_or(by_ttl, |bound| by_ttl.and(self.followers.freshness(bound, key, value, now)))
+    }
+
+    /// Whether `max-lag-ms` alone keeps the key's value, or else a filter's "no such row", from being a hit.
+    pub(super) fn is_lagging(&self, key: Key<'_>, policy: &Policy, value: Option<Value<'_>>, now: Instant) -> bool {
+        let Some(bound) = policy.bound() else { return false };
+        match value {
+            Some(value) => value.freshness_left(now) > 0 && self.followers.freshness(bound, key, &value, now).left == 0,
+            None => matches!(
+                self.filters.ask(key, now),
+                Some(Verdict::Absent { as_of }) if !self.followers.is_within(Some(bound), key, as_of, now)
+            ),
+        }
     }
 
     fn ask_filter(
@@ -60,17 +97,16 @@ impl Cache {
         if options.reload || options.min_version.is_some() {
             return None;
         }
-        let age = match self.filters.ask(key, now)? {
+        let verdict = self.filters.ask(key, now)?;
+        let policy = &self.policies.all[policy];
+        let age = match verdict {
             // The filter hears of its row only when the hold ends.
             Verdict::Absent { as_of } if self.evicted.may_hold(key, as_of) => None,
+            Verdict::Absent { as_of } if !self.followers.is_within(policy.bound(), key, as_of, now) => None,
             Verdict::Absent { as_of } => Some(now.since(as_of)).filter(|age| options.takes_age(*age)),
             Verdict::MayExist => None,
         };
-        self.policies.all[policy].stats.count(if age.is_some() {
-            Counter::FilterRejected
-        } else {
-            Counter::FilterPassed
-        });
+        policy.stats.count(if age.is_some() { Counter::FilterRejected } else { Counter::FilterPassed });
         age.map(|_| Answer { age, ..Answer::bare(Status::Hit) })
     }
 
@@ -83,9 +119,13 @@ impl Cache {
         let options = ReadOptions::default();
         let (stored, index) = self.check_entry(key, stored);
         let policy = &self.policies.all[index];
+        let value = stored.and_then(EntryBytes::value);
         let found = match stored {
             _ if policy.bypass => None,
-            Some(stored) => stored.value().and_then(|value| Some(Answer::of(&value, options.judge(&value, now)?, now))),
+            Some(_) => value.and_then(|value| {
+                let status = options.judge(&value, self.freshness(key, policy, &value, now), now)?;
+                Some(Answer::of(&value, status, now))
+            }),
             None => self.ask_filter(key, index, &options, now),
         };
         let answer = found.unwrap_or_else(|| {
@@ -93,6 +133,9 @@ impl Cache {
             entry.age(now, self.settings.remember);
             Answer { version: entry.version(), ..Answer::bare(Status::Miss) }
         });
+        if answer.status != Status::Hit && self.is_lagging(key, policy, value, now) {
+            policy.stats.count(Counter::Lagging);
+        }
         policy.stats.count(answer.status.counter());
         answer
     }

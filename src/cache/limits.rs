@@ -5,13 +5,20 @@ use crate::cache::types::Millis;
 pub const KEY_BYTES: usize = 4096;
 pub const VALUE_BYTES: usize = 512 << 20;
 pub const TAG_BYTES: usize = 1024;
-/// Tags a command, and prefixes a purge.
+/// Tags a command, and prefixes a purge or a follower.
 pub const TAGS: usize = 1024;
 pub const BATCH_KEYS: usize = 10_000;
 pub const HOLDS: usize = 1024;
 pub const POLICIES: usize = 10_000;
 pub const FILTERS: usize = 10_000;
 pub const FILTER_BYTES: usize = 1 << 30;
+/// Over all databases.
+pub const FOLLOWERS: usize = 64;
+/// A follower's name, and its owner's.
+pub const FOLLOWER_NAME_BYTES: usize = 256;
+/// One follower's prefixes together.
+pub const FOLLOWER_PREFIX_BYTES: usize = 256 << 10;
+pub const CHECKPOINT_BYTES: usize = 64 << 10;
 pub const LISTED_LEASES: usize = 10_000;
 pub const PURGE_BYTES: usize = 64 << 20;
 /// Notes of evicted holds and versions.

@@ -5,6 +5,7 @@
 //! |---|---|---|
 //! | the key | its `entry` | yes |
 //! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes` and their `journal`, notes of the `evicted` | no |
+//! | `Cache` | what each `follow`er has said | in part |
 //!
 //! A plain `hit` changes nothing. Everything else that concerns one key is a `visit`. `events` takes what happens from
 //! outside, and `tasks` hands out the work that no command asked for.
@@ -17,6 +18,7 @@ mod error;
 mod events;
 mod evicted;
 mod filter;
+mod follow;
 mod hit;
 mod journal;
 pub mod limits;
@@ -40,6 +42,7 @@ pub use entry::layout::EntryBytes;
 pub(crate) use error::refuse;
 pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use events::Provenance;
+pub use follow::{Commit, Record};
 pub use loads::{Batch, Ending, Wakeup};
 pub use policy::PolicySet;
 pub use purge::{Pass, Purge, SweepWork, Sweeper};
@@ -72,6 +75,7 @@ pub struct Cache {
     pub loads: loads::Loads,
     pub cluster_purges: cluster::purges::ClusterPurges,
     pub filters: filter::Filters,
+    pub followers: follow::Followers,
     /// What the server can still take before it evicts.
     pub free_memory: usize,
     /// A child shares the server's memory, and each page that is written to is copied.
@@ -114,6 +118,7 @@ impl Cache {
             journal: journal::Journal::new(hasher(), now),
             tokens: tokens::Tokens::new(random.u64(..)),
             origin: random.u64(..),
+            followers: follow::Followers::new(random.u64(..)),
             random,
             ..Self::default()
         };

@@ -1,4 +1,4 @@
-//! What INSPECT, LEASES, STATS, FILTER LIST and INFO show. Nothing here changes anything that a reader could see.
+//! What INSPECT, LEASES, STATS, FILTER LIST, FOLLOW LIST and INFO show. Nothing here changes anything that a reader could see.
 
 use serde_json::{Value as Json, json};
 
@@ -69,7 +69,15 @@ impl Cache {
         let live = loads.live.filter(|_| is_unfenced).and_then(|token| self.describe_lease(token, now));
         let (value, remembered) = (entry.value, entry.remembered);
 
-        let state = value.map_or("empty", |value| if value.freshness_left(now) > 0 { "fresh" } else { "stale" });
+        let policy = &self.policies.all[policy];
+        let freshness = value.map(|value| self.freshness(key, policy, &value, now));
+        let state = match freshness {
+            None => "empty",
+            Some(freshness) if freshness.left > 0 => "fresh",
+            Some(freshness) if freshness.is_served => "stale",
+            Some(_) => "withheld",
+        };
+        let lag = value.filter(|_| policy.bound().is_some()).map(|value| self.followers.lag(key, &value, now));
         let holds = entry.holds.iter().map(|hold| {
             Report::map([("token", Report::Number(hold.token.0)), ("left_ms", Report::Int(hold.until.since(now)))])
         });
@@ -79,7 +87,7 @@ impl Cache {
             ("version", Report::maybe(value.and_then(|value| value.version), |version| Report::Number(version.0))),
             ("age_ms", Report::maybe(value, |value| Report::Int(now.since(value.loaded_at)))),
             ("ttl_ms", Report::maybe(value, |value| Report::Int(value.ttl))),
-            ("fresh_left_ms", Report::maybe(value, |value| Report::Int(value.freshness_left(now)))),
+            ("fresh_left_ms", Report::maybe(freshness, |freshness| Report::Int(freshness.left))),
             ("gone_in_ms", Report::maybe(value, |value| Report::Int(value.gone_at.since(now)))),
             ("load_ms", Report::maybe(value, |value| Report::Int(value.load_took))),
             ("tags", Report::List(value.iter().flat_map(|value| value.tags.iter()).map(Report::Bytes).collect())),
@@ -92,7 +100,8 @@ impl Cache {
             ("waiters", Report::Int(loads.waiters as u64)),
             ("backoff_left_ms", Report::Int(loads.backoff_until.since(now))),
             ("open_left_ms", Report::Int(loads.open_until.since(now))),
-            ("policy", Report::Bytes(&self.policies.all[policy].prefix)),
+            ("policy", Report::Bytes(&policy.prefix)),
+            ("lag_ms", Report::maybe(lag, Report::Int)),
         ]))
     }
 
@@ -172,6 +181,31 @@ impl Cache {
         ])
     }
 
+    /// Those whose every prefix may be seen.
+    pub fn list_followers(&self, db: Db, may_see: impl Fn(&[u8]) -> bool, now: Instant) -> Report<'_> {
+        let seen = self.followers.iter().filter(|(key, follower)| key.db == db && follower.prefixes().all(&may_see));
+        let rows = seen.map(|(key, follower)| {
+            Report::map([
+                ("name", Report::Bytes(key.name)),
+                ("prefixes", Report::List(follower.prefixes().map(Report::Bytes).collect())),
+                ("checkpoint", Report::maybe(follower.checkpoint(), Report::Bytes)),
+                ("lag-ms", Report::maybe(follower.instant(), |at| Report::Int(now.since(at)))),
+                ("owner", Report::maybe(follower.owner(), |(owner, _)| Report::Bytes(owner))),
+            ])
+        });
+        Report::List(rows.collect())
+    }
+
+    /// No follower reports to a replica, so none is late there.
+    pub fn lag_totals(&self, is_primary: bool, now: Instant) -> [(&'static str, u64); 2] {
+        let bounded = self.policies.all.iter().filter_map(|policy| Some((&policy.prefix, policy.bound()?)));
+        let lagging = bounded.filter(|(prefix, bound)| is_primary && self.followers.is_lagging(prefix, *bound, now));
+        [
+            ("follower_lag_ms", if is_primary { self.followers.longest_lag(now) } else { 0 }),
+            ("policies_lagging", lagging.count() as u64),
+        ]
+    }
+
     pub fn totals(&self, now: Instant) -> Vec<(&'static str, u64)> {
         let committed = || self.filters.all.values().filter(|filter| filter.expires_at.is_some());
         let answering = committed().filter(|filter| filter.bloom_at(now).is_ok()).count();
@@ -181,6 +215,7 @@ impl Cache {
             ("filter_bytes", self.filters.bytes()),
             ("evicted_note_bytes", self.evicted.bytes()),
             ("journal_bytes", self.journal.bytes()),
+            ("follower_bytes", self.followers.bytes()),
         ];
         let gauges = [
             ("tokens", self.loads.tokens()),
@@ -189,6 +224,7 @@ impl Cache {
             ("filters_answering", answering),
             ("filters_stopped", committed().count() - answering),
             ("policies", self.policies.all.len()),
+            ("followers", self.followers.iter().count()),
             ("evicted_notes", self.evicted.count()),
             ("memory_bytes", tables.iter().map(|(_, bytes)| bytes).sum()),
         ];

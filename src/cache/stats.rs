@@ -24,6 +24,7 @@ counters! {
     Wait "reads_wait",
     Unavailable "reads_unavailable",
     Blocked "reads_blocked",
+    Lagging "reads_lagging",
     Stored "writes_ok",
     Fenced "writes_fenced",
     Outdated "writes_outdated",

@@ -86,15 +86,13 @@ pub fn list(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
 
 /// `HELP`, which the server's own errors point to.
 pub fn help(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
-    let lines = [
+    ctx.reply_words(&[
         c"BEGIN prefix capacity [ERROR rate]",
         c"ADD id key [key ...]",
         c"COMMIT id (EX seconds | PX ms)",
         c"ABORT id",
         c"DROP prefix",
         c"LIST",
-    ];
-    ctx.reply_array(lines.len());
-    lines.into_iter().for_each(|line| ctx.reply_word(line));
+    ]);
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub mod args;
 mod filter;
+mod follow;
 mod handlers;
 mod inspect;
 pub mod parse;

@@ -2,8 +2,8 @@
 
 use super::args::{A_DECADE, AN_HOUR, Args, once};
 use crate::cache::{
-    Authority, Invalidation, Millis, Purge, Put, ReadOptions, Result, Strength, Tags, Token, Write, Writer, limits,
-    quoted, refuse,
+    Authority, Commit, Instant, Invalidation, Millis, Purge, Put, ReadOptions, Record, Result, Strength, Tags, Token,
+    Write, Writer, limits, quoted, refuse,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -213,4 +213,32 @@ pub fn filter_size(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(u64, f64)> {
         }
     })?;
     Ok((capacity, rate.unwrap_or(0.01)))
+}
+
+/// `name run owner previous checkpoint [AT instant] PREFIX prefix [PREFIX prefix]...`
+pub fn follower_commit<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<Commit<'a>> {
+    let (name, run, owner) = (args.bytes("name")?, args.bytes("run")?, args.bytes("owner")?);
+    let (previous, checkpoint) = (args.bytes("previous")?, args.bytes("checkpoint")?);
+    Record::check_name("owner", owner)?;
+    let (mut at, mut prefixes) = (None, Vec::new());
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"AT" => once(&mut at, "AT", args.number("AT", 0, limits::NUMBER).map(Instant))?,
+            b"PREFIX" => prefixes.push(args.bytes("PREFIX")?),
+            _ => return word.unknown("AT and PREFIX"),
+        }
+    }
+    Ok(Commit { record: Record { name, checkpoint, prefixes }.checked()?, run, owner, previous, at })
+}
+
+/// `name checkpoint PREFIX prefix [PREFIX prefix]...`
+pub fn follower_record<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<Record<'a>> {
+    let mut record = Record { name: args.bytes("name")?, checkpoint: args.bytes("checkpoint")?, prefixes: Vec::new() };
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"PREFIX" => record.prefixes.push(args.bytes("PREFIX")?),
+            _ => return word.unknown("PREFIX"),
+        }
+    }
+    record.checked()
 }

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::args::Args;
-use super::{filter, handlers, inspect};
+use super::{filter, follow, handlers, inspect};
 use crate::host::{self, Call, Command, Count, Ctx, Keys, Kind, Param, Rights};
 
 /// The server passes a command no data of ours, so each needs a function of its own.
@@ -51,6 +51,9 @@ const KEY: Param = plain(c"key", Kind::Key);
 const TOKEN: Param = plain(c"token", Kind::Integer);
 const BUILD: Param = plain(c"id", Kind::Integer);
 const PREFIX: Param = plain(c"prefix", Kind::Text);
+const NAME: Param = plain(c"name", Kind::Text);
+const CHECKPOINT: Param = plain(c"checkpoint", Kind::Text);
+const FOLLOWED: Param = repeated(worded(c"PREFIX", c"prefix", Kind::Text));
 const LEASE: Param = number(c"LEASE", c"ms");
 const VERSION: Param = number(c"VERSION", c"version");
 const HOLD: Param = number(c"HOLD", c"token");
@@ -312,6 +315,86 @@ pub const COMMANDS: &[Command] = &[
     Command {
         name: c"cacheaside.filter|help",
         handler: handler!(filter::help),
+        summary: c"Lists the subcommands.",
+        complexity: c"O(1)",
+        flags: c"",
+        acl: c"dangerous",
+        arity: 2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.follow",
+        handler: None,
+        summary: c"A container for the commands of a program that follows a database's change log.",
+        complexity: c"Depends on the subcommand",
+        flags: c"",
+        acl: c"dangerous",
+        arity: -2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.follow|clock",
+        handler: handler!(follow::clock),
+        summary: c"Returns this server's run and time, and a follower's checkpoint and owner.",
+        complexity: c"O(N) in the follower's prefixes",
+        flags: c"",
+        acl: c"read dangerous",
+        arity: 3,
+        keys: Keys::None,
+        params: &[&[NAME]],
+    },
+    Command {
+        name: c"cacheaside.follow|commit",
+        handler: handler!(follow::commit),
+        summary: c"Saves a follower's checkpoint, and the instant up to which it has invalidated.",
+        complexity: c"O(N) in the follower's prefixes",
+        flags: c"write",
+        acl: c"write dangerous",
+        arity: -9,
+        keys: Keys::None,
+        params: &[
+            &[NAME, plain(c"run", Kind::Text), plain(c"owner", Kind::Text), plain(c"previous", Kind::Text)],
+            &[CHECKPOINT, number(c"AT", c"instant"), FOLLOWED],
+        ],
+    },
+    Command {
+        name: c"cacheaside.follow|apply",
+        handler: handler!(follow::apply),
+        summary: c"Stores a follower's checkpoint and prefixes. Replication and the AOF use it.",
+        complexity: c"O(N) in the follower's prefixes",
+        flags: c"write",
+        acl: c"write dangerous",
+        arity: -6,
+        keys: Keys::None,
+        params: &[&[NAME, CHECKPOINT, FOLLOWED]],
+    },
+    Command {
+        name: c"cacheaside.follow|drop",
+        handler: handler!(follow::drop),
+        summary: c"Forgets a follower.",
+        complexity: c"O(N) in all followers' prefixes",
+        flags: c"write",
+        acl: c"write dangerous",
+        arity: 3,
+        keys: Keys::None,
+        params: &[&[NAME]],
+    },
+    Command {
+        name: c"cacheaside.follow|list",
+        handler: handler!(follow::list),
+        summary: c"Lists the followers.",
+        complexity: c"O(N) in all followers' prefixes",
+        flags: c"",
+        acl: c"read dangerous",
+        arity: 2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.follow|help",
+        handler: handler!(follow::help),
         summary: c"Lists the subcommands.",
         complexity: c"O(1)",
         flags: c"",

@@ -26,7 +26,7 @@ pub use api::strings::Arg;
 pub use data::cache::with_cache;
 pub use data::key::{Access, OpenKey};
 pub use data::keyspace::Keyspace;
-pub use data::replication::inherit;
+pub use data::replication::{follower as replicate_follower, follower_drop as replicate_follower_drop, inherit};
 pub use drivers::blocking::wait_for_answer;
 pub use drivers::command::{Call, Count, run};
 pub use drivers::purge::{purge_everywhere, purge_here};

@@ -64,6 +64,8 @@ pub struct Value<'a> {
     pub condition: Condition,
     /// It is stale, or will be early, as are all that this server took over. Local to this process.
     pub is_inherited: bool,
+    /// Its key's invalidations may have gone elsewhere, even if `inherited trust` overlooks that. Local to this process.
+    pub is_foreign: bool,
 }
 
 impl Value<'_> {

@@ -36,6 +36,7 @@ const SOFTENED: u64 = 2;
 const INHERITED: u64 = 4;
 /// RENAME or MOVE brought it, and its new key has not been looked at since.
 const MOVED: u64 = 8;
+const FOREIGN: u64 = 16;
 
 const HAS_VALUE: u64 = 1;
 const NULL: u64 = 2;
@@ -204,6 +205,7 @@ impl<'a> EntryBytes<&'a [u8]> {
                 _ => Condition::Dropped,
             },
             is_inherited: self.get(LOCAL_FLAGS) & INHERITED != 0,
+            is_foreign: self.get(LOCAL_FLAGS) & FOREIGN != 0,
         })
     }
 
@@ -256,7 +258,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
 
     /// Forgets the key's leases and policy, for an entry that leaves its key.
     pub fn clear_local_state(&mut self) {
-        self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) & INHERITED);
+        self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) & (INHERITED | FOREIGN));
         self.set(POLICY, NO_POLICY);
     }
 
@@ -282,6 +284,9 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
         if missed.inheritance.is_some() {
             self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | INHERITED);
         }
+        if missed.is_foreign && flags & HAS_VALUE != 0 {
+            self.set(LOCAL_FLAGS, self.get(LOCAL_FLAGS) | FOREIGN);
+        }
         if let Some(strength) = missed.purge {
             if flags & (VERSIONED | REMEMBERS) != 0 {
                 flags |= SUPERSEDED;
@@ -293,7 +298,7 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> EntryBytes<B> {
 
     /// For a meta that goes on without its value's bytes.
     pub fn lose_value(&mut self) {
-        self.apply_missed(Missed { purge: None, inheritance: Some(Strength::Hard) });
+        self.apply_missed(Missed { inheritance: Some(Strength::Hard), ..Missed::default() });
         self.set(VALUE_LEN, 0);
     }
 }
@@ -343,7 +348,8 @@ pub fn encode_meta<'o>(entry: &Entry<'_>, out: &'o mut Vec<u8>) -> EntryBytes<&'
             Condition::Stale => STALE,
             Condition::Dropped => DROPPED,
         };
-        meta.set(LOCAL_FLAGS, if value.is_inherited { INHERITED } else { 0 });
+        let inherited = if value.is_inherited { INHERITED } else { 0 };
+        meta.set(LOCAL_FLAGS, inherited | if value.is_foreign { FOREIGN } else { 0 });
         meta.set(LOADED_AT, value.loaded_at.0);
         meta.set(TTL, value.ttl);
         meta.set(LOAD_TOOK, value.load_took);

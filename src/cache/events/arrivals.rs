@@ -27,7 +27,7 @@ impl Cache {
             } else {
                 self.purges.raced(decoded.saved_at, key.name, tags)
             };
-            meta.apply_missed(Missed { purge, inheritance: self.settings.inherited });
+            meta.apply_missed(Missed { purge, inheritance: self.settings.inherited, is_foreign: true });
         }
         meta.stamp(self.purges.epoch(), None);
     }

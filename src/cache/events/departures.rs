@@ -67,7 +67,8 @@ impl Cache {
     /// RENAME, MOVE and COPY put an entry where its key's invalidations did not reach it, so it is inherited.
     fn prepare_for_other_key(&mut self, from: Key<'_>, stored: &mut EntryBytes<&mut [u8]>) {
         let missed = self.missed(from, stored.view());
-        stored.apply_missed(Missed { inheritance: missed.inheritance.max(self.settings.inherited), ..missed });
+        let inheritance = missed.inheritance.max(self.settings.inherited);
+        stored.apply_missed(Missed { inheritance, is_foreign: true, ..missed });
         stored.clear_local_state();
     }
 }

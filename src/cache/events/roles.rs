@@ -23,6 +23,7 @@ impl Cache {
     /// Starts the overlap. `inherit` is called too.
     pub fn promoted(&mut self, now: Instant) {
         self.promoted_at = Some(now);
+        self.followers.begin_run(now);
     }
 
     /// When trust must end in a view of the source that began then, if that was in the overlap.
@@ -33,6 +34,7 @@ impl Cache {
 
     pub fn demoted(&mut self, now: Instant) {
         self.loads.demoted(now);
+        self.followers.begin_run(now);
         self.filters.stop(Stop::Failover, now, |_| true);
     }
 

@@ -21,7 +21,8 @@ const REFRESHES_A_SERVER: u64 = 256;
 pub enum Need {
     Load,
     Refresh,
-    /// A load in place of an inherited value. All of those are stale at once, so they take their turns as refreshes.
+    /// A load in place of a value that is inherited, or past `max-lag-ms`. All of those are stale at once, so they take
+    /// their turns as refreshes.
     Replace,
 }
 

@@ -9,6 +9,7 @@ use serde_json::Value as Json;
 use serde_json::value::RawValue;
 
 use crate::cache::error::{Error, Result, check_prefix, quoted, refuse};
+use crate::cache::follow::Bound;
 use crate::cache::limits::{self, HOUR, TEN_YEARS};
 use crate::cache::loads::{Limits, Pool};
 use crate::cache::maps::NameMap;
@@ -17,7 +18,7 @@ use crate::cache::stats::{Counter, Counters, PolicyStats};
 use crate::cache::types::Millis;
 
 const FIELDS: &str =
-    "ttl-ms, null-ttl-ms, grace-ms, jitter-percent, lease-ms, backoff-ms, max-loads, max-refreshes, bypass";
+    "ttl-ms, null-ttl-ms, grace-ms, jitter-percent, lease-ms, backoff-ms, max-loads, max-refreshes, max-lag-ms, bypass";
 
 #[derive(Clone)]
 pub struct Policy {
@@ -29,11 +30,19 @@ pub struct Policy {
     pub lease: Millis,
     pub backoff: Millis,
     pub limits: Limits,
+    max_lag: Option<Millis>,
     pub bypass: bool,
     pub stats: Rc<PolicyStats>,
     /// The pools for loads and refreshes that this prefix would set. They last through a change of policies, so that
     /// running loads still count.
     own_pools: [Rc<Pool>; 2],
+}
+
+impl Policy {
+    #[inline]
+    pub fn bound(&self) -> Option<Bound> {
+        self.max_lag.map(|max_lag| Bound { max_lag, grace: self.grace })
+    }
 }
 
 /// One prefix's checked fields.
@@ -48,6 +57,7 @@ struct Fields {
     /// `Some(None)` lifts a shorter prefix's limit.
     max_loads: Option<Option<u64>>,
     max_refreshes: Option<Option<u64>>,
+    max_lag: Option<Option<Millis>>,
     bypass: Option<bool>,
 }
 
@@ -64,7 +74,7 @@ impl Fields {
                 Some(number) if (least..=most).contains(&number) => Ok(Some(number)),
                 _ => refuse!("{name} of policy {prefix} must be a whole number from {least} to {most}, without quotes"),
             };
-            let limit = || if json.is_null() { Ok(None) } else { number(0, u32::MAX.into()) };
+            let limit = |least, most| if json.is_null() { Ok(None) } else { number(least, most) };
             match name.as_str() {
                 "ttl-ms" => parsed.ttl = number(1, TEN_YEARS)?,
                 "null-ttl-ms" => parsed.null_ttl = number(1, TEN_YEARS)?,
@@ -72,8 +82,9 @@ impl Fields {
                 "jitter-percent" => parsed.jitter_percent = number(0, 100)?,
                 "lease-ms" => parsed.lease = number(0, HOUR)?,
                 "backoff-ms" => parsed.backoff = number(0, HOUR)?,
-                "max-loads" => parsed.max_loads = Some(limit()?),
-                "max-refreshes" => parsed.max_refreshes = Some(limit()?),
+                "max-loads" => parsed.max_loads = Some(limit(0, u32::MAX.into())?),
+                "max-refreshes" => parsed.max_refreshes = Some(limit(0, u32::MAX.into())?),
+                "max-lag-ms" => parsed.max_lag = Some(limit(1, TEN_YEARS)?),
                 "bypass" if json.is_boolean() => parsed.bypass = json.as_bool(),
                 "bypass" => refuse!("bypass of policy {prefix} must be true or false, without quotes"),
                 _ => refuse!("unknown field {} in policy {prefix}; the fields are {FIELDS}", quoted(name.as_bytes())),
@@ -90,6 +101,7 @@ impl Fields {
         policy.jitter_percent = self.jitter_percent.unwrap_or(policy.jitter_percent);
         policy.lease = self.lease.unwrap_or(policy.lease);
         policy.backoff = self.backoff.unwrap_or(policy.backoff);
+        policy.max_lag = self.max_lag.unwrap_or(policy.max_lag);
         policy.bypass = self.bypass.unwrap_or(policy.bypass);
         let [loads, refreshes] = &policy.own_pools;
         let limited =
@@ -145,7 +157,8 @@ impl PolicySet {
 
 /// All that a hit needs of its policy. Side by side, a thousand of these stay in the CPU's cache.
 pub struct HotPolicy {
-    pub bypass: bool,
+    /// `bypass` or `max-lag-ms`.
+    pub has_conditions: bool,
     /// Not yet in the policy's stats.
     pub hits: Cell<u64>,
 }
@@ -179,6 +192,7 @@ impl Policies {
                     lease: 10_000,
                     backoff: 250,
                     limits: Limits::default(),
+                    max_lag: None,
                     bypass: false,
                     stats,
                     own_pools,
@@ -186,7 +200,8 @@ impl Policies {
             };
             fields.apply(&mut policy);
             self.index.insert(&policy.prefix, self.all.len());
-            self.hot.push(HotPolicy { bypass: policy.bypass, hits: Cell::new(0) });
+            let has_conditions = policy.bypass || policy.max_lag.is_some();
+            self.hot.push(HotPolicy { has_conditions, hits: Cell::new(0) });
             self.all.push(Rc::new(policy));
         }
     }

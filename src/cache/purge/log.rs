@@ -22,6 +22,8 @@ const GENERATIONS_BY_AGE: usize = 8;
 pub struct Missed {
     pub purge: Option<Strength>,
     pub inheritance: Option<Strength>,
+    /// It was inherited, even if that was on trust and so has no strength.
+    pub is_foreign: bool,
 }
 
 /// The latest of something, for each strength.
@@ -63,6 +65,14 @@ fn concerning<T: Ord + Copy>(by_scope: &[Marks<T>; 2], tags: Tags<'_>) -> Marks<
     if tags.0.is_empty() { by_prefix } else { by_prefix.and(by_tag) }
 }
 
+/// The latest inheritances.
+#[derive(Default)]
+struct Inherited {
+    by_strength: Marks<Epoch>,
+    /// On trust or not.
+    any: Epoch,
+}
+
 #[derive(Default)]
 pub struct Log {
     hasher: Hasher,
@@ -76,7 +86,7 @@ pub struct Log {
     /// An entry saved elsewhere before this may have missed a purge that is now forgotten.
     horizon: [Marks<Instant>; 2],
     /// For one database, or for all.
-    inherited: BTreeMap<Option<Db>, Marks<Epoch>>,
+    inherited: BTreeMap<Option<Db>, Inherited>,
     last_inherited: Epoch,
     needs_sweep_through: Epoch,
     swept_through: Epoch,
@@ -146,9 +156,10 @@ impl Log {
 
     pub fn inherit(&mut self, db: Option<Db>, strength: Option<Strength>) {
         self.needs_sweep_through = self.advance();
+        let inherited = self.inherited.entry(db).or_default();
+        (inherited.any, self.last_inherited) = (self.epoch, self.epoch);
         if let Some(strength) = strength {
-            *self.inherited.entry(db).or_default().of(strength) = self.epoch;
-            self.last_inherited = self.epoch;
+            *inherited.by_strength.of(strength) = self.epoch;
         }
     }
 
@@ -190,14 +201,22 @@ impl Log {
         self.remembered_after(seen, &[], tags).and(self.floor[Scope::Tag as usize]).after(seen)
     }
 
+    /// What an entry has missed, purges aside.
     #[inline]
-    pub fn inheritance_after(&self, seen: Epoch, db: Db) -> Option<Strength> {
-        let inherited = |scope| self.inherited.get(&scope)?.after(seen);
-        if seen < self.last_inherited { inherited(None).max(inherited(Some(db))) } else { None }
+    pub fn inheritance_after(&self, seen: Epoch, db: Db) -> Missed {
+        if seen >= self.last_inherited {
+            return Missed::default();
+        }
+        let scopes = || [None, Some(db)].into_iter().filter_map(|scope| self.inherited.get(&scope));
+        Missed {
+            purge: None,
+            inheritance: scopes().filter_map(|inherited| inherited.by_strength.after(seen)).max(),
+            is_foreign: scopes().any(|inherited| inherited.any > seen),
+        }
     }
 
     pub fn missed(&self, key: Key<'_>, seen: Epoch, tags: Tags<'_>) -> Missed {
-        Missed { purge: self.after(seen, key.name, tags), inheritance: self.inheritance_after(seen, key.db) }
+        Missed { purge: self.after(seen, key.name, tags), ..self.inheritance_after(seen, key.db) }
     }
 
     /// The same for an entry saved by another process, whose epochs mean nothing here: any purge that matches may

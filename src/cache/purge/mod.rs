@@ -91,7 +91,7 @@ impl Cache {
         if purge.is_some() {
             self.changes.note(key, self.purges.time_of(latest.soft.max(latest.hard)));
         }
-        Missed { purge, inheritance: self.purges.inheritance_after(seen, key.db) }
+        Missed { purge, ..self.purges.inheritance_after(seen, key.db) }
     }
 
     fn count_purged(&mut self, key: Key<'_>, stored: EntryBytes<&[u8]>, missed: Missed, policy: usize) {

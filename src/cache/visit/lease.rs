@@ -39,11 +39,14 @@ impl Visit<'_, '_> {
         self.end(token, Ending::Failed).is_some()
     }
 
-    /// Says whether the token is known, and nothing has overtaken its load of a value with these tags.
+    /// Says whether the token is known, and nothing has overtaken its load of a value with these tags. Its holder
+    /// serves itself a copy by that, so `max-lag-ms` binds it too.
     pub fn check(&self, token: Token, tags: Tags<'_>) -> bool {
         let load = self.cache.loads.load(&self.loads, token, &self.cache.settings, self.now);
-        load.is_some_and(|load| self.cache.purges.of_tags_after(load.seen, tags).is_none())
-            && self.loads.overtaken(token).is_none()
+        load.is_some_and(|load| {
+            self.cache.purges.of_tags_after(load.seen, tags).is_none()
+                && self.cache.followers.is_within(self.policy.bound(), self.key, load.granted_at, self.now)
+        }) && self.loads.overtaken(token).is_none()
     }
 
     /// Gives the lease's new length, if it was live.

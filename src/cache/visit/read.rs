@@ -3,10 +3,11 @@
 use std::rc::Rc;
 
 use super::Visit;
-use crate::cache::answer::{Answer, ReadOptions, Status};
+use crate::cache::answer::{Answer, Freshness, ReadOptions, Status};
 use crate::cache::entry::Value;
 use crate::cache::error::Result;
 use crate::cache::loads::{Batch, Grant, Load, Need, Pool};
+use crate::cache::stats::Counter;
 use crate::cache::types::{ClientId, Group, Memory, Millis, Token};
 
 pub struct Reader<'r> {
@@ -20,6 +21,9 @@ impl<'a> Visit<'_, 'a> {
     pub fn read(&mut self, reader: &mut Reader<'_>) -> Result<Option<Answer<&'a [u8]>>> {
         // Those who came first go first.
         self.serve_waiters();
+        if self.is_lagging() {
+            self.policy.stats.count(Counter::Lagging);
+        }
         let answer = self.decide(reader, None)?;
         if let Some(patience) = reader.options.block.filter(|_| self.is_worth_waiting_out(&answer)) {
             self.enqueue(reader, patience);
@@ -39,7 +43,15 @@ impl<'a> Visit<'_, 'a> {
 
     pub(super) fn acceptable(&self, options: &ReadOptions) -> Option<(Value<'a>, Status)> {
         let value = self.entry.value.filter(|_| !self.policy.bypass)?;
-        Some((value, options.judge(&value, self.now)?))
+        Some((value, options.judge(&value, self.freshness(&value), self.now)?))
+    }
+
+    pub(super) fn freshness(&self, value: &Value<'_>) -> Freshness {
+        self.cache.freshness(self.key, &self.policy, value, self.now)
+    }
+
+    fn is_lagging(&self) -> bool {
+        self.cache.is_lagging(self.key, &self.policy, self.entry.value, self.now)
     }
 
     fn lease_for(&self, options: &ReadOptions) -> Millis {
@@ -50,7 +62,7 @@ impl<'a> Visit<'_, 'a> {
     pub(super) fn decide(&mut self, reader: &mut Reader<'_>, ticket: Option<Token>) -> Result<Answer<&'a [u8]>> {
         if let Some((value, status)) = self.acceptable(reader.options) {
             let may_refresh = self.loads.live().is_none() && !self.is_backing_off() && self.memory == Memory::Available;
-            let token = (may_refresh && reader.options.would_refresh(&value, self.now))
+            let token = (may_refresh && reader.options.would_refresh(self.freshness(&value)))
                 .then(|| self.grant(reader, ticket, Need::Refresh).ok())
                 .flatten();
             return Ok(Answer { token, ..Answer::of(&value, status, self.now) });
@@ -65,7 +77,8 @@ impl<'a> Visit<'_, 'a> {
         let is_inherited =
             self.entry.value.is_some_and(|value| value.is_inherited && value.freshness_left(self.now) == 0);
         // RELOAD is how a cache is warmed, by a caller that sets its own pace.
-        let need = if is_inherited && !reader.options.reload { Need::Replace } else { Need::Load };
+        let need =
+            if (is_inherited || self.is_lagging()) && !reader.options.reload { Need::Replace } else { Need::Load };
         Ok(match self.grant(reader, ticket, need) {
             Ok(token) => Answer { token: Some(token), version: self.entry.version(), ..Answer::bare(Status::Miss) },
             Err(full) => Answer::bare(self.full_pool.insert(full).refusal()),

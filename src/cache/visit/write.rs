@@ -143,6 +143,7 @@ impl<'a> Visit<'_, 'a> {
             load_took: self.now.since(loaded_at),
             condition: Condition::Intact,
             is_inherited: false,
+            is_foreign: false,
         };
         let limit = self.cache.overlap_limit(loaded_at).filter(|_| write.authority != Authority::Force);
         if let Some(limit) = limit {
@@ -165,7 +166,7 @@ impl<'a> Visit<'_, 'a> {
         };
         let old = self.entry.value;
         let is_other_version = write.if_version.is_some() && write.if_version != old.and_then(|old| old.version);
-        let is_present = write.if_absent && old.is_some_and(|old| old.freshness_left(self.now) > 0);
+        let is_present = write.if_absent && old.is_some_and(|old| self.freshness(&old).left > 0);
         if is_outdated {
             Outcome::Outdated
         } else if is_other_version || is_present {

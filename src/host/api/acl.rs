@@ -154,8 +154,11 @@ impl Allowed {
 
     /// Refuses prefixes unless the caller may write to every key under them.
     pub fn check_writes_under(caller: Caller<'_>, prefixes: &[&[u8]]) -> Result<()> {
-        let allowed = Self::to(Permission::Write, Subject::Prefixes, caller);
-        match prefixes.iter().find(|prefix| !allowed.covers(prefix)) {
+        Self::to(Permission::Write, Subject::Prefixes, caller).check_under(prefixes)
+    }
+
+    pub fn check_under(&self, prefixes: &[&[u8]]) -> Result<()> {
+        match prefixes.iter().find(|prefix| !self.covers(prefix)) {
             None => Ok(()),
             Some([]) => refuse!(NoPermission: "this user's key patterns do not cover every key"),
             Some(prefix) => {

@@ -11,6 +11,11 @@ impl Ctx {
         ask!(self, RedisModule_ReplyWithSimpleString(word.as_ptr()));
     }
 
+    pub fn reply_words(self, words: &[&CStr]) {
+        self.reply_array(words.len());
+        words.iter().for_each(|word| self.reply_word(word));
+    }
+
     #[inline]
     pub fn reply_int(self, number: i64) {
         ask!(self, RedisModule_ReplyWithLongLong(number));

@@ -39,6 +39,10 @@ pub fn register(ctx: Ctx) -> Result<()> {
         defrag: Some(defrag),
         unlink2: Some(unlink),
         copy2: Some(copy),
+        aux_load: Some(load_followers),
+        // Redis 7.0 does not know this one. Its `aux_save` would mark every file, with or without a follower.
+        aux_save2: Some(save_followers),
+        aux_save_triggers: raw::REDISMODULE_AUX_BEFORE_RDB as c_int,
         // SAFETY: the rest are optional callbacks and a bit set.
         ..unsafe { mem::zeroed() }
     };
@@ -241,6 +245,30 @@ unsafe extern "C" fn rdb_load(io: *mut raw::RedisModuleIO, format: c_int) -> *mu
     let loaded =
         guard(|| load().map(into_value).map_err(|error: Error| warn(&format!("cannot load an entry: {error}"))).ok());
     loaded.flatten().unwrap_or(ptr::null_mut())
+}
+
+/// With no follower it writes nothing, and the server then leaves no trace of it.
+unsafe extern "C" fn save_followers(io: *mut raw::RedisModuleIO, _: c_int) {
+    if let Some(saved) = guard(|| with_cache(|cache| cache.followers.save())).filter(|saved| !saved.is_empty()) {
+        // SAFETY: the server passes a live stream.
+        unsafe { api!(RedisModule_SaveStringBuffer(io, saved.as_ptr().cast(), saved.len())) };
+    }
+}
+
+/// Damage inside the string costs only a purge by the follower, so the file still loads.
+unsafe extern "C" fn load_followers(io: *mut raw::RedisModuleIO, format: c_int, _: c_int) -> c_int {
+    let complain = |error: Error| warn(&format!("cannot load the followers: {error}"));
+    let load = || {
+        codec::check_format(format as u64)?;
+        // SAFETY: the server passes a live stream.
+        let saved = unsafe { Loaded::read(io) }?;
+        // A primary that is not loading is being sent another node's slots.
+        if Ctx::NONE.flags().is_loading() {
+            with_cache(|cache| cache.followers.load(saved.bytes(), clock::now())).unwrap_or_else(complain);
+        }
+        Ok(())
+    };
+    c_int::from(guard(|| load().map_err(complain)) != Some(Ok(())))
 }
 
 unsafe extern "C" fn unlink(site: *mut raw::RedisModuleKeyOptCtx, value: *const c_void) {

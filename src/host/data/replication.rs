@@ -5,14 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::{follow_up_soon, with_cache};
 use super::datatype::{self, APPLY};
-use crate::cache::{Purge, Strength};
-use crate::host::api::clock;
+use crate::cache::{Purge, Record, Strength};
 use crate::host::api::context::{Ctx, Flags};
 use crate::host::api::state::Global;
 use crate::host::api::strings::{Arg, OwnedArg};
+use crate::host::api::{clock, timer};
 
 /// Inheritance happens in an event, where nothing may be replicated. It goes out before whatever does next.
 static UNSENT_INHERITANCE: Global<Option<Strength>> = Global::new();
+
+/// A snapshot has been taken that may lack the followers.
+static HAS_UNSENT_FOLLOWERS: AtomicBool = AtomicBool::new(false);
 
 /// False only while the server has no replica and no backlog that one could resume from.
 static MAY_HAVE_REPLICA: AtomicBool = AtomicBool::new(true);
@@ -103,4 +106,43 @@ pub fn purge(ctx: Ctx, purge: &Purge<'_>) {
     let words: Vec<OwnedArg> = tags.chain(prefixes).chain(soft).map(OwnedArg::new).collect();
     let words: Vec<Arg<'_>> = words.iter().map(OwnedArg::arg).collect();
     replicate!(ctx, c"CACHEASIDE.PURGE", c"vc", words.as_ptr(), words.len(), c"LOCAL".as_ptr());
+}
+
+fn follower_words(Record { name, checkpoint, prefixes }: &Record<'_>) -> Vec<OwnedArg> {
+    let prefixes = prefixes.iter().flat_map(|prefix| [b"PREFIX".as_slice(), prefix]);
+    [b"APPLY".as_slice(), name, checkpoint].into_iter().chain(prefixes).map(OwnedArg::new).collect()
+}
+
+fn follow(ctx: Ctx, words: &[OwnedArg]) {
+    let words: Vec<Arg<'_>> = words.iter().map(OwnedArg::arg).collect();
+    replicate!(ctx, c"CACHEASIDE.FOLLOW", c"v", words.as_ptr(), words.len());
+}
+
+pub fn follower(ctx: Ctx, record: &Record<'_>) {
+    follow(ctx, &follower_words(record));
+}
+
+pub fn follower_drop(ctx: Ctx, name: &[u8]) {
+    follow(ctx, &[b"DROP", name].map(OwnedArg::new));
+}
+
+/// An AOF without its preamble has no place for the followers, nor has any snapshot of Redis 7.0. So they are sent again
+/// behind it.
+pub fn resend_followers_soon() {
+    HAS_UNSENT_FOLLOWERS.store(true, Relaxed);
+    timer::arm(clock::now(), clock::now());
+}
+
+/// For the timer, as it selects other databases.
+pub fn resend_followers(ctx: Ctx) {
+    if !HAS_UNSENT_FOLLOWERS.swap(false, Relaxed) || !ctx.flags().is_primary() {
+        return;
+    }
+    let all: Vec<_> =
+        with_cache(|cache| cache.followers.records().map(|(db, record)| (db, follower_words(&record))).collect());
+    for (db, words) in all {
+        if ctx.select(db) {
+            follow(ctx, &words);
+        }
+    }
 }

@@ -28,6 +28,7 @@ pub unsafe fn work(ctx: Ctx) {
     }
     if !ctx.writes_are_paused() && !ctx.flags().is_loading() {
         replication::send_inheritance(ctx);
+        replication::resend_followers(ctx);
         let slice = Slice::start();
         while let Some((key, task)) = slice.has_time().then(|| with_cache(|cache| cache.next_task())).flatten() {
             task::run(keys, &key, task);

@@ -33,6 +33,7 @@ pub fn subscribe(ctx: Ctx) -> Result<()> {
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_SWAPDB,
         raw::REDISMODULE_EVENT_CONFIG,
+        raw::REDISMODULE_EVENT_REPLICA_CHANGE,
     ];
     for id in others.into_iter().chain(BEFORE_A_REPLICA) {
         // SAFETY: version 1 of each event's data is the one that `on_event` reads.
@@ -98,13 +99,19 @@ unsafe extern "C" fn on_event(
                 let swap = unsafe { read::<raw::RedisModuleSwapDbInfoV1>(data) };
                 with_cache(|cache| cache.swapped([Db(swap.dbnum_first), Db(swap.dbnum_second)], now));
             }
-            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_ENDED) if ctx.flags().is_primary() => {
-                take_over()
-            }
-            (raw::REDISMODULE_EVENT_LOADING, raw::REDISMODULE_SUBEVENT_LOADING_AOF_START) => memory::read_settings(ctx),
+            (raw::REDISMODULE_EVENT_LOADING, _) => loading(ctx, stage, now),
             (raw::REDISMODULE_EVENT_FORK_CHILD, _) => {
-                with_cache(|cache| cache.is_forked = stage == raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN);
+                let is_born = stage == raw::REDISMODULE_SUBEVENT_FORK_CHILD_BORN;
+                with_cache(|cache| cache.is_forked = is_born);
+                if is_born && has_followers() && ctx.info(c"persistence", c"aof_rewrite_in_progress") == Some(1) {
+                    replication::resend_followers_soon();
+                }
                 return;
+            }
+            (raw::REDISMODULE_EVENT_REPLICA_CHANGE, raw::REDISMODULE_SUBEVENT_REPLICA_CHANGE_ONLINE)
+                if has_followers() =>
+            {
+                return replication::resend_followers_soon();
             }
             (raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, stage)
                 if stage == raw::REDISMODULE_EVENT_REPLROLECHANGED_NOW_MASTER =>
@@ -121,6 +128,24 @@ unsafe extern "C" fn on_event(
         }
         blocking::follow_up(now);
     });
+}
+
+fn has_followers() -> bool {
+    with_cache(|cache| !cache.followers.is_empty())
+}
+
+fn loading(ctx: Ctx, stage: u64, now: Instant) {
+    let has_failed = stage == raw::REDISMODULE_SUBEVENT_LOADING_FAILED;
+    if has_failed || stage == raw::REDISMODULE_SUBEVENT_LOADING_ENDED {
+        with_cache(|cache| cache.followers.load_ended(has_failed, now));
+    } else {
+        with_cache(|cache| cache.followers.load_began(now));
+    }
+    match stage {
+        raw::REDISMODULE_SUBEVENT_LOADING_ENDED if ctx.flags().is_primary() => take_over(),
+        raw::REDISMODULE_SUBEVENT_LOADING_AOF_START => memory::read_settings(ctx),
+        _ => {}
+    }
 }
 
 fn take_over() {

@@ -23,13 +23,14 @@ unsafe extern "C" fn on_info(info: *mut raw::RedisModuleInfoCtx, _: c_int) {
         return;
     }
     guard(|| {
-        let totals = CACHE.try_with(|cache| cache.totals(clock::now())).unwrap_or_default();
+        let (now, is_primary) = (clock::now(), Ctx::NONE.flags().is_primary());
+        let totals = CACHE.try_with(|cache| [cache.totals(now), cache.lag_totals(is_primary, now).into()].concat());
         let own = [
             ("entries", datatype::entries() as u64),
             ("internal_errors", PANICS.load(Ordering::Relaxed)),
             ("background_max_us", background::LONGEST_TURN_MICROS.load(Ordering::Relaxed)),
         ];
-        for (name, number) in totals.into_iter().chain(own) {
+        for (name, number) in totals.into_iter().flatten().chain(own) {
             let name = CString::new(name).unwrap_or_default();
             // SAFETY: as above, and the server copies the name.
             unsafe { api!(RedisModule_InfoAddFieldULongLong(info, name.as_ptr(), number)) };

@@ -58,6 +58,20 @@ groups:
         annotations:
           summary: "An existence filter on {{ $labels.instance }} needs rebuilding. CACHEASIDE.FILTER LIST says why."
 
+      - alert: CacheasideFollowerBehind
+        expr: redis_script_values{key="cacheaside_follower_lag_ms"} > 30000
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "A follower of {{ $labels.instance }} is over 30 s behind, or has stopped. CACHEASIDE.FOLLOW LIST names it."
+
+      - alert: CacheasideMaxLagExceeded
+        expr: redis_script_values{key="cacheaside_policies_lagging"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No follower keeps {{ $labels.instance }} within max-lag-ms, so its reads go to the database."
+
       - alert: CacheasideInternalError
         expr: increase(redis_script_values{key="cacheaside_internal_errors"}[1h]) > 0
         labels: {severity: warning}

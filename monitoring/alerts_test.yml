@@ -12,6 +12,8 @@ tests:
       - {series: 'redis_script_values{instance="sick", key="cacheaside_purges_dropped"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_evicted_notes_merged"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_filters_stopped"}', values: 1x20}
+      - {series: 'redis_script_values{instance="sick", key="cacheaside_follower_lag_ms"}', values: 0+60000x20}
+      - {series: 'redis_script_values{instance="sick", key="cacheaside_policies_lagging"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_internal_errors"}', values: 0x15 1x4}
 
       - {series: 'redis_script_values{instance="well", key="cacheaside_loaded"}', values: 1x20}
@@ -23,9 +25,11 @@ tests:
       - {series: 'redis_script_values{instance="well", key="cacheaside_purges_dropped"}', values: 7x20}
       - {series: 'redis_script_values{instance="well", key="cacheaside_evicted_notes_merged"}', values: 7x20}
       - {series: 'redis_script_values{instance="well", key="cacheaside_filters_stopped"}', values: 0x15 1x4}
+      - {series: 'redis_script_values{instance="well", key="cacheaside_follower_lag_ms"}', values: 100x19 45000}
+      - {series: 'redis_script_values{instance="well", key="cacheaside_policies_lagging"}', values: 0x19 1}
       - {series: 'redis_script_values{instance="well", key="cacheaside_internal_errors"}', values: 0x20}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 9}
+          - {labels: '{instance="sick"}', value: 11}

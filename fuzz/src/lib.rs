@@ -2,8 +2,8 @@
 
 use cacheaside::cache::entry::codec;
 use cacheaside::cache::{
-    Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, Reader, Result, Store,
-    Token, Visit,
+    Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, PolicySet, Reader, Result,
+    Store, Token, Visit,
 };
 use cacheaside::commands::args::{AN_HOUR, Args};
 use cacheaside::commands::parse::{self, Reading};
@@ -47,13 +47,17 @@ fn lend(stored: &mut Option<EntryBytes<Box<[u8]>>>) -> Option<EntryBytes<&mut [u
 }
 
 impl Bench {
-    /// Runs commands, less their key, that `;` separates. `$` stands for the last token granted, and `@` for the last mark.
+    /// Runs commands, less their key, that `;` separates. `$` stands for the last token granted, `@` for the last mark,
+    /// `#` for the run and `%` for the time.
     pub fn run(&mut self, script: &[u8]) {
         for command in script.split(|&byte| byte == b';') {
             let (token, mark) = (self.last_token.0.to_string(), self.last_mark.0.to_string());
+            let (run, now) = (self.cache.followers.run(), self.now.0.to_string());
             let words = command.split(|&byte| byte == b' ').map(|word| match word {
                 b"$" => token.as_bytes(),
                 b"@" => mark.as_bytes(),
+                b"#" => run.as_bytes(),
+                b"%" => now.as_bytes(),
                 _ => word,
             });
             let words: Vec<_> = words.collect();
@@ -61,6 +65,7 @@ impl Bench {
                 assert_fit_to_send(&error);
             }
             self.assert_entry_can_be_sent();
+            self.assert_followers_can_be_saved();
         }
     }
 
@@ -117,6 +122,11 @@ impl Bench {
                 self.cache.settings.maxmemory = Some(1 << 20);
                 self.cache.begin_filter(KEY, capacity, rate, self.now)?;
             }
+            b"COMMIT" => _ = self.cache.followers.commit(KEY.db, &parse::follower_commit(args)?, self.now)?,
+            b"FOLLOW" => self.cache.followers.apply(KEY.db, &parse::follower_record(args)?, self.now)?,
+            b"DROP" => _ = self.cache.followers.remove(Key { name: args.bytes("name")?, ..KEY }),
+            b"LOAD" => self.cache.followers.load(args.bytes("saved")?, self.now)?,
+            b"POLICIES" => self.cache.set_policies(&PolicySet::parse(args.bytes("policies")?)?),
             b"SLEEP" => self.now = self.now + args.millis("SLEEP", 0, AN_HOUR)?,
             b"EVICT" | b"DEL" => {
                 if let Some(mut stored) = self.stored.take() {
@@ -127,6 +137,8 @@ impl Bench {
             _ => {
                 let _ = self.cache.peek(KEY, lend(&mut self.stored), self.now);
                 let _ = self.cache.inspect(KEY, lend(&mut self.stored), self.now).map(|report| report.to_json());
+                self.cache.list_followers(KEY.db, |_| true, self.now).to_json();
+                self.cache.lag_totals(true, self.now);
             }
         }
         Ok(())
@@ -164,6 +176,15 @@ impl Bench {
     pub fn save(&self) -> Option<(Vec<u8>, Vec<u8>)> {
         let saved = self.cache.save(KEY, self.stored.as_ref()?.view(), self.now + 1_000, self.now);
         Some((saved.header, saved.value.to_vec()))
+    }
+
+    fn assert_followers_can_be_saved(&self) {
+        let followers = &self.cache.followers;
+        if !followers.is_empty() {
+            let mut loaded = Cache::default().followers;
+            loaded.load(&followers.save(), self.now).expect("saved followers load");
+            assert!(loaded.records().eq(followers.records()));
+        }
     }
 
     /// An entry that its own decoder refused would stop a replica, or a start from disk.

@@ -38,13 +38,15 @@ impl Cache {
     ) -> Option<Answer<&'a [u8]>> {
         let (stored, policy) = self.check_entry(key, stored);
         let hot = &self.policies.hot[policy];
-        if hot.has_conditions && !self.meets_conditions(key, stored, policy, options, now) {
-            return None;
-        }
         let answer = match stored {
             Some(stored) => {
                 let value = stored.value()?;
-                let freshness = Some(Freshness::by_ttl(&value, now)).filter(|it| !options.would_refresh(*it))?;
+                let freshness = Freshness::by_ttl(&value, now);
+                if options.would_refresh(freshness)
+                    || (hot.has_conditions && !self.meets_conditions(key, &value, policy, options, now))
+                {
+                    return None;
+                }
                 Answer::of(&value, options.judge(&value, freshness, now)?, now)
             }
             None => self.ask_filter(key, policy, options, now)?,
@@ -53,20 +55,19 @@ impl Cache {
         Some(answer)
     }
 
-    /// Whether `bypass` and `max-lag-ms` allow a hit. Out of line, so that other policies' hits pay nothing for them.
-    #[inline(never)]
+    /// Whether `bypass` and `max-lag-ms` allow a plain hit.
+    #[inline(always)]
     fn meets_conditions(
         &self,
         key: Key<'_>,
-        stored: Option<EntryBytes<&[u8]>>,
+        value: &Value<'_>,
         policy: usize,
         options: &ReadOptions,
         now: Instant,
     ) -> bool {
         let policy = &self.policies.all[policy];
-        let Some(bound) = policy.bound().filter(|_| !policy.bypass) else { return false };
-        let value = stored.and_then(EntryBytes::value);
-        value.is_none_or(|value| !options.would_refresh(self.followers.freshness(bound, key, &value, now)))
+        let bound = policy.bound().filter(|_| !policy.bypass);
+        bound.is_some_and(|bound| !options.would_refresh(self.followers.freshness(bound, key, value, now)))
     }
 
     /// By its TTL and by `max-lag-ms`.
@@ -94,12 +95,11 @@ impl Cache {
         options: &ReadOptions,
         now: Instant,
     ) -> Option<Answer<&'static [u8]>> {
-        if options.reload || options.min_version.is_some() {
+        let policy = &self.policies.all[policy];
+        if policy.bypass || options.reload || options.min_version.is_some() {
             return None;
         }
-        let verdict = self.filters.ask(key, now)?;
-        let policy = &self.policies.all[policy];
-        let age = match verdict {
+        let age = match self.filters.ask(key, now)? {
             // The filter hears of its row only when the hold ends.
             Verdict::Absent { as_of } if self.evicted.may_hold(key, as_of) => None,
             Verdict::Absent { as_of } if !self.followers.is_within(policy.bound(), key, as_of, now) => None,

@@ -118,7 +118,7 @@ impl Cache {
             journal: journal::Journal::new(hasher(), now),
             tokens: tokens::Tokens::new(random.u64(..)),
             origin: random.u64(..),
-            followers: follow::Followers::new(random.u64(..)),
+            followers: follow::Followers::new(random.u64(1 << 62..1 << 63)),
             random,
             ..Self::default()
         };

@@ -5,6 +5,7 @@ mod bus;
 mod failover;
 mod journal;
 mod judge;
+mod lag;
 mod pacing;
 mod promises;
 mod purges;

@@ -5,7 +5,7 @@ use crate::world::{Sabotage, World};
 
 const STEPS: usize = 600;
 
-fn seeds() -> u64 {
+pub fn seeds() -> u64 {
     std::env::var("CACHEASIDE_SEEDS").map_or(800, |count| count.parse().unwrap())
 }
 

@@ -136,6 +136,11 @@ impl Server {
         self.try_get(name, options, client).unwrap()
     }
 
+    pub fn peek(&mut self, name: &str) -> Reply {
+        self.exists(name);
+        self.cache.peek(key(name), stored(&mut self.keys, name), self.now).into()
+    }
+
     pub fn try_set(&mut self, name: &str, write: &Write<'_>) -> Result<Outcome> {
         self.visit(name, write, |visit, write| visit.write(write))
     }

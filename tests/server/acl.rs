@@ -6,7 +6,7 @@ use crate::cache::*;
 
 const READS: [&str; 2] = ["PEEK app:k", "INSPECT app:k"];
 
-const WRITES: [&str; 12] = [
+const WRITES: [&str; 13] = [
     "GET app:k",
     "MGET 2 app:k app:l",
     "SET app:k v FORCE",
@@ -22,16 +22,19 @@ const WRITES: [&str; 12] = [
     "HOLD app:k PX 1",
 ];
 
-const KEYLESS_WRITES: [&str; 6] = [
+const KEYLESS_WRITES: [&str; 9] = [
     "PURGE TAG t PREFIX app:",
     "FILTER ABORT 1",
     "FILTER BEGIN app: 10",
     "FILTER ADD 1 app:k",
     "FILTER COMMIT 1 EX 1",
     "FILTER DROP app:",
+    "FOLLOW COMMIT f run me old new PREFIX app:",
+    "FOLLOW APPLY f new PREFIX app:",
+    "FOLLOW DROP f",
 ];
 
-const KEYLESS_READS: [&str; 2] = ["FILTER LIST", "LEASES"];
+const KEYLESS_READS: [&str; 4] = ["FILTER LIST", "LEASES", "FOLLOW CLOCK f", "FOLLOW LIST"];
 
 fn login(server: &Server, rules: &str) -> Conn {
     let mut c = server.connect();
@@ -102,7 +105,7 @@ fn key_patterns_apply_to_every_key() {
         let mut c = login(&server, rules);
         let mut is_allowed = |line: &str| !is_denied(&c.run(format!("CACHEASIDE.{line}")));
         assert_eq!(READS.map(&mut is_allowed), [may_read; 2], "{rules}");
-        assert_eq!(WRITES.map(&mut is_allowed), [false; 12], "{rules}");
+        assert_eq!(WRITES.map(&mut is_allowed), [false; WRITES.len()], "{rules}");
     }
     assert_allowed(&server, "~app:* +@all", [true; 4]);
     let mut c = login(&server, "~app:* +@all");

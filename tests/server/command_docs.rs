@@ -7,7 +7,7 @@ use testkit::{Conn, Reply, cmd};
 use crate::cache::*;
 
 /// A call, its keys, and the words that the hint must show.
-const COMMANDS: [(&str, &str, &str); 16] = [
+const COMMANDS: [(&str, &str, &str); 18] = [
     ("GET k NOSTALE", "k", "BLOCK LEASE BOUND NOSTALE MAXAGE MINVERSION EARLY RELOAD"),
     ("MGET 2 a b LEASE 5", "a b", "LEASE BOUND NOSTALE MAXAGE EARLY RELOAD"),
     ("PEEK k", "k", ""),
@@ -23,6 +23,7 @@ const COMMANDS: [(&str, &str, &str); 16] = [
     ("INSPECT k JSON", "k", "JSON"),
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
     ("FILTER ADD 1 k", "", "ERROR EX PX"),
+    ("FOLLOW CLOCK f", "", "AT PREFIX"),
     ("LEASES p", "", "COUNT"),
     ("STATS p", "", ""),
 ];

@@ -88,3 +88,10 @@ fn every_field_of_filter_list_has_a_row() {
     c.call("FILTER", "BEGIN shop: 100").text();
     assert_eq!(rows(MONITORING, "FILTER LIST"), fields(&c.call("FILTER", "LIST").items()[0]));
 }
+
+#[test]
+fn every_field_of_follow_list_has_a_row() {
+    let (_server, mut c) = start();
+    c.call("FOLLOW", "APPLY default none PREFIX shop:").ok();
+    assert_eq!(rows(MONITORING, "FOLLOW LIST"), fields(&c.call("FOLLOW", "LIST").items()[0]));
+}

@@ -7,6 +7,7 @@ mod cost;
 mod filter;
 mod floods;
 pub mod hazards;
+mod lag;
 mod memory;
 mod pauses;
 mod policies;
@@ -33,7 +34,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 19] = [
+pub static SECTIONS: [Section; 20] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -43,6 +44,7 @@ pub static SECTIONS: [Section; 19] = [
     section("hazards", "stampedes, races, and slow or dead loaders", hazards::run),
     section("waiters", "how soon and how cheaply waiters wake", waiters::run),
     section("policies", "a hit with 1,000 policies", policies::run),
+    section("lag", "a hit under max-lag-ms", lag::run),
     section("purge", "invalidating 1,000,000 entries", purge::run),
     section("floods", "a million purges that match nothing, and hits beside them", floods::run),
     section("bystanders", "a purge beside waiters, scattered slots and many prefix lengths", bystanders::run),

@@ -97,7 +97,7 @@ impl Coverage {
     }
 
     /// The instant of the follower that is furthest behind, of those over the key.
-    #[inline(always)]
+    #[inline(never)]
     pub fn vouched(&self, key: Key<'_>) -> Instant {
         let Some((_, claims)) = self.0.iter().find(|(db, _)| *db == key.db) else { return Instant::NEVER_SET };
         claims.over(key.name).map(|claim| claim.vouched.get()).min().unwrap_or(Instant::NEVER_SET)

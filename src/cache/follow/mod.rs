@@ -126,7 +126,7 @@ impl Followers {
     }
 
     pub fn run(&self) -> String {
-        format!("{:016x}", self.run)
+        self.run.to_string()
     }
 
     pub fn is_empty(&self) -> bool {

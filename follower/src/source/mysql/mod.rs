@@ -1,1 +1,87 @@
 //! MySQL and MariaDB.
+//!
+//! The binlog is read by file and offset on every server. GTIDs serve only the wait for visibility: resuming by them
+//! on another server would miss the commits that a failover has lost, whose values may be in the cache.
+
+mod bytes;
+mod cascade;
+mod catalog;
+mod charset;
+mod check;
+mod column;
+mod connection;
+mod log;
+mod payload;
+mod position;
+mod probe;
+mod rows;
+mod server;
+mod snapshot;
+mod statement;
+mod stream;
+mod table_map;
+mod transaction;
+mod words;
+
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use self::catalog::Catalog;
+use self::log::Binlog;
+use self::position::Position;
+use self::probe::{Barrier, Prober};
+use self::server::Server;
+use self::stream::{Stream, is_unreadable};
+use super::{Fault, Opened, Source};
+use crate::config::Config;
+
+pub struct MySql;
+
+impl Source for MySql {
+    type Barrier = Barrier;
+    type Log = Binlog;
+    type Probe = Prober;
+
+    async fn check(config: &Config) -> Result<Vec<Fault>> {
+        check::check(config).await
+    }
+
+    async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Result<Opened<Binlog, Prober>> {
+        let mut probe = Prober::connect(&config, is_dry_run).await?;
+        let head = probe.settle().await?;
+        let server = probe.server().clone();
+        let (stream, gap) = match resume(&config, &server, saved, &head).await? {
+            Ok(stream) => (stream, None),
+            Err(gap) => (Stream::open(&config, &server, head.clone()).await?, Some(gap)),
+        };
+        let catalog = Catalog::read_for_log(probe.connection(), &config, &server, head.offset()).await?;
+        let position = stream.position().to_string();
+        Ok(Opened { log: Binlog::new(config, server, stream, catalog, is_dry_run), probe, position, gap })
+    }
+}
+
+/// The log from the oldest saved position, or why there is a gap.
+async fn resume(config: &Config, server: &Server, saved: &[String], head: &Position) -> Result<Result<Stream, String>> {
+    let mut positions = Vec::new();
+    for text in saved {
+        match Position::parse(text) {
+            None => return Ok(Err("the saved position is not a binlog's".into())),
+            Some(position) if position.server != head.server => {
+                return Ok(Err("the saved position is another server's".into()));
+            }
+            Some(position) if !position.can_lead_to(head) => return Ok(Err("the binlog has been reset".into())),
+            Some(position) => positions.push(position),
+        }
+    }
+    let Some(oldest) = positions.into_iter().min_by_key(Position::offset) else {
+        return Ok(Err("there is no saved position".into()));
+    };
+    let created = oldest.created;
+    match Stream::open(config, server, oldest).await {
+        Ok(stream) if stream.position().created == created => Ok(Ok(stream)),
+        Ok(_) => Ok(Err("the binlog has been reset".into())),
+        Err(error) if is_unreadable(&error) => Ok(Err(format!("the binlog has been purged or reset: {error}"))),
+        Err(error) => Err(error),
+    }
+}

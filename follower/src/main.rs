@@ -11,6 +11,7 @@ use cacheaside_follow::dry_run::dry_run;
 use cacheaside_follow::follow::follow;
 use cacheaside_follow::metrics::{self, Metrics};
 use cacheaside_follow::sink::{self, Topology};
+use cacheaside_follow::source::mysql::MySql;
 use cacheaside_follow::source::{Fault, Source};
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -49,7 +50,7 @@ async fn main() -> ExitCode {
     let (Command::Run { file, .. } | Command::Check { file }) = &command;
     let result = match Config::read(file) {
         // Each source adds its line here, and the last one removes the arm below and `allow(dead_code)`:
-        // Ok(config) if config.source.scheme() == "mysql" => execute::<MySql>(&command, config).await,
+        Ok(config) if config.source.scheme() == "mysql" => execute::<MySql>(&command, config).await,
         Ok(_) => Err(vec![Fault::new("this build has no such source")]),
         Err(fault) => Err(vec![fault]),
     };
@@ -61,7 +62,6 @@ async fn main() -> ExitCode {
     std::process::exit(code.into())
 }
 
-#[allow(dead_code)]
 async fn execute<S: Source>(command: &Command, config: Config) -> Result<u8, Vec<Fault>> {
     match command {
         Command::Check { file } => return check::<S>(file, &config).await,

@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -59,7 +59,7 @@ impl Flavour {
 
 fn install(name: &str) -> PathBuf {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/mysql.sh");
-    let output = Command::new(script).arg(name).stderr(std::process::Stdio::inherit()).output().unwrap();
+    let output = Command::new(script).arg(name).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "could not install {name}");
     String::from_utf8(output.stdout).unwrap().trim().into()
 }
@@ -70,6 +70,7 @@ pub struct MySql {
     port: Port,
     child: Option<Child>,
     dir: TempDir,
+    cleaner: Child,
 }
 
 impl MySql {
@@ -93,7 +94,11 @@ impl MySql {
 
     fn start_empty(flavour: Flavour, options: Vec<String>) -> Self {
         let dir = tempfile::Builder::new().prefix("cacheaside-mysql-").tempdir().unwrap();
-        let mut server = Self { flavour, options, port: Port::reserve(), child: None, dir };
+        // A server that tests share is never dropped. This removes its files once the tests' process has ended.
+        let mut cleaner = Command::new("sh");
+        cleaner.args(["-c", "read _; sleep 1; rm -rf \"$0\""]).arg(dir.path());
+        let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        let mut server = Self { flavour, options, port: Port::reserve(), child: None, dir, cleaner };
         server.initialize();
         server.restart();
         server
@@ -322,6 +327,7 @@ impl MySql {
 impl Drop for MySql {
     fn drop(&mut self) {
         self.kill();
+        _ = self.cleaner.kill().and_then(|()| self.cleaner.wait());
     }
 }
 

@@ -30,7 +30,9 @@ impl TableName {
     /// Takes `table` or `database.table` off the front of the words.
     pub fn take(words: &mut &[Word], database: &str) -> Option<Self> {
         let (database, table, rest) = match *words {
-            [first, Word::Mark('.'), table, rest @ ..] if matches!(first, Word::Quoted(_)) || !is_before_table(first) => {
+            [first, Word::Mark('.'), table, rest @ ..]
+                if matches!(first, Word::Quoted(_)) || !is_before_table(first) =>
+            {
                 (first.name()?, table.name()?, rest)
             }
             [table, rest @ ..] => (database, table.name()?, rest),

@@ -73,7 +73,9 @@ impl Collations {
             connection.rows("SELECT id, character_set_name, collation_name FROM information_schema.collations").await?;
         if server.is_mariadb() {
             // Since 10.10, those that serve several character sets have their numbers only here.
-            rows.extend(connection.rows("SELECT * FROM information_schema.collation_character_set_applicability").await?);
+            rows.extend(
+                connection.rows("SELECT * FROM information_schema.collation_character_set_applicability").await?,
+            );
         }
         let collation = |row| {
             let text = |upper: &str, index| field::<String>(row, upper).or_else(|_| field(row, index)).ok();

@@ -217,7 +217,11 @@ impl Check<'_> {
         let name = identifier(&rule.columns[index]);
         match catalog.column(table, &rule.columns[index]) {
             None => {
-                self.fault(Some(rule), format!("{table} has no column {name}"), format!("use one of {}", names.join(", ")));
+                self.fault(
+                    Some(rule),
+                    format!("{table} has no column {name}"),
+                    format!("use one of {}", names.join(", ")),
+                );
             }
             Some(column) if column.is_generated => {
                 let problem = format!("{name} of {table} is a generated column, which the binlog may leave out");
@@ -231,7 +235,8 @@ impl Check<'_> {
                     _ => false,
                 };
                 if is_left_out && !column.is_in_primary_key {
-                    let problem = format!("binlog_row_image leaves out {name} of {table}, which is not in its primary key");
+                    let problem =
+                        format!("binlog_row_image leaves out {name} of {table}, which is not in its primary key");
                     self.fault(Some(rule), problem, self.set("binlog_row_image", "FULL"));
                 }
             }

@@ -17,11 +17,19 @@ pub enum Decoder {
     Year,
     Bit,
     Text(Collation),
-    Enum { labels: Vec<String>, folds_case: bool },
+    Enum {
+        labels: Vec<String>,
+        folds_case: bool,
+    },
     /// The log leaves out the zero bytes at the end of a fixed length.
-    Binary { fixed_length: usize },
+    Binary {
+        fixed_length: usize,
+    },
     Uuid,
-    Decimal { whole: usize, scale: usize },
+    Decimal {
+        whole: usize,
+        scale: usize,
+    },
     Date,
     Time,
     DateTime,

@@ -139,7 +139,8 @@ impl Binlog {
         self.announce();
         let gtid = event.read_event::<GtidEvent>().ok();
         let before = self.transaction.gtids.take();
-        self.transaction.gtids = gtid.as_ref().filter(|gtid| gtid.gno() != 0).map(|gtid| GtidRange::up_to(gtid, before));
+        self.transaction.gtids =
+            gtid.as_ref().filter(|gtid| gtid.gno() != 0).map(|gtid| GtidRange::up_to(gtid, before));
         if gtid.is_some_and(|gtid| gtid.tx_length() < SMALL_TRANSACTION) {
             return Ok(());
         }
@@ -243,7 +244,8 @@ impl Binlog {
     fn on_rows(&mut self, layout: Layout, mut data: Bytes<'_>, target: Target<'_>) {
         match table_id(&mut data).and_then(|id| self.maps.get(&id)) {
             Some(Map { table: Some(table), .. }) if table.minds(layout) => {
-                self.transaction.change(target, &table.rules, |changes| table.apply(layout, data, target.rules, changes));
+                self.transaction
+                    .change(target, &table.rules, |changes| table.apply(layout, data, target.rules, changes));
             }
             Some(_) => {}
             None => self.transaction.doubt_all(target, UNREADABLE),

@@ -167,7 +167,8 @@ impl Table {
             }
             if let (Some(old), Some(new)) = (&old, &new) {
                 let is_changed = |&column: &usize| old.cells[column] != new.cells[column];
-                let fires = |cascade: &mut &UpdateCascade| cascade.columns.as_ref().is_none_or(|c| c.iter().any(is_changed));
+                let fires =
+                    |cascade: &mut &UpdateCascade| cascade.columns.as_ref().is_none_or(|c| c.iter().any(is_changed));
                 for cascade in cascades.extract_if(.., fires) {
                     cascade.rules.iter().for_each(|&rule| changes.doubt(&rules[rule], CASCADE));
                 }

@@ -123,7 +123,8 @@ pub fn columns(mut data: Bytes<'_>, collations: &Collations, is_mariadb: bool) -
 fn column(mut code: u8, details: &mut Bytes<'_>) -> Option<Column> {
     let mut detail = || details.byte().map(usize::from);
     let prefixed = |max_length: usize| Size::Prefixed(if max_length > 255 { 2 } else { 1 });
-    let mut with_fraction = |whole: usize| Some(Size::Fixed(whole + detail().filter(|&digits| digits <= 6)?.div_ceil(2)));
+    let mut with_fraction =
+        |whole: usize| Some(Size::Fixed(whole + detail().filter(|&digits| digits <= 6)?.div_ceil(2)));
     let mut fixed_length = 0;
     // Integers and texts get their decoders with their signs and collations.
     let (size, decoder) = match code {

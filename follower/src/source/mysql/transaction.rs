@@ -68,7 +68,9 @@ impl Transaction {
 
     pub fn doubt(&mut self, target: Target<'_>, rules: &BTreeSet<usize>, why: &str) {
         if !rules.is_empty() {
-            self.change(target, rules, |changes| rules.iter().for_each(|&rule| changes.doubt(&target.rules[rule], why)));
+            self.change(target, rules, |changes| {
+                rules.iter().for_each(|&rule| changes.doubt(&target.rules[rule], why))
+            });
         }
     }
 

@@ -1,5 +1,7 @@
 //! URLs as people type them, with any character in the password.
 
+use std::path::Path;
+
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use url::Url;
 
@@ -10,6 +12,24 @@ use crate::source::Fault;
 pub fn source(field: &Field<'_>) -> Result<Url, Fault> {
     let schemes = [("mysql", "mysql"), ("mariadb", "mysql"), ("postgres", "postgres"), ("postgresql", "postgres")];
     parse(field, &schemes)
+}
+
+/// Writes `source-ca` into the URL, as the options that the database's own clients have for it.
+pub fn trust(source: &mut Url, roots: &Field<'_>, directory: &Path) -> Result<(), Fault> {
+    let (roots_option, mode_option, mode) = match source.scheme() {
+        "mysql" => ("ssl-ca", "ssl-mode", "verify_identity"),
+        _ => ("sslrootcert", "sslmode", "verify-full"),
+    };
+    let has = |option| source.query_pairs().any(|(name, _)| name == option);
+    if has(roots_option) {
+        return Err(roots.fault(format!("and the {roots_option} of `source` are both given")));
+    }
+    let (path, _) = roots.pem_file(directory)?;
+    let mut options = Vec::from_iter(source.query().filter(|query| !query.is_empty()).map(str::to_owned));
+    options.push(format!("{roots_option}={}", percent_encode(path.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC)));
+    options.extend((!has(mode_option)).then(|| format!("{mode_option}={mode}")));
+    source.set_query(Some(&options.join("&")));
+    Ok(())
 }
 
 /// `schemes` pairs each that may be typed with the one that it means.
@@ -27,22 +47,28 @@ pub fn parse(field: &Field<'_>, schemes: &[(&str, &str)]) -> Result<Url, Fault> 
     };
 
     let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-    if login.contains("password=") || place.contains("password=") {
-        return Err(field.fault("has its password after the `?`").mend(format!("{scheme}://user:password@host")));
+    if login.contains("?password=") || login.contains("&password=") {
+        return Err(field
+            .fault("has a password with an @ after the `?`")
+            .mend(format!("{scheme}://user:password@host")));
     }
     // Without an @, what looks like the host may be a password, so no error may show it.
     let place = if whole.is_some() { place.to_owned() } else { field.expand(place)? };
     let mut url =
         Url::parse(&format!("{scheme}://{place}")).map_err(|error| field.fault(format!("is no URL: {error}")))?;
     if url.host_str().is_none_or(str::is_empty) {
-        return Err(field.fault("names no host"));
+        // PostgreSQL's socket is named by an option.
+        if !url.query_pairs().any(|(name, _)| name == "host") {
+            return Err(field.fault("names no host"));
+        }
+        url.set_host(Some("localhost")).expect("it is a host");
     }
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let encoded = |part: &str| {
         let bytes = field.whole_variable(part)?.map_or_else(|| percent_decode_str(part).collect(), String::into_bytes);
         // A % that was not meant as an escape can spell bytes that are no text.
         let bytes = if str::from_utf8(&bytes).is_ok() { &bytes } else { part.as_bytes() };
-        Ok::<_, Fault>(percent_encode(bytes, NON_ALPHANUMERIC).to_string().replace("%5F", "_"))
+        Ok::<_, Fault>(percent_encode(bytes, NON_ALPHANUMERIC).to_string())
     };
     url.set_username(&encoded(user)?).expect("it has a host");
     url.set_password(Some(encoded(password)?).filter(|password| !password.is_empty()).as_deref())

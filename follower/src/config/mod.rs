@@ -8,7 +8,7 @@ mod redis;
 mod tables;
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use toml::de::DeValue;
 
@@ -40,8 +40,6 @@ pub struct Config {
     pub name: String,
     /// With the password, even one from the environment. It must never be printed.
     pub source: url::Url,
-    /// A PEM file of the roots that the database's certificate must lead to.
-    pub source_ca: Option<PathBuf>,
     pub rules: Vec<Rule>,
     /// A dry run needs none.
     pub redis: Option<Redis>,
@@ -83,10 +81,12 @@ impl Config {
         let fields = Fields::new(text, &root, FIELDS, tables::FIELDS, "belongs under a [tables.NAME] line")?;
         let missing =
             || Fault::new("`source` is missing").mend("source = \"mysql://user:password@host:3306/database\"");
-        let source = address::source(&fields.get("source").ok_or_else(missing)?)?;
+        let mut source = address::source(&fields.get("source").ok_or_else(missing)?)?;
+        if let Some(roots) = fields.get("source-ca") {
+            address::trust(&mut source, &roots, directory)?;
+        }
         Ok(Self {
             name: name(&fields)?,
-            source_ca: fields.get("source-ca").map(|ca| ca.pem_file(directory)).transpose()?.map(|(path, _)| path),
             redis: Redis::parse(&fields, directory)?,
             metrics: metrics(&fields)?,
             rules: tables::parse(fields.get("tables"), &source)?,

@@ -32,6 +32,8 @@ enum Spelling {
     Decimal,
     Trimmed,
     Iso,
+    /// The `toString` of `java.time`.
+    Java,
     Epoch,
     EpochMs,
     Pattern(String),
@@ -44,7 +46,7 @@ enum Case {
     Exact,
 }
 
-const NAMES: &str = "uuid, uuid-swapped, hex, raw, bool, int, 08d, decimal, trimmed, iso, epoch, epoch-ms, \
+const NAMES: &str = "uuid, uuid-swapped, hex, raw, bool, int, 08d, decimal, trimmed, iso, java, epoch, epoch-ms, \
                      a pattern such as %Y-%m-%d, lower, upper, exact, python, null=TEXT and skip-null";
 
 impl Format {
@@ -174,6 +176,7 @@ impl Spelling {
             "decimal" => Self::Decimal,
             "trimmed" => Self::Trimmed,
             "iso" => Self::Iso,
+            "java" => Self::Java,
             "epoch" => Self::Epoch,
             "epoch-ms" => Self::EpochMs,
             _ if name.starts_with('%') => {
@@ -204,9 +207,11 @@ impl Spelling {
             (Self::Decimal, Value::Decimal(text)) => text.to_string(),
             (Self::Trimmed, Value::Decimal(text)) if !text.contains('.') => text.to_string(),
             (Self::Trimmed, Value::Decimal(text)) => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
-            (Self::Iso, Value::Date(date)) => date.to_string(),
+            (Self::Iso | Self::Java, Value::Date(date)) => date.to_string(),
             (Self::Iso, Value::Time(time)) => time.to_string(),
             (Self::Iso, Value::DateTime(moment)) => moment.to_string(),
+            (Self::Java, Value::Time(time)) => java_time(*time),
+            (Self::Java, Value::DateTime(moment)) => format!("{}T{}", moment.date(), java_time(moment.time())),
             (Self::Epoch, _) => epoch_nanoseconds(value)?.div_euclid(1_000_000_000).to_string(),
             (Self::EpochMs, _) => epoch_nanoseconds(value)?.div_euclid(1_000_000).to_string(),
             (Self::Pattern(pattern), Value::Date(date)) => BrokenDownTime::from(*date).to_string(pattern).ok()?,
@@ -216,6 +221,15 @@ impl Spelling {
             }
             _ => return None,
         })
+    }
+}
+
+fn java_time(time: civil::Time) -> String {
+    match (time.second(), time.subsec_nanosecond()) {
+        (0, 0) => time.strftime("%H:%M").to_string(),
+        (_, 0) => time.to_string(),
+        (_, nanoseconds) if nanoseconds % 1_000_000 == 0 => format!("{time:.3}"),
+        _ => format!("{time:.6}"),
     }
 }
 

@@ -56,16 +56,7 @@ impl Template {
         }
         template.push(rest);
         ensure!(!text.is_empty(), "is empty");
-        if !template.has_columns() && text.contains("{{") {
-            bail!(
-                "names no column, since {{{{ and }}}} stand for braces. Write {{id}} for a column, {{{{{{id}}}}}} for \
-                 a column as a cluster's hash tag, or {{'{{tag}}'}} for a fixed hash tag"
-            );
-        }
-        ensure!(
-            !text.contains("${"),
-            "has a $ before a column, which would be part of the key. Leave it out, or write {{'$'}} if it is meant"
-        );
+        refuse_slips(text, template.has_columns())?;
         Ok(template)
     }
 
@@ -119,6 +110,30 @@ impl Template {
     fn push(&mut self, literal: &str) {
         self.fields.last_mut().map_or(&mut self.head, |field| &mut field.after).push_str(literal);
     }
+}
+
+/// These would make keys that no client uses, and nothing else would show it.
+fn refuse_slips(text: &str, has_columns: bool) -> Result<()> {
+    // Whoever has used the way out has thought about it.
+    if text.contains("{'") {
+        return Ok(());
+    }
+    if let Some(sign) = ['$', '#'].into_iter().find(|sign| text.contains(&format!("{sign}{{"))) {
+        bail!("has a {sign} before a column, which would be part of the key. Write {{'{sign}'}} if that is meant");
+    }
+    if !has_columns && text.contains("{{") {
+        bail!(
+            "names no column, since {{{{ and }}}} stand for braces. Write {{id}} for a column, {{{{{{id}}}}}} for a \
+             column as a cluster's hash tag, or {{'{{tag}}'}} for a fixed hash tag"
+        );
+    }
+    if !has_columns && text.contains(['#', '$', '<', '%', '?', '｛']) {
+        bail!("names no column. Write {{id}} for one, or {{'{text}'}} if it is fixed text");
+    }
+    if text.split(',').skip(1).any(|rest| rest.split('{').next().is_some_and(|literal| literal.contains(':'))) {
+        bail!("looks like a list. Give each item quotes of its own, or write {{','}} for a comma that is meant");
+    }
+    Ok(())
 }
 
 impl Field {

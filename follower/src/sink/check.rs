@@ -70,7 +70,7 @@ fn as_fault(error: anyhow::Error, config: &Config, topology: &Topology<'_>) -> R
     };
     let text = crate::check::explain(&error);
     let mend = match (code(&error), error.downcast_ref().map(RedisError::kind)) {
-        (Some("NOPERM"), _) => {
+        (code, _) if code == Some("NOPERM") || text.contains("no permissions") => {
             let user = redis.login.user.as_deref().unwrap_or("default");
             let patterns = Vec::from_iter(config.prefixes().into_iter().map(pattern));
             format!("ACL SETUSER {user} {COMMANDS} {}", patterns.join(" "))

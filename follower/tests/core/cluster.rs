@@ -1,6 +1,6 @@
 //! Several primaries, whose slots and roles move.
 
-use testkit::{Cluster, SIGSTOP, Server, cmd, eventually, slot};
+use testkit::{Cluster, Router, SIGSTOP, Server, cmd, eventually, slot};
 
 use crate::script::{Database, RULES, redis_field, saved_position, store_command};
 
@@ -14,7 +14,7 @@ fn store(cluster: &Cluster, keys: &[String]) {
 }
 
 fn count_cached(cluster: &Cluster, keys: &[String]) -> usize {
-    let mut router = cluster.router();
+    let mut router = Router::new(Vec::from_iter(cluster.running().into_iter().map(|node| cluster.nodes[node].port())));
     keys.iter().filter(|key| router.run(key, cmd!("CACHEASIDE.PEEK", key)).read().value.is_some()).count()
 }
 
@@ -44,9 +44,10 @@ fn a_slot_is_followed_while_it_moves_and_after() {
     let (cluster, database) = (Cluster::start(2, 0), Database::default());
     let follower = database.start(&redis_field(&cluster.nodes[0]), "tables.shops.keys = '{{shop}}:{id}'");
     let (shops, to) = (keys("{shop}:", 0..20), 1 - cluster.owner(slot("shop")));
-    store(&cluster, &shops);
+    store(&cluster, &shops[..10]);
     let migration = cluster.begin_migration(slot("shop"), to);
-    assert_eq!(cluster.move_keys(migration, 10), 10);
+    store(&cluster, &shops[10..]);
+    assert_eq!(cluster.connect(to).run("DBSIZE").int(), 10);
     assert_eq!(count_cached(&cluster, &shops), 20);
     database.commit("shops", 0..15);
     follower.catch_up();

@@ -143,7 +143,9 @@ fn tls_checks_the_server_and_shows_a_certificate() {
     let port = port.number();
     let lines = format!("tls-port {port}\ntls-cert-file {cert:?}\ntls-key-file {key:?}\ntls-ca-cert-file {cert:?}");
     let server = Server::builder().config(lines).start();
-    let settings = |ca| format!("redis = 'rediss://127.0.0.1:{port}'\nredis-ca = {ca:?}\nredis-cert = {cert:?}\nredis-key = {key:?}");
+    let settings = |ca| {
+        format!("redis = 'rediss://127.0.0.1:{port}'\nredis-ca = {ca:?}\nredis-cert = {cert:?}\nredis-key = {key:?}")
+    };
     assert!(fault(&settings(&stranger)).mend.unwrap().contains("redis-ca"));
 
     let (database, mut c) = (Database::default(), server.connect());

@@ -83,7 +83,8 @@ impl Database {
         let own_metrics = metrics.clone();
         let thread = self.on_thread(async move || {
             let config = Rc::new(*config);
-            follow::follow::<Self>(&config, config.redis.as_ref().unwrap(), &own_metrics, async { _ = stopped.await }).await
+            follow::follow::<Self>(&config, config.redis.as_ref().unwrap(), &own_metrics, async { _ = stopped.await })
+                .await
         });
         Follower { metrics, stop: Some(stop), thread: Some(thread) }
     }
@@ -135,7 +136,12 @@ impl Source for Database {
         let next = oldest.unwrap_or(end);
         database.change(|state| state.opened_at.push(next));
         let gap = oldest.is_none().then(|| "the log has gone".into());
-        Ok(Opened { log: Reader { database: database.clone(), config, next }, probe: database, position: next.to_string(), gap })
+        Ok(Opened {
+            log: Reader { database: database.clone(), config, next },
+            probe: database,
+            position: next.to_string(),
+            gap,
+        })
     }
 }
 

@@ -8,7 +8,8 @@ use crate::one_server::fault;
 use crate::script::{Database, RULES, cached, store};
 
 fn sentinel(primary: &Server, lines: &str) -> Server {
-    let watch = format!("sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 60000", primary.port());
+    let watch =
+        format!("sentinel monitor main 127.0.0.1 {} 1\nsentinel down-after-milliseconds main 60000", primary.port());
     Server::builder().without_module().config(watch).config(lines).args(["--sentinel"]).start()
 }
 
@@ -25,7 +26,11 @@ fn a_switch_is_followed_though_the_old_primary_and_a_sentinel_are_frozen() {
     replica.wait_for_sync(&primary);
     let mut chooser = sentinels[1].connect();
     eventually("the Sentinel knows the replica", || {
-        chooser.run("SENTINEL REPLICAS main").items().iter().any(|known| known.map()["master-link-status"].text() == "ok")
+        chooser
+            .run("SENTINEL REPLICAS main")
+            .items()
+            .iter()
+            .any(|known| known.map()["master-link-status"].text() == "ok")
     });
 
     sentinels[0].signal(SIGSTOP);

@@ -169,13 +169,16 @@ fn an_outage_of_the_database_is_a_gap_only_if_its_log_has_gone() {
 
 #[test]
 fn a_server_that_comes_back_with_older_data_gets_the_invalidations_again() {
-    let (mut server, mut c, database) = start();
+    let mut server = Server::builder().config("appendonly yes\nappendfsync always").start();
+    let (mut c, database) = (server.connect(), Database::default());
     let follower = database.follow(&server);
     store(&mut c, KEYS);
-    c.run("SAVE").ok();
+    let aof = server.dir().join("appendonlydir/appendonly.aof.1.incr.aof");
+    let older = std::fs::read(&aof).unwrap();
     database.commit("shops", [1]);
     eventually("the checkpoint moves", || saved_position(&mut c) == Some(1));
     server.kill();
+    std::fs::write(aof, older).unwrap();
     server.restart();
     follower.catch_up();
     assert_eq!(cached(&mut server.connect(), KEYS), KEYS[1..]);
@@ -270,5 +273,8 @@ fn a_dry_run_prints_each_change() {
         database.commit("members", []);
     });
     let shop = "insert shops: key \"shop:1\"\n";
-    assert_eq!(printed, format!("{shop}{shop}insert members: tag \"user:2\"\ndoubt members (TRUNCATE): prefix \"board:\"\n"));
+    assert_eq!(
+        printed,
+        format!("{shop}{shop}insert members: tag \"user:2\"\ndoubt members (TRUNCATE): prefix \"board:\"\n")
+    );
 }

@@ -154,14 +154,18 @@ class MariaDB(ExitStack):
             f"grant all on shop.* to shop@'{HOST}' identified by '{self.password}';\n"
         )
         options += [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={directory}/socket"]
-        options += [f"--init-file={directory}/init.sql", f"--log-error={directory}/log"]
+        options += [f"--init-file={directory}/init.sql", f"--log-error={directory}/log.err"]
         program = shutil.which("mariadbd") or "/usr/sbin/mariadbd"
         command = [program, *options, "--innodb-flush-log-at-trx-commit=0"]
         process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
         self.callback(process.wait)
         self.callback(process.kill)
-        log = directory / "log"
-        until(lambda: log.exists() and "ready for connections" in log.read_text(), 50)
+        log = directory / "log.err"
+        try:
+            until(lambda: log.exists() and "ready for connections" in log.read_text(), 40)
+        except BaseException:
+            self.close()
+            raise
 
     def url(self, driver):
         return f"mysql+{driver}://shop:{self.password}@{HOST}:{self.port}/shop"

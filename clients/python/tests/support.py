@@ -14,7 +14,6 @@ import redis.asyncio
 from cacheaside import AsyncCache, Cache
 from servers import HOST, until
 
-
 _task_name = ContextVar("task_name", default="")
 
 

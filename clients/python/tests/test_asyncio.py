@@ -8,7 +8,7 @@ import redis
 
 from cacheaside import AsyncCache
 from servers import until
-from support import blocked, filters, never
+from support import Asyncio, Threads, blocked, filters, never
 
 
 @pytest.fixture
@@ -118,3 +118,70 @@ def test_a_cancelled_build_is_aborted(own_server, moment):
 def test_a_blocking_client_is_refused():
     with pytest.raises(TypeError, match="asyncio"):
         AsyncCache(redis.Redis())
+
+
+@pytest.mark.parametrize("given", ["url", "client"])
+def test_one_cache_serves_one_loop_after_another(server, key, given):
+    model = server.url if given == "url" else Threads.client(Asyncio, server)
+    cache = AsyncCache(model, cluster=server.clustered, timeout=10)
+    statuses = [asyncio.run(cache.get_entry(key, value)).status for _ in range(3)]
+    assert statuses == ["loaded", "hit", "hit"]
+    assert cache.stats.redis_errors == 0
+
+
+@pytest.mark.parametrize("won", ["at once", "after a wait", "in a batch"])
+def test_cancelling_reads_ends_no_other_keys_lease(run, server, key, won):
+    def status(key):
+        return server.admin.execute_command("CACHEASIDE.GET", key, "LEASE", 600_000)
+
+    async def scenario(cache):
+        started = asyncio.Event()
+
+        async def hang(*_):
+            started.set()
+            await asyncio.Future()
+
+        mine, busy = f"{{{key}}}mine", f"{{{key}}}busy"
+        status(busy)
+        token = status(mine)[2] if won == "after a wait" else None
+        read = cache.get_many([mine], hang) if won == "in a batch" else cache.get(mine, hang)
+        loader = asyncio.create_task(read)
+        if token:
+            await asyncio.to_thread(until, lambda: blocked(server))
+            server.admin.execute_command("CACHEASIDE.RELEASE", mine, token)
+        await started.wait()
+        # At every point of a read's way, blocked or not.
+        for turns in range(40):
+            for other in (busy, f"{{{key}}}{turns}"):
+                task = asyncio.create_task(cache.get(other, hang))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                task.cancel()
+                await asyncio.wait([task])
+        assert status(mine)[0] == b"wait"
+        for turns in range(40):
+            assert await cache.get(f"{{{key}}}{turns}", value, wait=5) == "value"
+        loader.cancel()
+
+    run(scenario)
+
+
+@pytest.mark.parametrize("server", ["standalone"], indirect=True)
+def test_more_loads_than_connections_run_at_once_on_one_timer(run, key):
+    async def scenario(cache):
+        everyone = asyncio.Barrier(501)
+        done = asyncio.Event()
+
+        async def load():
+            await everyone.wait()
+            await done.wait()
+            return 1
+
+        reads = asyncio.gather(*(cache.get(f"{key}{n}", load) for n in range(500)))
+        await everyone.wait()
+        assert len(asyncio.all_tasks()) < 600
+        done.set()
+        assert await reads == [1] * 500
+        assert cache.stats.fallback_loads == 0
+
+    run(scenario)

@@ -1,9 +1,16 @@
+import enum
+import functools
 import inspect
+import pickle
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
+import pydantic
 import pytest
 
-from cacheaside import Cache, Loaded
+from cacheaside import AsyncCache, Cache, Loaded
 
 
 @pytest.fixture
@@ -107,3 +114,78 @@ def test_an_async_function_needs_the_async_cache(cache):
 
     with pytest.raises(TypeError, match="AsyncCache"):
         cache.cached("k")(load)
+
+
+key_of = Cache().cached("k:{a}")(lambda a: None).key
+Size = enum.IntEnum("Size", ["SMALL"])
+Colour = enum.Enum("Colour", {"RED": "red"})
+Name = enum.Enum("Name", {"ADA": "ada"}, type=str)
+
+
+def test_ids_are_spelt_as_other_clients_spell_them():
+    arguments = [5, -5, "a b", "a:b%", "键", UUID(int=1), Size.SMALL, Name.ADA]
+    expected = ["5", "-5", "a b", "a%3Ab%25", "键", str(UUID(int=1)), "1", "ada"]
+    assert [key_of(each) for each in arguments] == [f"k:{each}" for each in expected]
+
+
+def test_different_arguments_have_different_keys():
+    arguments = [None, True, 1.0, Decimal(1), b"1", Colour.RED, date.min, datetime.min]
+    arguments += [datetime.min.replace(tzinfo=UTC), timedelta(1), [], (), set(), {}, [1], ["1"]]
+    arguments += [[1, 2], ["1,2"], [[1], 2], {1: 2}, {"1": 2}, [None], Decimal(10**40 + 1)]
+    arguments += [Decimal(10**40)]
+    texts = {str(each) for each in arguments} | {key_of(each)[2:] for each in arguments}
+    arguments += list(texts)
+    assert len({key_of(each) for each in arguments}) == len(arguments)
+
+
+def test_equal_arguments_have_the_same_key():
+    assert key_of({"a": 1, "b": [{2: 0, 3: 0}]}) == key_of({"b": [{3: 0, 2: 0}], "a": 1})
+    assert key_of({0, 8, "a"}) == key_of(frozenset(["a", 8, 0]))
+    assert key_of(Decimal("1.50")) == key_of(Decimal("1.5"))
+    search = Cache().cached("s:{words}:{filters}")(lambda *words, **filters: None)
+    assert search.key("a", x=1, y=2) == search.key("a", y=2, x=1) != search.key("a", x=2, y=1)
+
+
+def logged(function):
+    return functools.wraps(function)(lambda *args: function(*args))
+
+
+methods = Cache()
+
+
+class Repository(pydantic.BaseModel):
+    tenant: str = "a"
+
+    @methods.cached("orders:{self.tenant}:{user}:{page}")
+    def orders(self, user: int, page: int = 1) -> list[int]:
+        return [user, page]
+
+    @logged
+    @methods.cached("wrapped:{user}:{page}", ignore=["self"])
+    def wrapped(self, user, page=1):
+        pass
+
+    @staticmethod
+    @methods.cached("static:{user}")
+    def static(user):
+        return user
+
+    @AsyncCache().cached("async:{user}", ignore=["self"])
+    async def later(self, user):
+        pass
+
+
+def test_a_method_is_bound_for_its_key_and_its_invalidation_too(standalone):
+    methods.configure(standalone.url, timeout=10)
+    with methods:
+        repo = Repository()
+        assert repo.orders(5, 2) == Repository.orders(repo, 5, 2) == [5, 2]
+        assert repo.orders.key(5, 2) == Repository.orders.key(repo, 5, 2) == "orders:a:5:2"
+        assert repo.orders.invalidate(5, 2) == 1
+        assert (repo.static(5), repo.static.key(5)) == (5, "static:5")
+        assert pickle.loads(pickle.dumps(repo.orders))(5) == [5, 1]
+    assert list(inspect.signature(repo.orders).parameters) == ["user", "page"]
+    assert inspect.iscoroutinefunction(repo.later)
+    for unbound in (repo.wrapped, Repository.orders):
+        with pytest.raises(TypeError, match="not bound"):
+            unbound.invalidate(5, 2)

@@ -1,9 +1,9 @@
 import pytest
 import redis
 
-from cacheaside import InvalidationError, Unavailable, WaitTimeout
+from cacheaside import InvalidationError, Loaded, Unavailable, WaitTimeout
 from servers import Server, until
-from support import Loader, blocked, loading, never, start
+from support import Loader, blocked, loading, never, peek, start
 
 
 @pytest.fixture
@@ -124,14 +124,15 @@ def test_a_server_out_of_memory_still_gives_hits(flavour, own_server):
 
 def test_a_bug_in_the_module_sends_reads_to_the_source(flavour, own_server, monkeypatch):
     kind = flavour.module.Connection
-    send = kind.send_command
+    send = kind.send_packed_command
 
-    def send_bug(connection, name, *arguments, **options):
-        if str(name).startswith("CACHEASIDE"):
-            name, arguments = "EVAL", ("return redis.error_reply('INTERNAL any words')", 0)
-        return send(connection, name, *arguments, **options)
+    def send_bug(connection, packed, *arguments, **options):
+        if b"CACHEASIDE" in b"".join(packed):
+            script = "return redis.error_reply('INTERNAL any words')"
+            packed = connection.pack_command("EVAL", script, 0)
+        return send(connection, packed, *arguments, **options)
 
-    monkeypatch.setattr(kind, "send_command", send_bug)
+    monkeypatch.setattr(kind, "send_packed_command", send_bug)
     cache = flavour.connect(own_server)
     assert cache.get("a", lambda: 1) == 1
     assert cache.get_many(["a", "b"], lambda _: {"a": 2}) == {"a": 2}
@@ -149,3 +150,42 @@ def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour, own
     own_server.admin.config_set("requirepass", "secret")
     with pytest.raises(redis.AuthenticationError):
         flavour.connect(own_server).get("a", never)
+
+
+@pytest.mark.parametrize("command", ["invalidate", "purge"])
+def test_until_an_invalidation_gets_through_its_key_is_read_from_the_source(
+    flavour, own_server, command
+):
+    cache = flavour.connect(own_server, tags="t")
+    cache.get("a", lambda: "old")
+    own_server.admin.execute_command("ACL", "SETUSER", "default", f"-cacheaside.{command}")
+    with pytest.raises(InvalidationError):
+        cache.invalidate("a") if command == "invalidate" else cache.purge(tags="t")
+    assert cache.get("a", lambda: "new") == "new"
+    assert cache.get_many(["a"], lambda _: {"a": "new"}) == {"a": "new"}
+    with pytest.raises(KeyError):
+        cache.get("a", Loader(KeyError()), stale_if_error=True)
+    assert peek(own_server, "a") == (b"hit", b'"old"')
+    own_server.admin.execute_command("ACL", "SETUSER", "default", "+@all")
+    until(lambda: cache.get_entry("a", lambda: "new")[:2] == ("new", "hit"))
+
+
+def test_merged_invalidations_lose_nothing_and_a_hot_key_pushes_out_no_other(flavour, own_server):
+    cache = flavour.connect(own_server)
+    cache.get_many(["hot", "last"], lambda keys: dict.fromkeys(keys, Loaded("old", version=9)))
+    own_server.admin.config_set("min-replicas-to-write", 1)
+    for options in [{"version": 9}, {}, {"soft": True}, {"version": 8}] * 5:
+        with pytest.raises(InvalidationError):
+            cache.invalidate("hot", **options)
+    with pytest.raises(InvalidationError):
+        cache.invalidate(*map(str, range(9998)), "last")
+    own_server.admin.config_set("min-replicas-to-write", 0)
+    until(lambda: peek(own_server, "hot") == peek(own_server, "last") == (b"miss", None))
+
+
+def test_a_blocked_reader_leaves_a_server_that_has_gone_silent(flavour, own_server):
+    own_server.admin.execute_command("CACHEASIDE.GET", "a", "LEASE", 600_000)
+    read = start(flavour.connect(own_server, timeout=1).get, "a", lambda: "source", wait=600)
+    until(lambda: blocked(own_server) or read.done())
+    own_server.freeze()
+    assert read.result(20) == "source"

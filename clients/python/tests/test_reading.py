@@ -224,3 +224,34 @@ def test_a_key_of_another_type_is_an_error_and_not_an_outage(cache, server, key)
     server.admin.set(key, "plain")
     with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
         cache.get(key, never)
+
+
+def test_loaders_that_close_over_a_loop_variable_load_their_own_rows(flavour, own_server):
+    cache = flavour.connect(own_server)
+    keys = [f"user:{n}" for n in range(100)]
+    cache.get_many(keys, lambda _: dict.fromkeys(keys, "old"))
+    own_server.admin.execute_command("CACHEASIDE.INHERIT", "STALE")
+    assert [cache.get(key, lambda: key) for key in keys] == keys  # noqa: B023
+    assert cache.get_many(keys, never) == {key: key for key in keys}
+
+
+def test_refreshes_past_the_queue_are_left_to_later_readers(flavour, own_server):
+    own_server.admin.config_set("cacheaside.policies", '{"": {"max-refreshes": 1000}}')
+    cache = flavour.connect(own_server, **BACKGROUND)
+    keys = [f"user:{n}" for n in range(80)]
+    cache.get_many(keys, lambda _: dict.fromkeys(keys, "old"))
+    cache.invalidate(*keys, soft=True)
+    loader = Loader("new", gated=True)
+    assert [cache.get(key, loader) for key in keys] == ["old"] * 80
+    until(lambda: len(loader.calls) == 4)
+    loader.open()
+    cache.close()
+    assert len(loader.calls) == 68
+    assert cache.get(keys[-1], lambda: "later", serve_stale=False, wait=0) == "later"
+
+
+def test_a_batch_that_reads_its_own_keys_does_not_wait_for_itself(cache, key):
+    def load(keys):
+        return cache.get_many(keys, lambda keys: dict.fromkeys(keys, 1), wait=0)
+
+    assert cache.get_many([key], load) == cache.get_many([key], never) == {key: 1}

@@ -1,7 +1,10 @@
+import time
+from contextlib import suppress
+
 import pytest
 import redis
 
-from cacheaside import Cache, InvalidationError, Loaded
+from cacheaside import Cache, InvalidationError, Loaded, transaction
 from servers import until
 from support import Loader, filters, loading, never, peek
 
@@ -169,3 +172,17 @@ def test_a_build_that_is_lost_or_has_no_room_raises_the_servers_code(flavour, ow
 def test_a_cluster_refuses_a_filter(flavour, cluster, key):
     with pytest.raises(redis.ResponseError, match=r"(?i)cluster"):
         flavour.connect(cluster).build_filter(key, list, capacity=10, ttl=60)
+
+
+@pytest.mark.parametrize("commits", [False, True])
+def test_another_librarys_transaction_can_be_declared(flavour, standalone, key, commits):
+    cache, server = flavour.connect(standalone), standalone
+    time.sleep(0.002)  # A flush in the millisecond in which a view begins would fence it.
+    with suppress(KeyError), transaction():
+        assert cache.get(key, lambda: "row") == "row"
+        assert cache.invalidate(key + "other") == 0
+        assert peek(server, key)[0] == b"miss"
+        if not commits:
+            raise KeyError
+    assert peek(server, key)[0] == (b"hit" if commits else b"miss")
+    assert cache.get(key + "other", lambda: 1) == cache.get(key + "other", never)

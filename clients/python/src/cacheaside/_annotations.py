@@ -8,10 +8,13 @@ from operator import or_
 from types import SimpleNamespace, UnionType
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
-from ._codecs import JSON, Codec
+from ._codecs import JSON, Codec, encode
+from ._errors import UnsupportedValue
 from ._stats import log
 from ._values import Loaded
 
+# White space, so that any other reader still finds JSON.
+_UNTYPED = b"\t"
 _MAX_KNOWN = 4096
 _known: dict[tuple[Any, ...], Codec] = {}
 
@@ -23,9 +26,7 @@ def codec_of(loader: Callable[..., Any], batch: bool = False) -> Codec:
     annotations = getattr(loader, "__annotations__", None)
     if not annotations or (annotation := annotations.get("return")) is None:
         return JSON
-    # Closures are made anew for each call, but share their code. Text means nothing without it.
-    place = id(getattr(loader, "__globals__", None)), getattr(loader, "__code__", None)
-    name = (annotation, batch, place) if isinstance(annotation, str) else (annotation, batch)
+    name = annotation, batch, _scope(loader) if isinstance(annotation, str) else None
     try:
         return _known[name]
     except KeyError:
@@ -36,13 +37,38 @@ def codec_of(loader: Callable[..., Any], batch: bool = False) -> Codec:
         return _make(loader, annotation, batch)
 
 
+def _scope(loader: Any) -> tuple[Any, ...]:
+    """What decides the meaning of an annotation's text: its module, and any local classes."""
+    scope = [getattr(loader, "__module__", None), id(getattr(loader, "__globals__", None))]
+    for cell in getattr(loader, "__closure__", None) or ():
+        with suppress(ValueError):
+            if isinstance(cell.cell_contents, type):
+                scope.append(cell.cell_contents)
+    return tuple(scope)
+
+
+def _lenient(typed: Codec) -> Codec:
+    """Annotations are often loose. A value that does not fit one may still be plain JSON."""
+
+    def dump(value: Any) -> bytes:
+        try:
+            return encode(typed, value)
+        except UnsupportedValue:
+            return _UNTYPED + JSON.encode(value)
+
+    def load(data: bytes) -> Any:
+        return JSON.decode(data) if data.startswith(_UNTYPED) else typed.decode(data)
+
+    return Codec(dump, load)
+
+
 def _make(loader: Callable[..., Any], annotation: Any, batch: bool) -> Codec:
     try:
         kind = _value_type(_evaluate(inspect.unwrap(loader), annotation))
         if batch:
             is_map = issubclass(get_origin(kind) or object, Mapping)
             kind = _value_type(get_args(kind)[1]) if is_map else Any
-        return JSON if kind in (Any, object) else Codec.of(kind)
+        return JSON if kind in (Any, object) else _lenient(Codec.of(kind))
     except Exception as error:
         # Plain JSON still refuses whatever it would change.
         log.debug("%r gives no codec: %r", annotation, error)

@@ -24,7 +24,7 @@ from ._changes import Changes
 from ._decorator import AsyncDecorator, Binding
 from ._engine import Engine
 from ._options import Options
-from ._runtime import Job, Runtime
+from ._runtime import Command, Job, Runtime
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
@@ -83,6 +83,14 @@ class _Asyncio(Runtime):
     async def drain(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        task: Any = asyncio.current_task()
+        cancellations = task.cancelling()
+        await connection.send_packed_command(connection.pack_commands(commands))
+        # redis-py sends with wait_for, which before Python 3.12 can swallow a cancellation.
+        if task.cancelling() > cancellations:
+            raise asyncio.CancelledError
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         return await connection.read_response(disable_decoding=True, timeout=seconds)

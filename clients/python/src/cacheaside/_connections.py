@@ -6,17 +6,32 @@ nothing else is sent on it until the lease has ended.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ._runtime import Command, Runtime
 from ._target import copied
+
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    # On both sides, as other threads run between the first hook and the fork itself.
+    os.register_at_fork(before=_count_fork, after_in_parent=_count_fork)
 
 
 class Connections:
-    """Up to `size` of them, to one server. redis-py's pools can only be used with a wait."""
+    """Up to `size` of them, to one server. A caller that finds none free does without."""
 
-    def __init__(self, model: Any, size: int) -> None:
+    def __init__(self, model: Any, size: int, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._closed: set[Any] = set()
         self._kind = model.connection_class
         self._settings = copied(model.connection_kwargs)
         # None stands for one that is yet to be made. A list's pop and append need no lock.
@@ -31,7 +46,27 @@ class Connections:
             return None
         if connection is None:
             self.made.append(connection := self._kind(**self._settings))
+            self._closed.add(connection)
         return connection
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        while connection in self._closed:
+            # A child cannot find a socket that was still connecting, to let go of it.
+            before = _forks
+            await self._runtime.resolve(connection.connect())
+            if before == _forks:
+                self._closed.remove(connection)
+            else:
+                await self._runtime.disconnect(connection)
+        await self._runtime.send(connection, commands)
+
+    async def discard(self, connection: Any) -> None:
+        """Hands it back closed, which also ends any lease that it has won."""
+        self._closed.add(connection)
+        try:
+            await self._runtime.disconnect(connection)
+        finally:
+            self.idle.append(connection)
 
 
 class Pin:

@@ -123,12 +123,12 @@ class RedisLink(Link):
         pool = self.servers.connections(node, blocking=True) if self.servers.clustered else None
         if pool and (connection := pool.take()):
             try:
-                await self._runtime.resolve(connection.send_command(*command))
+                await pool.send(connection, [command])
                 reply = await self._runtime.receive(connection, _PURGE_WAIT + self._timeout)
                 if reply is None:
                     raise errors.TimeoutError(f"no answer from {node}")
             except BaseException as error:
-                await self._discard(pool, connection)
+                await pool.discard(connection)
                 # The connection may just have been stale.
                 if not isinstance(error, errors.ConnectionError):
                     raise
@@ -226,16 +226,11 @@ class RedisLink(Link):
         resolve = self._runtime.resolve
         replies = []
         try:
-            if len(commands) == 1:
-                await resolve(connection.send_command(*commands[0], b"BOUND"))
-            else:
-                packed = connection.pack_commands([(*each, b"BOUND") for each in commands])
-                await resolve(connection.send_packed_command(packed))
+            await pool.send(connection, [(*each, b"BOUND") for each in commands])
             for _ in commands:
                 replies.append(await resolve(connection.read_response(disable_decoding=True)))
         except BaseException as error:
-            # Closing it also ends the leases that it may have won.
-            await self._discard(pool, connection)
+            await pool.discard(connection)
             if not isinstance(error, FAILURES):
                 raise
             if isinstance(error, errors.TimeoutError):
@@ -272,12 +267,6 @@ class RedisLink(Link):
             raise
         return replies
 
-    async def _discard(self, pool: Connections, connection: Any) -> None:
-        try:
-            await self._runtime.disconnect(connection)
-        finally:
-            pool.idle.append(connection)
-
     async def wait(self, key: bytes, options: Command, seconds: float) -> Answer | None:
         seconds = min(seconds, _MAX_BLOCK)
         node = self.node(key)
@@ -285,9 +274,9 @@ class RedisLink(Link):
         if pool and (connection := pool.take()):
             began = monotonic()
             try:
-                answer = await self._block(connection, key, options, seconds)
+                answer = await self._block(pool, connection, key, options, seconds)
             except BaseException as error:
-                await self._discard(pool, connection)
+                await pool.discard(connection)
                 if not isinstance(error, FAILURES):
                     raise
                 log.debug("polling for %r: %r", key, error)
@@ -299,10 +288,12 @@ class RedisLink(Link):
         polled = await self.read(key, options)
         return polled and _still_waiting(polled)
 
-    async def _block(self, connection: Any, key: bytes, options: Command, seconds: float) -> Answer:
+    async def _block(
+        self, pool: Connections, connection: Any, key: bytes, options: Command, seconds: float
+    ) -> Answer:
         node = self.node(key)
         command = (GET, key, *options, b"BOUND", b"BLOCK", math.ceil(seconds * 1000))
-        await self._runtime.resolve(connection.send_command(*command))
+        await pool.send(connection, [command])
         give_up = monotonic() + seconds + max(self._timeout, _PROBE_EVERY)
         probe_at = monotonic() + _PROBE_EVERY
         while (answer := await self._runtime.receive(connection, _LOOK_EVERY)) is None:

@@ -54,6 +54,9 @@ class Runtime(ABC):
         """Waits for the background jobs."""
 
     @abstractmethod
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None: ...
+
+    @abstractmethod
     async def receive(self, connection: Any, seconds: float) -> Any:
         """A connection's next reply, or None if it has not come yet."""
 

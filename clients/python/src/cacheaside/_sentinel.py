@@ -30,6 +30,8 @@ class Sentinel:
         self.clients = [connect() for connect in sentinels.connects]
         self._lock = threading.Lock()
         self._idle = set(range(len(self.clients)))
+        self._silent: set[int] = set()
+        self._awaited: set[int] = set()
         self._reports: dict[int, tuple[int, Address]] = {}
         self._error: Exception | None = None
         self._asked = self._wait_until = -_TOO_OLD
@@ -41,6 +43,7 @@ class Sentinel:
             if now >= self._asked + ASK_EVERY:
                 if now >= max(self._asked + _TOO_OLD, self._wait_until):
                     self._answered = self._runtime.event()
+                    self._awaited = self._idle - self._silent or set(self._idle)
                     self._wait_until = now + (_PATIENCE if self._reports else self._timeout)
                 self._asked = now
                 # Each on its own, so that a silent one delays no other.
@@ -65,10 +68,15 @@ class Sentinel:
         finally:
             with self._lock:
                 self._idle.add(index)
+                self._awaited.discard(index)
+                # One may hear of a switch before the others. But any primary is better than none.
+                if not self._awaited or (report and not self._reports):
+                    self._answered.set()
                 if report:
                     self._reports[index] = report
-                if report or len(self._idle) == len(self.clients):
-                    self._answered.set()
+                    self._silent.discard(index)
+                else:
+                    self._silent.add(index)
 
     async def _report(self, client: Any) -> tuple[int, Address] | None:
         service, resolve = self._sentinels.service, self._runtime.resolve

@@ -5,11 +5,12 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from redis.exceptions import SlotNotCoveredError
+from redis import exceptions as errors
 
 from ._connections import Connections
 from ._runtime import Command, Runtime
 from ._sentinel import ASK_EVERY, Sentinel
+from ._slots import Slots
 from ._stats import log
 from ._target import Target
 
@@ -24,6 +25,7 @@ class Servers:
         self._runtime = runtime
         self._max_waiting = max_waiting
         self._sentinel = target.sentinels and Sentinel(target.sentinels, runtime, target.timeout)
+        self._connecting = Slots(runtime, 1)
         self._name = ""
         self._clients: dict[str, Any] = {}
         self.clustered = target.clustered
@@ -46,10 +48,16 @@ class Servers:
             # Soon enough to notice the answer to a question that has just been asked.
             self.ready_until = monotonic() + ASK_EVERY / 4
             return
-        self._use("Redis")
-        if self.clustered and hasattr(self.client, "initialize"):
-            await self._runtime.shield(self.client.initialize())
-        self.ready_until = inf
+        # One caller finds a cluster's nodes for all.
+        if not await self._connecting.take(self._target.timeout):
+            raise errors.TimeoutError("the cluster has not named its nodes yet")
+        try:
+            self._use("Redis")
+            if self.clustered and self.ready_until < inf and hasattr(self.client, "initialize"):
+                await self._runtime.shield(self.client.initialize())
+            self.ready_until = inf
+        finally:
+            self._connecting.release()
 
     def _use(self, name: str, **address: Any) -> None:
         if name not in self._clients:
@@ -63,7 +71,7 @@ class Servers:
             return self._name
         try:
             name: str = self.client.get_node_from_key(key).name
-        except SlotNotCoveredError:
+        except errors.SlotNotCoveredError:
             return ""
         return name
 
@@ -76,7 +84,7 @@ class Servers:
         pools = self.waiters if blocking else self.readers
         if node not in pools and (model := self._pool(node)):
             size = self._max_waiting if blocking else min(_MAX_READERS, self._target.pool_size)
-            pools.setdefault(node, Connections(model, size))
+            pools.setdefault(node, Connections(model, size, self._runtime))
         return pools.get(node)
 
     def _pool(self, node: str) -> Any:

@@ -12,7 +12,7 @@ from ._errors import CacheError
 _BUILT_IN = (ConnectionError, TimeoutError, socket.gaierror)
 _ERRNOS = {errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH}
 _NAMES = re.compile(
-    r"Time[dD]?[oO]ut|DeadlineExceeded|Disconnect|NetworkError|ServiceUnavailable"
+    r"Time[dD]?[oO]ut|DeadlineExceeded|Disconnection|ServerDisconnected|NetworkError|ServiceUnavailable"
     r"|Connect(ion|or)?(Error|Failure|Closed|Lost)"
 )
 

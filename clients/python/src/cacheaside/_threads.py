@@ -17,7 +17,7 @@ from ._changes import Changes
 from ._decorator import Binding, Decorator
 from ._engine import Engine
 from ._options import Options
-from ._runtime import Job, Runtime
+from ._runtime import Command, Job, Runtime
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
@@ -32,7 +32,14 @@ def _run(job: Job[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
-    raise AssertionError("a blocking call was suspended")
+    except RuntimeError as error:
+        # A loader's own, as from next() on no rows, which Python lets no coroutine pass on.
+        if str(error) != "coroutine raised StopIteration" or not error.__cause__:
+            raise
+        stop = error.__cause__
+    else:
+        raise AssertionError("a blocking call was suspended")
+    raise stop
 
 
 class _Event(threading.Event):
@@ -79,6 +86,9 @@ class _Threads(Runtime):
             threads = list(self._threads)
         for thread in threads:
             thread.join()
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        connection.send_packed_command(connection.pack_commands(commands))
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         if not connection.can_read(seconds):

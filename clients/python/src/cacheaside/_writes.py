@@ -1,6 +1,7 @@
 """What follows a change in the source: holds, invalidations and purges."""
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any, Unpack
 
 from . import _views as views
@@ -29,6 +30,7 @@ class Write:
     def __init__(self, defaults: Defaults) -> None:
         self._defaults = defaults
         self._holds: Holds = {}
+        self._held_until = 0.0
         self._versions: dict[bytes, int | None] = {}
         self._stores: dict[bytes, Command] = {}
 
@@ -48,6 +50,10 @@ class Write:
         store = (*plan.store(name, _encode(plan, value), Loaded(value)), *versioned(version))
         self.invalidate(key, version=version)
         self._stores[name] = store
+
+    def _unheld(self) -> list[bytes]:
+        run_out = monotonic() >= self._held_until
+        return [key for key in self._holds | self._versions if run_out or not self._holds.get(key)]
 
     def _changes(self) -> Changes:
         invalidations = [
@@ -92,12 +98,16 @@ class Writes:
         return any(key in write._holds for write in list(self._open))
 
     async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
+        write._held_until = monotonic() + millis("hold", hold) / 1000
         write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
         self._open.add(write)
 
     async def finish(self, write: Write, error: BaseException | None = None) -> None:
         """An error may have come after the commit, so the keys are invalidated all the same."""
         self._open.discard(write)
+        if views.open_transactions():
+            # That may not be the one that made the change, and may stay open for long.
+            write._holds |= await self._take_holds(write._unheld(), HOLD)
         changes = write._changes().in_doubt() if error else write._changes()
         try:
             if not self._defer(changes):
@@ -111,13 +121,12 @@ class Writes:
         check_version(version)
         names = self._namespace().add_all(keys)
         holds: Holds = {}
-        if transactions := views.open_transactions():
-            new = [key for key in names if not all(key in each.written for each in transactions)]
+        if views.open_transactions():
             if soft:
                 # A hold would remove the value that is to be served as stale.
-                await self._try(Changes(invalidations=[Invalidation(key, soft) for key in new]))
+                await self._try(Changes(invalidations=[Invalidation(key, soft) for key in names]))
             else:
-                holds = await self._take_holds(new, HOLD)
+                holds = await self._take_holds(names, HOLD)
         changes = Changes([], [Invalidation(key, soft, version, holds.get(key)) for key in names])
         return 0 if self._defer(changes) else await self.send(changes)
 
@@ -159,7 +168,8 @@ class Writes:
 
     async def _take_holds(self, keys: Sequence[bytes], time: Seconds) -> Holds:
         """An outage does not stop the database write. A mistake does."""
-        replies = await self._link.send_all(_hold_commands(keys, time))
+        commands = _hold_commands(keys, time)
+        replies = await self._runtime.shield(self._link.send_all(commands))
         holds = {
             key: None if isinstance(reply, Exception) else reply
             for key, reply in zip(keys, replies, strict=True)

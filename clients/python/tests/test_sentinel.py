@@ -1,0 +1,64 @@
+"""Each test has servers of its own, and uses both kinds of cache on them."""
+
+import time
+
+import pytest
+import redis
+
+from servers import Sentinels, until
+from support import Asyncio, Threads, blocked, calls, never, start
+
+
+@pytest.fixture
+def group():
+    with Sentinels() as group:
+        yield group
+
+
+@pytest.fixture
+def caches(group):
+    with Threads() as threads, Asyncio() as asyncio:
+        yield [
+            each.wrap(each.module.Sentinel(group.addresses).master_for(group.service), timeout=5)
+            for each in (threads, asyncio)
+        ]
+
+
+def test_a_switch_is_followed_within_a_second_though_the_old_primary_answers(group, caches):
+    for cache in caches:
+        assert cache.get("a", lambda: "old") == "old"
+    group.fail_over()
+    time.sleep(1)
+    before = calls(group.primary, "invalidate")
+    for cache in caches:
+        # An idle cache waits a moment for the sentinels, but a loaded machine may need longer.
+        until(lambda cache=cache: [cache.get("a", lambda: "new")] == ["new"], seconds=3)
+        assert cache.invalidate("a") == 1
+    assert calls(group.primary, "invalidate") == before
+    assert calls(group.replica, "invalidate") == 2
+
+
+def test_blocked_readers_leave_a_frozen_primary_past_a_frozen_sentinel(group, caches):
+    group.primary.admin.execute_command("CACHEASIDE.GET", "a", "LEASE", 600_000)
+    reads = [start(cache.get, "a", lambda: "value", wait=600) for cache in caches]
+    until(lambda: blocked(group.primary) == 2)
+    until(lambda: group.sentinels[-1].admin.sentinel_slaves(group.service))
+    group.sentinels[0].freeze()
+    group.primary.freeze()
+    group.fail_over()
+    assert [read.result(30) for read in reads] == ["value"] * 2
+    for cache in caches:
+        assert cache.get("b", lambda: 1) == cache.get("b", never) == 1
+    group.sentinels[0].thaw()
+
+
+def test_the_primary_is_kept_when_the_sentinels_are_gone(group, caches):
+    for cache in caches:
+        cache.get("a", lambda: 1)
+    for sentinel in group.sentinels:
+        sentinel.stop()
+    time.sleep(0.7)
+    assert [cache.get("a", never) for cache in caches] == [1, 1]
+    with Threads() as threads:
+        late = threads.wrap(redis.Sentinel(group.addresses).master_for(group.service))
+        assert late.get("a", lambda: "source") == "source"

@@ -19,7 +19,7 @@ fn stored_over_a_change(index: &Index, load: &Load) -> Option<Violation> {
         |call: Call, scope| view.from < call.sent && call.done < view.to && !index.edges.is_cut_off(call, scope);
 
     let mut invalidations = index.reaching(load.key, view);
-    let invalidation = invalidations.find(|by| within(by.call, by.scope) && surely_reaches(by, load, &write));
+    let invalidation = invalidations.find(|by| within(by.call, by.scope) && surely_reaches(index, by, load, &write));
     let mut writes = index.writes.during(load.key, view);
     let overwrite = writes.find(|(theirs, other)| {
         other.outcome == Outcome::Stored && within(other.call, key) && !(load.is_put() && theirs.grant.is_some())

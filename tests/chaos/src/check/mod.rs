@@ -83,14 +83,13 @@ fn troubles(history: &History) -> impl Iterator<Item = Violation> {
 }
 
 /// Whether `by` surely ran, where the module could see it, and applies to this load's write.
-fn surely_reaches(by: &Invalidation, load: &Load, write: &Write) -> bool {
+fn surely_reaches(index: &Index, by: &Invalidation, load: &Load, write: &Write) -> bool {
     let before_token = || load.grant.is_none_or(|grant| by.call.sent < grant.call.done);
     let is_own = load.is_put() && by.call == write.call;
-    let seen = match by.ack {
-        Ack::Confirmed | Ack::OutOfMemory => true,
-        Ack::NoEntry => !(load.backdated && before_token()),
-        Ack::Unknown => false,
-    };
+    // An entry from another process keeps the expiry that its lease gave it there, and can outlast all that is in it.
+    let may_be_empty = || by.force == Force::Delete && index.edges.any_handover(Span::new(0, by.call.done));
+    let may_go_unseen = || by.ack == Ack::NoEntry || (matches!(by.scope, Scope::Key(_)) && may_be_empty());
+    let seen = by.ack != Ack::Unknown && !(load.backdated && before_token() && may_go_unseen());
     seen && !is_own && load.began < by.call.sent && (write.tagged || !matches!(by.scope, Scope::Tag(_)))
 }
 

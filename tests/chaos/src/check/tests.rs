@@ -625,3 +625,15 @@ fn release_all_allows_a_second_lease_for_a_second_or_until_a_value_is_stored() {
     history.fill(1_600, 1_610);
     history.breaks(OneLoad);
 }
+
+#[test]
+fn after_a_restart_a_del_may_find_an_empty_entry_and_fence_no_view() {
+    let mut history = History::default();
+    history.fill_backdated(10, 30, 50);
+    history.invalidate(20).force = Force::Delete;
+    history.breaks(OldViewsAreFenced);
+    history.fault(1, 5, Edge::LosesNotes { before: MS });
+    history.passes();
+    history.invalidations[0].force = Force::Hard;
+    history.breaks(OldViewsAreFenced);
+}

@@ -120,7 +120,7 @@ fn forbids(index: &Index, by: &Invalidation, read: &Read, load: &Load, write: &W
             || read.via == Via::Peek && on_replica(index, read)
     };
     let excused = || read.status == Status::Stale && may_be_stale() || outside();
-    surely_reaches(by, load, write) && by.call.done < read.call.sent && !new_enough && !excused()
+    surely_reaches(index, by, load, write) && by.call.done < read.call.sent && !new_enough && !excused()
 }
 
 /// A version that a key was told, and must not go below while it remembers.

@@ -136,7 +136,8 @@ class Sentinels(ExitStack):
                 return admin.execute_command("SENTINEL", "FAILOVER", self.service)
 
         until(started)
-        until(lambda: admin.sentinel_get_master_addr_by_name(self.service)[1] == self.replica.port)
+        ask = "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service
+        until(lambda: int(admin.execute_command(*ask)[1]) == self.replica.port)
 
 
 class MariaDB(ExitStack):

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -156,6 +157,11 @@ def loading(cache, key, result, **options):
     future = start(cache.get, key, loader, **options)
     loader.started()
     return loader, future
+
+
+def let_time_pass():
+    """A backdated load is fenced by a server's start, and a slow reply backdates it further."""
+    time.sleep(0.15)
 
 
 def peek(server, key):

@@ -16,7 +16,7 @@ from django.urls import path
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable, UnsupportedValue
 from servers import HOST, until
-from support import blocked, calls, peek, start
+from support import blocked, calls, let_time_pass, peek, start
 
 pymysql.install_as_MySQLdb()
 DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
@@ -104,6 +104,7 @@ def server(database, own_server):
     Item.objects.all().delete()
     Item.objects.bulk_create([Item(pk=1, price=100), Item(pk=2, price=200)])
     loads.clear()
+    let_time_pass()
     yield own_server
     cache.close()
     asyncio.run(async_cache.aclose())
@@ -232,6 +233,22 @@ def test_a_transaction_sees_its_own_write_after_it_has_loaded_the_key():
             assert price(1) == 130
         assert price(1) == 130
     assert price(1) == 130
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_transaction_drops_its_own_copy_when_another_changes_the_key(batch):
+    def read():
+        if batch:
+            return cache.get_many([1], lambda _: {1: price.__wrapped__(1)}, key=price.key)[1]
+        return price(1)
+
+    with transaction.atomic():
+        set_price(220, number=2)
+        assert read() == read() == 100
+        elsewhere(lambda: [set_price(120), price.invalidate(1)]).result()
+        assert read() == read() == 120
+        assert loads == [1, 1]
+    assert price(1) == 120
 
 
 def test_a_row_from_an_old_snapshot_is_not_cached():

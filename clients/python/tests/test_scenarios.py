@@ -193,7 +193,9 @@ class Runner(ExitStack):
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario["name"])
-def test_scenario(flavour, own_server, scenario):
+def test_scenario(flavour, own_server, scenario, monkeypatch):
+    # The runner is one caller, though the bridge to asyncio makes a task of each of its calls.
+    monkeypatch.setattr("cacheaside._views.caller", lambda: None)
     own_server.admin.config_set("cacheaside.policies", json.dumps(scenario.get("policies", {})))
     settings = in_seconds(scenario.get("client", {}))
     cache = flavour.connect(own_server, codec=Codec(str.encode, decode), **settings)

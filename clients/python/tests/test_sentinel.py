@@ -42,7 +42,7 @@ def test_blocked_readers_leave_a_frozen_primary_past_a_frozen_sentinel(group, ca
     group.primary.admin.execute_command("CACHEASIDE.GET", "a", "LEASE", 600_000)
     reads = [start(cache.get, "a", lambda: "value", wait=600) for cache in caches]
     until(lambda: blocked(group.primary) == 2)
-    until(lambda: group.sentinels[-1].admin.sentinel_slaves(group.service))
+    until(lambda: group.sentinels[-1].admin.execute_command("SENTINEL", "REPLICAS", group.service))
     group.sentinels[0].freeze()
     group.primary.freeze()
     group.fail_over()

@@ -18,7 +18,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable
 from servers import HOST, free_ports, until
-from support import blocked, calls, never, peek, start
+from support import blocked, calls, let_time_pass, never, peek, start
 
 cache, async_cache = Cache(), AsyncCache()
 loads = []
@@ -70,6 +70,7 @@ def server(own_server, engine):
     for each in (cache, async_cache):
         each.configure(own_server.url, timeout=10)
     loads.clear()
+    let_time_pass()
     yield own_server
     cache.close()
     asyncio.run(async_cache.aclose())

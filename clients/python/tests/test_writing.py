@@ -1,4 +1,3 @@
-import time
 from contextlib import suppress
 
 import pytest
@@ -6,7 +5,7 @@ import redis
 
 from cacheaside import Cache, InvalidationError, Loaded, transaction
 from servers import until
-from support import Loader, filters, loading, never, peek
+from support import Loader, filters, let_time_pass, loading, never, peek
 
 
 def test_nothing_is_cached_during_a_write(cache, key):
@@ -177,7 +176,7 @@ def test_a_cluster_refuses_a_filter(flavour, cluster, key):
 @pytest.mark.parametrize("commits", [False, True])
 def test_another_librarys_transaction_can_be_declared(flavour, standalone, key, commits):
     cache, server = flavour.connect(standalone), standalone
-    time.sleep(0.002)  # A flush in the millisecond in which a view begins would fence it.
+    let_time_pass()
     with suppress(KeyError), transaction():
         assert cache.get(key, lambda: "row") == "row"
         assert cache.invalidate(key + "other") == 0

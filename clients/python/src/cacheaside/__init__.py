@@ -9,6 +9,7 @@ invalidations. Both ask `_views` about the caller's transactions, which `_framew
 
 from . import _frameworks
 from ._asyncio import AsyncCache
+from ._base import Settings
 from ._codecs import BYTES, JSON, TEXT, Codec
 from ._decorator import Cached
 from ._errors import (
@@ -40,6 +41,7 @@ __all__ = [
     "Loaded",
     "Options",
     "Outdated",
+    "Settings",
     "Stats",
     "Unavailable",
     "UnsupportedValue",

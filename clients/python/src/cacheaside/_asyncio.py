@@ -32,6 +32,15 @@ from ._writes import HOLD, Write
 K = TypeVar("K")
 
 
+async def _cancellable(sending: Awaitable[None]) -> None:
+    """redis-py sends with wait_for, which before Python 3.12 can swallow a cancellation."""
+    task: Any = asyncio.current_task()
+    cancellations = task.cancelling()
+    await sending
+    if task.cancelling() > cancellations:
+        raise asyncio.CancelledError
+
+
 class _Event(asyncio.Event):
     async def within(self, seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -84,13 +93,11 @@ class _Asyncio(Runtime):
         while self._tasks:
             await asyncio.wait(self._tasks)
 
+    async def connect(self, connection: Any) -> None:
+        await _cancellable(connection.connect())
+
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
-        task: Any = asyncio.current_task()
-        cancellations = task.cancelling()
-        await connection.send_packed_command(connection.pack_commands(commands))
-        # redis-py sends with wait_for, which before Python 3.12 can swallow a cancellation.
-        if task.cancelling() > cancellations:
-            raise asyncio.CancelledError
+        await _cancellable(connection.send_packed_command(connection.pack_commands(commands)))
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         return await connection.read_response(disable_decoding=True, timeout=seconds)

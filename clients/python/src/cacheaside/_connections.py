@@ -53,7 +53,7 @@ class Connections:
         while connection in self._closed:
             # A child cannot find a socket that was still connecting, to let go of it.
             before = _forks
-            await self._runtime.resolve(connection.connect())
+            await self._runtime.connect(connection)
             if before == _forks:
                 self._closed.remove(connection)
             else:

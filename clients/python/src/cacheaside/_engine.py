@@ -8,9 +8,10 @@ from ._coalescer import Coalescer
 from ._connections import disown
 from ._filters import Filters
 from ._keys import Namespace
-from ._link import Link, NoLink, RedisLink
+from ._link import Link, NoLink
 from ._loads import Loads
 from ._reads import Reads
+from ._redis_link import RedisLink
 from ._runtime import Runtime
 from ._stats import Counters
 from ._target import Target

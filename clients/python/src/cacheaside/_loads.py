@@ -145,10 +145,12 @@ class Loads:
             since = load.since
             if plan.leased:
                 held, since = await self._give_way(held), min(since, began)
-            if len(transactions[0].loaded) < _MAX_DEFERRED:
-                for lease in held:
-                    transactions[0].loaded[self._name(lease.key)] = found[lease.key]
-                writes = [_write_back(stores[lease.key], lease, since) for lease in held]
+            kept = transactions[0].loaded
+            held = held[: max(_MAX_DEFERRED - len(kept), 0)]
+            for key, token, *_ in held:
+                check = ("CACHEASIDE.CHECK", key, token, *plan.tags_of(rows[key]))
+                kept[self._name(key)] = found[key], check
+            if writes := [_write_back(stores[lease.key], lease, since) for lease in held]:
                 defer(transactions, Changes(stores=writes), self._send_later)
         elif held:
             writes = [_write_back(stores[lease.key], lease, load.since) for lease in held]
@@ -167,12 +169,22 @@ class Loads:
     def _name(self, key: bytes) -> tuple[object, ...]:
         return self._send_later, views.caller(), key
 
-    def kept(self, key: bytes, transactions: Sequence[Transaction]) -> EncodedEntry | None:
-        """What this caller loaded earlier, and waits to store."""
-        for transaction in transactions:
-            if transaction.loaded and (found := transaction.loaded.get(self._name(key))):
-                return found
+    def keeper(self, key: bytes) -> Transaction | None:
+        """The transaction in which this caller has loaded the key, and waits to store it."""
+        for transaction in views.open_transactions():
+            if transaction.loaded and self._name(key) in transaction.loaded:
+                return transaction
         return None
+
+    async def kept(self, keys: Sequence[bytes]) -> dict[bytes, EncodedEntry]:
+        """Those values, unless somebody has changed their keys since. Then they are forgotten."""
+        keepers = {key: keeper.loaded for key in keys if (keeper := self.keeper(key))}
+        kept = {key: loaded.pop(self._name(key)) for key, loaded in keepers.items()}
+        replies = await self._link.send_all([check for _, check in kept.values()])
+        good = [key for key, reply in zip(kept, replies, strict=True) if reply == 1]
+        for key in good:
+            keepers[key][self._name(key)] = kept[key]
+        return {key: kept[key][0] for key in good}
 
     async def refresh(self, leases: Sequence[Lease], source: Source, plan: Plan) -> None:
         """`fill` in the background, where only the log can be told of an error."""

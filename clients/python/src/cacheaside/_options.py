@@ -145,11 +145,13 @@ class Plan:
     def decode(self, data: bytes | None) -> Any:
         return None if data is None else self.codec.decode(data)
 
+    def tags_of(self, loaded: Loaded[Any]) -> Command:
+        return each(b"TAG", self.namespace.add_all(self.tags + listed(loaded.tags)))
+
     def store(self, key: bytes, data: bytes | None, loaded: Loaded[Any]) -> Command:
         """The write, still without its token and version."""
         ttl = _timed(b"PX", "ttl", loaded.ttl)
-        tags = self.namespace.add_all(self.tags + listed(loaded.tags))
-        rest = (*self._jitter, *each(b"TAG", tags))
+        rest = (*self._jitter, *self.tags_of(loaded))
         if data is None:
             return ("CACHEASIDE.SETNULL", key, *(ttl or self._null_ttl), *rest)
         return ("CACHEASIDE.SET", key, data, *(ttl or self._ttl), *self._grace, *rest)

@@ -98,13 +98,13 @@ class Reads:
         """Whether this caller knows better than Redis about the key."""
         if (self.backlog.keys or self.backlog.purges) and self.backlog.covers(key):
             return True
-        return _has_written(key) or self.kept(key, plan) is not None
+        return _has_written(key) or self.keeps(key, plan)
 
-    def kept(self, key: bytes, plan: Plan) -> EncodedEntry | None:
-        found = self.loads.kept(key, views.open_transactions())
-        if not found or plan.max_age is not None or plan.min_version is not None:
-            return None
-        return None if _has_written(key) or self.writes.is_being_written(key) else found
+    def keeps(self, key: bytes, plan: Plan) -> bool:
+        """Whether the caller's transaction has a value of its own that may do."""
+        if not self.loads.keeper(key) or plan.max_age is not None or plan.min_version is not None:
+            return False
+        return not (_has_written(key) or self.writes.is_being_written(key))
 
 
 def _has_written(key: bytes) -> bool:
@@ -250,9 +250,9 @@ class _Read:
     async def _fill(self, leases: Sequence[Lease]) -> Filled:
         return await self._loads.fill(leases, self._source, self._plan)
 
-    async def _without_redis(self, key: bytes) -> EncodedEntry:
-        if key not in self._decode_errors and (kept := self._reads.kept(key, self._plan)):
-            return kept
+    async def _without_redis(self, key: bytes) -> EncodedEntry | None:
+        if self._reads.keeps(key, self._plan):
+            return (await self._loads.kept([key])).get(key)
         if _has_written(key):
             return (await self._fill([Lease(key)])).found[key]
         # The caller whose load it would share might be waiting for this one.
@@ -280,10 +280,11 @@ class _Read:
 
     async def _round(self, keys: list[bytes]) -> None:
         """Never waits while it holds a token, so batches that overlap cannot deadlock."""
-        for key in keys if views.in_view() else ():
-            if key not in self._decode_errors and (kept := self._reads.kept(key, self._plan)):
-                self._accept(key, kept)
-        keys = self._left(keys)
+        if views.in_view():
+            kept = [key for key in keys if self._reads.keeps(key, self._plan)]
+            for key, found in (await self._loads.kept(kept)).items():
+                self._accept(key, found)
+            keys = self._left(keys)
         results, leases = await self._claim([key for key in keys if not self._avoids(key)])
         answers = {key: r for key, r in results.items() if not isinstance(r, Exception)}
         cached = {key: _cached(r, r[1]) for key, r in answers.items() if r[0] in (HIT, STALE)}

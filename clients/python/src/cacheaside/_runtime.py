@@ -54,6 +54,9 @@ class Runtime(ABC):
         """Waits for the background jobs."""
 
     @abstractmethod
+    async def connect(self, connection: Any) -> None: ...
+
+    @abstractmethod
     async def send(self, connection: Any, commands: Sequence[Command]) -> None: ...
 
     @abstractmethod

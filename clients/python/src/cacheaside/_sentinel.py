@@ -80,11 +80,11 @@ class Sentinel:
 
     async def _report(self, client: Any) -> tuple[int, Address] | None:
         service, resolve = self._sentinels.service, self._runtime.resolve
-        state = await resolve(client.sentinel_master(service))
+        state = await resolve(client.execute_command("SENTINEL MASTER", service))
         if state["num-other-sentinels"] < self._sentinels.min_others:
             return None
         # Unlike the state, this names a promoted replica before the failover has ended.
-        address = await resolve(client.sentinel_get_master_addr_by_name(service))
+        address = await resolve(client.execute_command("SENTINEL GET-MASTER-ADDR-BY-NAME", service))
         if not address:
             return None
         host = address[0].decode() if isinstance(address[0], bytes) else address[0]

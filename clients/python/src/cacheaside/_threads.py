@@ -4,7 +4,7 @@ import inspect
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
@@ -74,8 +74,17 @@ class _Threads(Runtime):
         return await job
 
     async def gather(self, jobs: Sequence[Job[T]]) -> list[T]:
-        with ThreadPoolExecutor(len(jobs), "cacheaside") as threads:
-            return list(threads.map(_run, jobs))
+        # Not on an executor, which refuses work once the main thread has ended.
+        async def run(job: Job[T], future: Future[T]) -> None:
+            try:
+                future.set_result(await job)
+            except BaseException as error:
+                future.set_exception(error)
+
+        futures: list[Future[T]] = [Future() for _ in jobs]
+        for job, future in zip(jobs, futures, strict=True):
+            self.spawn(run(job, future))
+        return [future.result() for future in futures]
 
     async def iterate(self, items: Any) -> AsyncIterator[Any]:
         for item in items:
@@ -86,6 +95,9 @@ class _Threads(Runtime):
             threads = list(self._threads)
         for thread in threads:
             thread.join()
+
+    async def connect(self, connection: Any) -> None:
+        connection.connect()
 
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
         connection.send_packed_command(connection.pack_commands(commands))

@@ -11,6 +11,7 @@ from typing import Any
 
 from ._changes import Changes
 from ._errors import InvalidationError
+from ._runtime import Command
 from ._values import EncodedEntry
 
 Awaiter = Callable[[Awaitable[Any]], Any]
@@ -45,8 +46,8 @@ class Transaction:
         self.ended = False
         self.written: set[bytes] = set()
         self.purged: tuple[bytes, ...] = ()
-        self.loaded: dict[Hashable, EncodedEntry] = {}
-        """What it loaded and cannot store yet."""
+        self.loaded: dict[Hashable, tuple[EncodedEntry, Command]] = {}
+        """What it loaded and cannot store yet, and the CHECK that says if that is still good."""
         self._deferred: list[_Deferred] = []
         self._savepoints: dict[str, int] = {}
 

@@ -12,8 +12,11 @@ import java.util.List;
 import java.util.Optional;
 import java.util.function.LongFunction;
 import org.springframework.data.redis.serializer.SerializationException;
+import service.Bodies;
+import service.Codes;
 import service.Point;
 import service.Product;
+import service.ProductMapper;
 import service.Storefront;
 
 /** {@code @Cacheable} and {@code @CacheEvict}, outside any transaction or request. */
@@ -175,5 +178,42 @@ class AnnotationTest {
     private void readObject(ObjectInputStream input) throws InvalidClassException {
       throw new InvalidClassException("The class has changed");
     }
+  }
+
+  @OnBoth
+  void aCachedMethodFindsWhatItHasPutInItsOwnKey(App app) {
+    long id = Database.newId();
+    Codes codes = app.bean(Codes.class);
+    assertThat(app.bean(Bodies.class).cached(id, () -> codes.issue(id).equals(codes.current(id))))
+        .isTrue();
+  }
+
+  @OnBoth
+  void evictingFirstInATransactionAlsoDropsWhatTheMethodRead(App app) {
+    long id = Database.newRow("old");
+    String read =
+        app.transaction()
+            .execute(
+                status -> {
+                  app.bean(Bodies.class)
+                      .evictingFirst(
+                          id,
+                          () -> {
+                            app.names.find(id);
+                            app.bean(ProductMapper.class).rename(id, "new");
+                          });
+                  return app.names.find(id);
+                });
+    app.assertOnlyStockIsStale(read, "old", "new");
+  }
+
+  @OnBoth
+  void aPutThatCannotBeSerializedStillInvalidates(App app) {
+    long id = Database.newRow("old");
+    app.names.find(id);
+    app.bean(ProductMapper.class).rename(id, "new");
+    assertThatThrownBy(() -> app.bean(Bodies.class).putting(id, Object::new))
+        .isInstanceOf(SerializationException.class);
+    app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
   }
 }

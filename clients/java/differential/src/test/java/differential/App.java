@@ -16,7 +16,9 @@ import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.ReactiveTransactionManager;
 import org.springframework.transaction.annotation.Propagation;
+import org.springframework.transaction.reactive.TransactionalOperator;
 import org.springframework.transaction.support.TransactionTemplate;
 import service.Application;
 import service.Checkpoints;
@@ -150,5 +152,10 @@ final class App {
   @Override
   public String toString() {
     return side.name().toLowerCase(Locale.ROOT);
+  }
+
+  TransactionalOperator reactiveTransaction() {
+    return TransactionalOperator.create(
+        context.getBean("reactiveTransactions", ReactiveTransactionManager.class));
   }
 }

@@ -5,10 +5,15 @@ import static differential.Threads.together;
 import static differential.Threads.until;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import service.Bodies;
 import service.CacheErrors;
 import service.FutureNames;
 
@@ -62,6 +67,26 @@ class ErrorHandlerTest {
           .isEqualTo("UnavailableException");
       assertThat(app.loads(id)).isZero();
     }
+  }
+
+  @OnBoth(Setup.ERROR_HANDLER)
+  void whileRedisIsDownCachedMonosMayCallEachOther(App app) {
+    assumeTrue(app.side == Side.OURS, "Only ours limits loads, and stock is slow to reconnect");
+    Bodies bodies = app.bean(Bodies.class);
+    Supplier<Mono<String>> inner =
+        () -> bodies.cachedMono(Database.newId(), () -> Mono.just("tea"));
+    Supplier<Mono<String>> outer =
+        () -> Mono.delay(Duration.ofMillis(20)).flatMap(tick -> inner.get());
+    whileRedisIsDown(
+        app,
+        () ->
+            assertThat(
+                    finish(
+                        Flux.range(0, 200)
+                            .flatMap(i -> bodies.cachedMono(Database.newId(), outer))
+                            .collectList()))
+                .hasSize(200)
+                .containsOnly("tea"));
   }
 
   private static void whileRedisIsDown(App app, Runnable action) {

@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
+import service.Bodies;
 import service.FutureNames;
 import service.NotFoundException;
 import service.Point;
@@ -85,5 +86,21 @@ class FutureTest {
   private static String read(App app, long id, boolean sync) {
     FutureNames names = app.bean(FutureNames.class);
     return finish(sync ? names.findSync(id) : names.find(id));
+  }
+
+  @OnBoth
+  void aPutThatOutlastsItsTransactionsRollbackIsNotStored(App app) {
+    long id = Database.newRow("old");
+    CompletableFuture<String> answer = new CompletableFuture<>();
+    var saved =
+        app.transaction()
+            .execute(
+                status -> {
+                  status.setRollbackOnly();
+                  return app.bean(Bodies.class).puttingFuture(id, () -> answer);
+                });
+    answer.complete("uncommitted");
+    finish(saved);
+    app.assertOnlyStockIsStale(app.names.find(id), "uncommitted", "old");
   }
 }

@@ -10,7 +10,10 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import java.io.IOException;
 import java.util.List;
 import java.util.Objects;
+import java.util.concurrent.CountDownLatch;
 import org.springframework.cache.Cache;
+import service.Codes;
+import service.ProductMapper;
 
 /** Spring's {@code Cache}, used by hand. */
 class ManualCacheTest {
@@ -132,5 +135,66 @@ class ManualCacheTest {
                 elsewhere(() -> assertThat(cache.get(id)).isNull());
               });
     }
+  }
+
+  @OnBoth
+  void aPutAfterAMissInAWritingTransactionReplacesWhatOthersCachedMeanwhile(App app) {
+    long id = Database.newRow("old");
+    Cache names = app.cache("names");
+    app.transaction()
+        .executeWithoutResult(
+            status -> {
+              names.get(id);
+              app.bean(ProductMapper.class).rename(id, "new");
+              elsewhere(() -> app.names.find(id));
+              names.put(id, "new");
+            });
+    assertThat(app.names.find(id)).isEqualTo("new");
+  }
+
+  @OnBoth
+  void aPutAfterAnEarlierMissIsRolledBackWithItsTransaction(App app) {
+    long id = Database.newRow("old");
+    Cache names = app.cache("names");
+    names.get(id);
+    app.transaction()
+        .executeWithoutResult(
+            status -> {
+              names.put(id, "uncommitted");
+              status.setRollbackOnly();
+            });
+    app.assertOnlyStockIsStale(app.names.find(id), "uncommitted", "old");
+  }
+
+  @OnBoth
+  void aPutAfterAMissAndTheThreadsOwnAnnotatedEvictionIsStored(App app) {
+    long id = Database.newId();
+    Cache codes = app.cache("codes");
+    codes.get(id);
+    app.bean(Codes.class).revoke(id);
+    codes.put(id, "4711");
+    assertThat(codes.get(id, String.class)).isEqualTo("4711");
+  }
+
+  @OnBoth
+  void putIfAbsentHasOneWinnerWhileATransactionHasEvictedTheKey(App app) {
+    long id = Database.newId();
+    var claims =
+        app.transaction()
+            .execute(
+                status -> {
+                  app.cache("codes").evict(id);
+                  CountDownLatch asking = new CountDownLatch(3);
+                  var started =
+                      start(
+                          3,
+                          i -> {
+                            asking.countDown();
+                            return app.cache("codes").putIfAbsent(id, i) == null;
+                          });
+                  Threads.until(() -> asking.getCount() == 0);
+                  return started;
+                });
+    assertThat(finish(claims)).containsOnlyOnce(true);
   }
 }

@@ -15,7 +15,10 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.springframework.data.redis.core.ReactiveStringRedisTemplate;
+import org.springframework.transaction.reactive.TransactionalOperator;
 import reactor.core.publisher.Mono;
+import service.Bodies;
+import service.Codes;
 import service.NotFoundException;
 import service.Point;
 import service.ReactiveNames;
@@ -192,5 +195,24 @@ class ReactiveTest {
 
   private static String read(App app, long id, boolean sync) {
     return finish(sync ? names(app).findSync(id) : names(app).find(id));
+  }
+
+  @OnBoth
+  void aPutThatIsChainedAfterAnEvictionIsStored(App app) {
+    long id = Database.newId();
+    Bodies bodies = app.bean(Bodies.class);
+    finish(bodies.revoke(id).then(bodies.issue(id, "4711")));
+    assertThat(app.bean(Codes.class).current(id)).isEqualTo("4711");
+  }
+
+  @OnBoth
+  void aTransactionThatIsCancelledAsItBeginsSpoilsNoLaterOne(App app) {
+    long id = Database.newId();
+    TransactionalOperator transactions = app.reactiveTransaction();
+    transactions.transactional(Mono.just(1)).subscribe().dispose();
+    for (String code : List.of("first", "second")) {
+      finish(transactions.transactional(app.bean(Bodies.class).issue(id, code)));
+      assertThat(app.bean(Codes.class).current(id)).isEqualTo(code);
+    }
   }
 }

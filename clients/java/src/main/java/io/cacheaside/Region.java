@@ -6,7 +6,6 @@ import io.cacheaside.internal.read.EncodedEntry;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Source;
-import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.view.Views;
 import java.time.Duration;
 import java.util.Collection;
@@ -87,8 +86,7 @@ public final class Region<V> {
   /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
   public Lookup<V> lookup(String key) {
     Objects.requireNonNull(key, "key");
-    return new Lookup<>(
-        Futures.join(engine.leaselessReads.lookup(engine.request(options, null), key)));
+    return new Lookup<>(engine.lookup(options, key));
   }
 
   /**

@@ -194,6 +194,18 @@ class TransactionTest extends ClientTest {
   }
 
   @Test
+  void aBatchWhoseOwnLoadTookAConnectionWaitsForNobody() {
+    setup.nodeOf(key).call("CACHEASIDE.GET", keyOf(2), "LEASE", "600000");
+    transaction.setPropagationBehavior(TransactionDefinition.PROPAGATION_SUPPORTS);
+    transaction.setIsolationLevel(TransactionDefinition.ISOLATION_DEFAULT);
+    Map<Integer, String> rows =
+        transaction.execute(
+            status ->
+                texts.getMany(List.of(1, 2), this::keyOf, ids -> Map.of(ids.get(0), select())));
+    assertThat(rows).containsOnlyKeys(1, 2);
+  }
+
+  @Test
   void aKeyIsHeldUntilTheCommitAndTheWriterReadsItsOwnWrite() {
     read();
     transaction.executeWithoutResult(

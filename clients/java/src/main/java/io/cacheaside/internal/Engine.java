@@ -61,16 +61,21 @@ public final class Engine {
     views = new Views(invalidator, blocking);
     Answers answers = new Answers(link.isCluster(), backlog, counters);
     Loads loads = new Loads(link, threads, counters);
-    Fallback fallback = new Fallback(loads, answers, maxFallbackLoads, counters);
+    Fallback fallback = new Fallback(loads, answers, maxFallbackLoads, threads, counters);
     Waits waits = new Waits(link, answers, counters);
-    LeasedReads leased = new LeasedReads(answers, loads, waits, fallback, counters);
     leaselessReads = new LeaselessReads(answers, loads, fallback, counters);
+    LeasedReads leased = new LeasedReads(answers, loads, waits, fallback, leaselessReads, counters);
     reads = new Reads(answers, loads, leased, leaselessReads, counters);
   }
 
   /** A read that blocks the calling thread, in that thread's view. */
   public <V> Request<V> request(Options<V> options, Source<V> source) {
-    return Request.of(options, source, blocking).in(views.current());
+    return Request.of(options, source, blocking).following(views::current);
+  }
+
+  /** A read on this thread whose caller does the loading. */
+  public <V> LeaselessReads.Found<V> lookup(Options<V> options, String key) {
+    return Futures.join(leaselessReads.lookup(request(options, null), key));
   }
 
   /** Blocks, or leaves it to the calling thread's transaction. */

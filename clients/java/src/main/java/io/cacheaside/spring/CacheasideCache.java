@@ -11,6 +11,7 @@ import io.cacheaside.internal.read.Request;
 import io.cacheaside.internal.read.Source;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Moment;
 import io.cacheaside.internal.write.PurgeNames;
 import io.cacheaside.internal.write.Writer;
 import java.util.Arrays;
@@ -36,7 +37,6 @@ import org.springframework.data.redis.cache.RedisCache;
  * if this handle has just missed that key.
  */
 final class CacheasideCache extends RedisCache {
-  private record Miss(String key, Found<Object> found) {}
 
   private final NamedCache cache;
   private final Engine engine;
@@ -84,12 +84,13 @@ final class CacheasideCache extends RedisCache {
   protected Object lookup(Object key) {
     missed.remove();
     String name = cache.format.key(key);
-    Found<Object> found = find(key, name);
+    Moment began = Moment.now();
+    Found<Object> found = engine.lookup(cache.options(key), name);
     cache.countRead(found.entry() != null);
     if (found.entry() != null) {
       return Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
     }
-    missed.set(new Miss(name, found));
+    missed.set(new Miss(name, found, began));
     if (owner != null && owner == Invocation.current() && later == null) {
       owner.afterLoad(found.admitThread());
     }
@@ -148,13 +149,15 @@ final class CacheasideCache extends RedisCache {
                       if (found.entry() != null) {
                         return completedFuture(new SimpleValueWrapper(found.entry().value()));
                       }
-                      missedAsync.set(new Miss(name, found));
-                      return call.invocation == null
-                          ? Futures.done()
-                          : found
-                              .admit()
-                              .thenAccept(call.invocation::afterLoad)
-                              .thenApply(none -> null);
+                      missedAsync.set(new Miss(name, found, null));
+                      if (call.invocation == null) {
+                        return Futures.done();
+                      }
+                      call.invocation.load = found.nesting();
+                      return found
+                          .admit()
+                          .thenAccept(call.invocation::afterLoad)
+                          .thenApply(none -> null);
                     }));
   }
 
@@ -182,14 +185,15 @@ final class CacheasideCache extends RedisCache {
   public void put(Object key, Object value) {
     cache.statistics.incPuts(cache.name);
     String name = cache.format.key(key);
-    Found<Object> miss = takeMiss(name);
+    Miss miss = takeMiss(name);
     Miss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
-    if (miss != null) {
-      // By hand, the miss may be long past and this the news of a write, which must not be lost.
-      if (!Futures.join(miss.fill(value)) && owner == null && differs(key, name, value)) {
+    if (miss != null && owner != null) {
+      Futures.join(miss.found.fill(value));
+    } else if (miss != null && miss.looksLikeLoad(engine.views.current())) {
+      if (!Futures.join(miss.found.fill(value)) && differs(key, name, value)) {
         evict(key);
       }
-    } else if (async != null && async.key.equals(name)) {
+    } else if (async != null && async.isOf(name)) {
       CompletableFuture<?> filled = async.found.fill(value).exceptionally(Change::log);
       if (later != null) {
         owner.atEnd(() -> filled);
@@ -200,38 +204,43 @@ final class CacheasideCache extends RedisCache {
           new Writer(asyncCall().caller, null, Writer.newId()), List.of(Invalidation.of(name)));
     } else {
       Call call = call();
-      new Change(
-              cache, call, (handler, error) -> handler.handleCachePutError(error, this, key, value))
-          .send(call.put(cache.options(key), name, value));
+      Change change =
+          new Change(
+              cache,
+              call,
+              (handler, error) -> handler.handleCachePutError(error, this, key, value));
+      Invalidation put = Invalidation.of(name);
+      try {
+        put = call.put(cache.options(key), name, value, miss == null ? null : miss.began);
+      } finally {
+        // The write has happened, even if its value cannot be serialized.
+        change.send(put);
+      }
     }
   }
 
   private boolean differs(Object key, String name, Object value) {
-    Entry<Object> cached = find(key, name).entry();
+    Entry<Object> cached = engine.lookup(cache.options(key), name).entry();
     Function<Object, byte[]> bytes = one -> one == null ? null : cache.format.serialize(one);
     return cached != null && !Arrays.equals(bytes.apply(cached.value()), bytes.apply(value));
-  }
-
-  private Found<Object> find(Object key, String name) {
-    return Futures.join(
-        engine.leaselessReads.lookup(engine.request(cache.options(key), null), name));
   }
 
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
     String name = cache.format.key(key);
-    Entry<Object> existing =
-        PutIfAbsent.run(engine, cache.options(key), name, value, takeMiss(name));
+    Miss miss = takeMiss(name);
+    List<Object> token = miss != null && miss.isUndisturbed() ? miss.found.guard() : null;
+    ValueWrapper existing = PutIfAbsent.run(engine, cache.options(key), name, value, token);
     if (existing == null) {
       cache.statistics.incPuts(cache.name);
     }
-    return existing == null ? null : new SimpleValueWrapper(existing.value());
+    return existing;
   }
 
-  private Found<Object> takeMiss(String name) {
+  private Miss takeMiss(String name) {
     Miss miss = missed.get();
     missed.remove();
-    return miss != null && miss.key.equals(name) ? miss.found : null;
+    return miss != null && miss.isOf(name) && (owner != null || miss.isRecent()) ? miss : null;
   }
 
   @Override
@@ -279,7 +288,6 @@ final class CacheasideCache extends RedisCache {
   }
 
   private void evict(Invalidation eviction, boolean beforeMethod, Change.Handling handling) {
-    missed.remove();
     Change change = new Change(cache, call(), handling);
     if (beforeMethod) {
       change.sendBeforeMethod(eviction);

@@ -14,8 +14,10 @@ import io.cacheaside.internal.write.Invalidation;
 import io.cacheaside.internal.write.Moment;
 import io.cacheaside.internal.write.Writer;
 import io.cacheaside.spring.Invocation.Style;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.stream.Stream;
 
 /** How a handle's operations run: blocking this thread, or as steps of a future or a publisher. */
 final class Call {
@@ -24,7 +26,6 @@ final class Call {
 
   final Caller caller;
   private final Engine engine;
-  private final boolean blocks;
 
   /** The view of the thread that made the call, for steps that run on others. */
   private final View callersView;
@@ -32,7 +33,7 @@ final class Call {
   private Call(Engine engine, Invocation invocation, Style style) {
     this.engine = engine;
     this.invocation = invocation;
-    blocks = style == Style.BLOCKING;
+    boolean blocks = style == Style.BLOCKING;
     Threads threads = engine.threads;
     caller =
         blocks
@@ -53,12 +54,12 @@ final class Call {
   }
 
   boolean blocks() {
-    return blocks;
+    return caller.blocks();
   }
 
   /** Null if the caller has none. */
   View view() {
-    if (blocks) {
+    if (blocks()) {
       return engine.views.current();
     }
     View reactive = invocation == null ? null : invocation.reactiveView(engine.views, caller);
@@ -66,7 +67,7 @@ final class Call {
   }
 
   Writer writer() {
-    if (blocks) {
+    if (blocks()) {
       return engine.views.writer();
     }
     View view = view();
@@ -79,11 +80,20 @@ final class Call {
     Request<V> request = Request.of(options, source, caller);
     CompletableFuture<T> result = new CompletableFuture<>();
     (invocation == null ? Futures.done() : invocation.started)
-        .thenCompose(none -> read.apply(request.in(view())))
+        .thenCompose(
+            none ->
+                read.apply(
+                    request.in(view()).within(invocation == null ? null : invocation.outerLoad)))
         .whenComplete(
             (value, thrown) -> {
               if (thrown == null) {
+                // Spring runs the method from here after a miss.
+                Runnable leave =
+                    invocation == null || invocation.load == null
+                        ? () -> {}
+                        : invocation.load.enter();
                 result.complete(value);
+                leave.run();
               } else if (invocation != null
                   && Futures.cause(thrown) instanceof UnavailableException own) {
                 result.completeExceptionally(new Refusal(own));
@@ -96,25 +106,31 @@ final class Call {
 
   /**
    * The invalidation that puts a value. It stores if nobody else has changed the key since the
-   * method, transaction or session began, whichever was first.
+   * method, transaction or session began, whichever was first, or since a miss of it.
+   *
+   * @param missed may be null
    */
-  Invalidation put(Options<Object> options, String key, Object value) {
+  Invalidation put(Options<Object> options, String key, Object value, Moment missed) {
     Invalidation plain = Invalidation.of(key);
     if (invocation != null && invocation.hasRolledBack()) {
       return plain;
     }
     Invocation.Start start = invocation == null ? null : invocation.start;
-    if (start != null && start.engine() == engine) {
+    if (start != null && start.engine() == engine && missed == null) {
       return plain.putting(options.put(key, value, start.moment(), start.exact()));
     }
     View view = view();
     if (view != null && !view.isDated()) {
       return plain;
     }
-    Moment since = view == null ? null : view.began();
-    if (invocation != null) {
-      since = since == null ? invocation.began : Moment.earlier(since, invocation.began);
-    }
+    Moment since =
+        Stream.of(
+                view == null ? null : view.began(),
+                invocation == null ? null : invocation.began,
+                missed)
+            .filter(Objects::nonNull)
+            .reduce(Moment::earlier)
+            .orElse(null);
     return plain.putting(options.put(key, value, since, false));
   }
 }

@@ -7,6 +7,7 @@ import io.cacheaside.internal.write.Writer;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
+import java.util.function.Supplier;
 import org.springframework.cache.interceptor.CacheErrorHandler;
 
 /** Sends one eviction or put of Spring's, at the right point of its method. */
@@ -26,11 +27,14 @@ final class Change {
 
   void send(Invalidation change) {
     if (!call.blocks()) {
-      if (!call.invocation.atEnd(() -> submit(handled(change)))) {
-        submit(handled(change)).exceptionally(Change::log);
+      Supplier<CompletableFuture<?>> send =
+          () -> submit(handled(call.invocation.failed ? change.uncommitted() : change));
+      if (!call.invocation.atEnd(send)) {
+        send.get().exceptionally(Change::log);
       }
       return;
     }
+    Miss.noteChange();
     Futures.join(submit(call.writer().transaction() != null ? handled(change) : change));
     Invocation evicting = call.invocation == null ? null : call.invocation.evictingAgain();
     if (evicting != null) {
@@ -44,15 +48,18 @@ final class Change {
   void sendBeforeMethod(Invalidation eviction) {
     Writer writer = call.writer();
     Invocation invocation = call.invocation;
-    if (call.blocks() && writer.transaction() != null) {
+    boolean hasEnd =
+        invocation != null && call.blocks() == (invocation.style == Invocation.Style.BLOCKING);
+    boolean inTransaction = call.blocks() && writer.transaction() != null;
+    if (inTransaction || !hasEnd) {
       send(eviction);
-    } else if (invocation != null
-        && call.blocks() == (invocation.style == Invocation.Style.BLOCKING)) {
+    }
+    if (hasEnd) {
       invocation.evictAgain(() -> submit(handled(eviction)));
-    } else {
-      send(eviction);
+    } else if (!inTransaction) {
       return;
     }
+    Miss.noteChange();
     // A failure says that the write ran, so it is for the second eviction to report.
     cache.engine.writes.invalidate(
         new Writer(writer.caller(), null, writer.id()), List.of(eviction.onFailure(error -> {})));

@@ -2,6 +2,7 @@ package io.cacheaside.spring;
 
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.connection.Caller;
+import io.cacheaside.internal.read.Nesting;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.view.TransactionListener;
 import io.cacheaside.internal.view.View;
@@ -30,7 +31,16 @@ final class Invocation {
   }
 
   final Style style;
-  final Moment began = Moment.now();
+  volatile Moment began = Moment.now();
+
+  /** Its load after a miss, and the one that its subscriber is a part of. Either may be null. */
+  volatile Nesting load;
+
+  volatile Nesting outerLoad;
+
+  /** It has ended in an error or been cancelled, perhaps at its commit. */
+  volatile boolean failed;
+
   final long writer;
 
   /**
@@ -88,8 +98,13 @@ final class Invocation {
     return views.apply(client, caller);
   }
 
-  /** A publisher can be subscribed to again. */
-  void subscribe(BiFunction<Views, Caller, View> subscribers) {
+  /**
+   * A publisher's work begins here, and it can be subscribed to again. The outer call may be null.
+   */
+  void subscribe(BiFunction<Views, Caller, View> subscribers, Invocation around) {
+    began = Moment.now();
+    failed = false;
+    outerLoad = around == null ? null : around.load != null ? around.load : around.outerLoad;
     synchronized (this) {
       ended = false;
     }
@@ -122,6 +137,11 @@ final class Invocation {
   synchronized Invocation evictingAgain() {
     Invocation found = outer == null ? null : outer.evictingAgain();
     return found == null && style == Style.BLOCKING && !evictAgain.isEmpty() ? this : found;
+  }
+
+  CompletableFuture<Void> fail() {
+    failed = true;
+    return end();
   }
 
   /** Runs each piece of work after the one before, even if that failed. */

@@ -67,7 +67,10 @@ final class Invocations implements MethodInterceptor {
     }
     if (shape.style == Style.FUTURE && result instanceof CompletableFuture<?> future) {
       return Futures.recover(
-          Futures.always(future, invocation::end), error -> failedFuture(Refusal.unwrap(error)));
+          Futures.always(
+              future,
+              () -> future.isCompletedExceptionally() ? invocation.fail() : invocation.end()),
+          error -> failedFuture(Refusal.unwrap(error)));
     }
     if (shape.style == Style.PUBLISHER && Publishers.adapts(result)) {
       return Publishers.around(result, invocation);

@@ -19,11 +19,22 @@ final class Publishers {
     Mono<Object> end = Mono.fromFuture(invocation::end, true).cast(Object.class);
     Flux<Object> whole =
         ReactiveViews.current()
-            .doOnNext(invocation::subscribe)
-            .thenMany(adapter.<Object>toPublisher(result))
-            .onErrorResume(error -> end.onErrorComplete().then(Mono.error(Refusal.unwrap(error))))
+            .transformDeferredContextual(
+                (views, context) ->
+                    views.doOnNext(
+                        found ->
+                            invocation.subscribe(
+                                found, context.getOrDefault(Invocation.class, null))))
+            .thenMany(
+                Flux.from(adapter.<Object>toPublisher(result))
+                    .contextWrite(context -> context.put(Invocation.class, invocation)))
+            .onErrorResume(
+                error ->
+                    Mono.fromFuture(invocation::fail, true)
+                        .onErrorComplete()
+                        .then(Mono.error(Refusal.unwrap(error))))
             .concatWith(end)
-            .doOnCancel(invocation::end);
+            .doOnCancel(invocation::fail);
     // A Mono's value waits for the end, as its subscriber may read the key next.
     return adapter.fromPublisher(adapter.isMultiValue() ? whole : whole.singleOrEmpty());
   }

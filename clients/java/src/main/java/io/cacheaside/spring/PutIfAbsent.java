@@ -1,54 +1,77 @@
 package io.cacheaside.spring;
 
 import io.cacheaside.Entry;
+import io.cacheaside.UnavailableException.Reason;
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Reply;
-import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.read.Options;
-import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.write.Invalidation;
 import io.cacheaside.internal.write.Transaction;
 import io.cacheaside.internal.write.Writer;
 import java.util.List;
-import java.util.function.Supplier;
+import org.springframework.cache.Cache;
+import org.springframework.cache.support.SimpleValueWrapper;
 
 /** Stores a value at once, even in a transaction, unless the key has one: one caller wins. */
 final class PutIfAbsent {
+  private static final long PAUSE_MILLIS = 10;
+
   private PutIfAbsent() {}
 
   /**
-   * Gives the key's own entry, or null if it had none.
+   * Gives the key's own value, or null if it had none.
    *
-   * @param miss the lookup that the caller loaded the value after, or null
+   * @param token orders a value that was loaded after a miss; null if there was none
    */
-  static Entry<Object> run(
-      Engine engine, Options<Object> options, String key, Object value, Found<Object> miss) {
-    Supplier<Entry<Object>> existing =
-        () ->
-            Futures.join(engine.leaselessReads.lookup(engine.request(options, null), key)).entry();
+  static Cache.ValueWrapper run(
+      Engine engine, Options<Object> options, String key, Object value, List<Object> token) {
     Invalidation.Put put = options.put(key, value, null, false);
-    if (put == null) {
-      return existing.get();
-    }
     Writer writer = engine.views.writer();
     Transaction transaction = writer.transaction();
-    if (transaction != null && transaction.changed(key)) {
+    if (put == null || transaction != null && transaction.changed(key)) {
       // The transaction holds the key, so nobody else can store in it.
-      Entry<Object> own = existing.get();
-      if (own == null) {
-        engine.invalidate(List.of(Call.blocking(engine).put(options, key, value)));
+      Cache.ValueWrapper own = existing(engine, options, key);
+      if (own == null && put != null) {
+        engine.invalidate(List.of(Call.blocking(engine).put(options, key, value, null)));
       }
       return own;
     }
-    Object guard = miss == null || miss.guard() == null ? "FORCE" : miss.guard();
     Command store =
-        Command.of(put.store().verb(), put.store().args(), guard, "NX", "BY", writer.id());
-    Reply reply = engine.link.sendAlways(List.of(store)).get(0);
-    reply.orThrow();
-    if (reply.isOk() && transaction != null) {
-      transaction.invalidateOnRollback(key);
+        Command.of(
+            put.store().verb(),
+            put.store().args(),
+            token == null ? "FORCE" : token,
+            "NX",
+            "BY",
+            writer.id());
+    // Another writer's hold refuses every value, until that writer is done.
+    for (Deadline end = Deadline.in(options.maxWait); ; end.pause(PAUSE_MILLIS)) {
+      Reply reply = engine.link.sendAlways(List.of(store)).get(0);
+      reply.orThrow();
+      if (reply.isOk()) {
+        if (transaction != null) {
+          transaction.invalidateOnRollback(key);
+        }
+        return null;
+      }
+      Cache.ValueWrapper existing = existing(engine, options, key);
+      if (existing != null) {
+        return existing;
+      }
+      if (token != null) {
+        // A load that was overtaken is not stored, and so its caller has not won.
+        return new SimpleValueWrapper(value);
+      }
+      if (end.passed()) {
+        throw engine.counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
+      }
     }
-    return reply.isOk() ? null : existing.get();
+  }
+
+  private static Cache.ValueWrapper existing(Engine engine, Options<Object> options, String key) {
+    Entry<Object> entry = engine.lookup(options, key).entry();
+    return entry == null ? null : new SimpleValueWrapper(entry.value());
   }
 }

@@ -20,7 +20,7 @@ import java.util.stream.Stream;
  */
 final class Batch {
   private static final int MOST_HOPS = 5;
-  private static final Request ASKING = Request.of("ASKING");
+  private static final WireCommand ASKING = WireCommand.of("ASKING");
   private static final CompletableFuture<Void> DONE = CompletableFuture.completedFuture(null);
 
   private final Topology topology;
@@ -32,7 +32,7 @@ final class Batch {
   interface Carrier {
     Carrier SHARED = (node, requests) -> node.send(requests, Duration.ZERO);
 
-    CompletableFuture<List<Reply>> carry(Node node, List<Request> requests);
+    CompletableFuture<List<Reply>> carry(Node node, List<WireCommand> requests);
   }
 
   /** One try of one command. */
@@ -120,12 +120,12 @@ final class Batch {
       hops.forEach(hop -> replies[hop.index] = paused);
       return DONE;
     }
-    List<Request> requests = new ArrayList<>(hops.size());
+    List<WireCommand> requests = new ArrayList<>(hops.size());
     for (Hop hop : hops) {
       if (hop.asking) {
         requests.add(ASKING);
       }
-      requests.add(Request.of(commands.get(hop.index)));
+      requests.add(WireCommand.of(commands.get(hop.index)));
     }
     return (onThisThread ? first.sendOnThisThread(requests) : carrier.carry(first, requests))
         .thenCompose(answers -> sendHops(record(hops, answers), carrier, false));

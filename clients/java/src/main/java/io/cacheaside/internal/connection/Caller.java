@@ -36,6 +36,10 @@ public abstract class Caller {
     return new Async(link, threads, steps);
   }
 
+  public boolean blocks() {
+    return this instanceof Blocking;
+  }
+
   /** See {@link Link#send}. */
   public abstract CompletableFuture<List<Reply>> send(List<Command> commands);
 

@@ -52,7 +52,7 @@ record ClusterDiscovery(List<Address> seeds) implements Discovery {
         nodes.stream()
             .map(
                 node ->
-                    node.ask(Request.of("CLUSTER", "SLOTS"))
+                    node.ask(WireCommand.of("CLUSTER", "SLOTS"))
                         .thenApply(replies -> owners(node.address, replies.get(0))))
             .toList());
   }

@@ -45,7 +45,7 @@ final class Connection {
 
   /** The allowance is how long the server may take on purpose, on top of the time-out. */
   CompletableFuture<List<Reply>> send(
-      List<Request> requests, Duration allowance, boolean mayBlock) {
+      List<WireCommand> requests, Duration allowance, boolean mayBlock) {
     Pipeline pipeline = new Pipeline(this, requests, transport.timeout.plus(allowance));
     Socket open = null;
     boolean first = false;
@@ -73,7 +73,7 @@ final class Connection {
 
   void sendAndForget(List<Command> commands) {
     if (!commands.isEmpty()) {
-      send(commands.stream().map(Request::of).toList(), Duration.ZERO, false);
+      send(commands.stream().map(WireCommand::of).toList(), Duration.ZERO, false);
     }
   }
 

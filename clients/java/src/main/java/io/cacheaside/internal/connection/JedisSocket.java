@@ -121,7 +121,7 @@ final class JedisSocket implements Socket {
 
   private Reply sendAndReadFirst(List<Pipeline> pipelines) {
     for (Pipeline pipeline : pipelines) {
-      for (Request request : pipeline.requests) {
+      for (WireCommand request : pipeline.requests) {
         connection.sendCommand(request::name, request.args());
       }
     }

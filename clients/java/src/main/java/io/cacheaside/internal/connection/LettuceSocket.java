@@ -43,7 +43,7 @@ final class LettuceSocket implements Socket {
   @Override
   public void write(Pipeline pipeline, boolean mayBlock) {
     List<RedisCommand<byte[], byte[], ?>> commands = new ArrayList<>(pipeline.requests.size());
-    for (Request request : pipeline.requests) {
+    for (WireCommand request : pipeline.requests) {
       CommandArgs<byte[], byte[]> args = new CommandArgs<>(CODEC);
       for (byte[] arg : request.args()) {
         args.add(arg);

@@ -27,7 +27,8 @@ public final class Link {
   private static final Duration WARM_UP = Duration.ofSeconds(5);
 
   /** It changes nothing, and needs both the module and a primary. */
-  private static final Request PROBE = Request.of(Command.of(Verb.RELEASE, "cacheaside:health", 0));
+  private static final WireCommand PROBE =
+      WireCommand.of(Command.of(Verb.RELEASE, "cacheaside:health", 0));
 
   private final Transport transport;
   private final Threads threads;
@@ -57,7 +58,7 @@ public final class Link {
   private void warmUp() {
     var greetings =
         transport.driver.discovery().seeds().stream()
-            .map(seed -> topology().node(seed).send(List.of(Request.of("PING")), WARM_UP))
+            .map(seed -> topology().node(seed).send(List.of(WireCommand.of("PING")), WARM_UP))
             .map(
                 sent ->
                     sent.thenApply(
@@ -151,7 +152,7 @@ public final class Link {
           } else if (!result.complete(pick.apply(replies))) {
             submitAlways(
                 IntStream.range(0, commands.size())
-                    .mapToObj(i -> Request.of(commands.get(i)).releases(replies.get(i)))
+                    .mapToObj(i -> WireCommand.of(commands.get(i)).releases(replies.get(i)))
                     .flatMap(List::stream)
                     .toList());
           }

@@ -72,16 +72,16 @@ final class Node {
     return shared;
   }
 
-  CompletableFuture<List<Reply>> send(List<Request> requests, Duration allowance) {
+  CompletableFuture<List<Reply>> send(List<WireCommand> requests, Duration allowance) {
     return shared().send(requests, allowance, false);
   }
 
-  CompletableFuture<List<Reply>> ask(Request... requests) {
+  CompletableFuture<List<Reply>> ask(WireCommand... requests) {
     return send(List.of(requests), Duration.ZERO);
   }
 
   /** For a caller that will wait. With Jedis it does its own I/O, unless that would overtake. */
-  CompletableFuture<List<Reply>> sendOnThisThread(List<Request> requests) {
+  CompletableFuture<List<Reply>> sendOnThisThread(List<WireCommand> requests) {
     var sent =
         transport.driver.callerSockets() > 0 && shared().isIdle()
             ? callers.trySend(requests, Duration.ZERO, true)
@@ -94,17 +94,17 @@ final class Node {
   }
 
   /** Adds BLOCK to the last request, a GET. If no connection is free, it is answered at once. */
-  CompletableFuture<List<Reply>> block(List<Request> requests, Deadline deadline) {
+  CompletableFuture<List<Reply>> block(List<WireCommand> requests, Deadline deadline) {
     long millis =
         Math.max(1, Math.min(deadline.nanosLeft() / 1_000_000 + 1, LONGEST_BLOCK.toMillis()));
-    List<Request> blocking = new ArrayList<>(requests);
-    Request get = blocking.remove(blocking.size() - 1);
-    blocking.add(Request.of(Command.of(Verb.GET, get.args(), "BLOCK", millis)));
+    List<WireCommand> blocking = new ArrayList<>(requests);
+    WireCommand get = blocking.remove(blocking.size() - 1);
+    blocking.add(WireCommand.of(Command.of(Verb.GET, get.args(), "BLOCK", millis)));
     var sent = blocked.trySend(blocking, Duration.ofMillis(millis), false);
     return sent != null ? sent : send(requests, Duration.ZERO);
   }
 
-  CompletableFuture<List<Reply>> purge(List<Request> requests) {
+  CompletableFuture<List<Reply>> purge(List<WireCommand> requests) {
     return purgeQueue.send(requests);
   }
 

@@ -13,7 +13,7 @@ import java.util.concurrent.CompletableFuture;
  * limit, because a long pipeline is no outage while replies keep coming.
  */
 final class Pipeline {
-  final List<Request> requests;
+  final List<WireCommand> requests;
 
   /** Never fails: what is not answered in time has a silence for its reply. */
   final CompletableFuture<List<Reply>> result = new CompletableFuture<>();
@@ -25,7 +25,7 @@ final class Pipeline {
   private boolean abandoned;
   private volatile Deadline deadline;
 
-  Pipeline(Connection connection, List<Request> requests, Duration limit) {
+  Pipeline(Connection connection, List<WireCommand> requests, Duration limit) {
     this.connection = connection;
     this.requests = requests;
     this.limit = limit;

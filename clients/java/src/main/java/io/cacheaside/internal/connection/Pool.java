@@ -32,7 +32,7 @@ final class Pool {
 
   /** Returns null if all the connections are taken. */
   CompletableFuture<List<Reply>> trySend(
-      List<Request> requests, Duration allowance, boolean mayBlock) {
+      List<WireCommand> requests, Duration allowance, boolean mayBlock) {
     Connection connection = take();
     return connection == null
         ? null

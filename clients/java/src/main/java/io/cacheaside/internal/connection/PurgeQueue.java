@@ -23,14 +23,14 @@ final class PurgeQueue {
   private final AtomicInteger wakeUps = new AtomicInteger();
 
   private record Queued(
-      List<Request> requests, Deadline deadline, CompletableFuture<List<Reply>> result) {}
+      List<WireCommand> requests, Deadline deadline, CompletableFuture<List<Reply>> result) {}
 
   PurgeQueue(Pool pool, Duration timeout) {
     this.pool = pool;
     longestWait = timeout.plus(SERVER_WAIT);
   }
 
-  CompletableFuture<List<Reply>> send(List<Request> requests) {
+  CompletableFuture<List<Reply>> send(List<WireCommand> requests) {
     Queued purge = new Queued(requests, Deadline.in(longestWait), new CompletableFuture<>());
     queue.add(purge);
     wake();

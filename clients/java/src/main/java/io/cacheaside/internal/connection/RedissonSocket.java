@@ -35,7 +35,7 @@ final class RedissonSocket implements Socket {
   private void send(Pipeline pipeline) {
     for (int i = 0; i < pipeline.requests.size(); i++) {
       int index = i;
-      Request request = pipeline.requests.get(i);
+      WireCommand request = pipeline.requests.get(i);
       CompletableFuture<Object> decoded = new CompletableFuture<>();
       decoded.whenComplete(
           (value, error) ->

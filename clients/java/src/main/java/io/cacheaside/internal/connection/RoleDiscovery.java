@@ -31,7 +31,7 @@ final class RoleDiscovery extends PolledPrimary {
 
   @Override
   CompletableFuture<Claim> ask(Node seed) {
-    return seed.ask(Request.of("ROLE"))
+    return seed.ask(WireCommand.of("ROLE"))
         .thenApply(replies -> new Claim(primary(seed.address, replies.get(0)), 0));
   }
 

@@ -35,8 +35,8 @@ final class SentinelDiscovery extends PolledPrimary {
   CompletableFuture<Claim> ask(Node sentinel) {
     return sentinel
         .ask(
-            Request.of("SENTINEL", "MASTER", name),
-            Request.of("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name))
+            WireCommand.of("SENTINEL", "MASTER", name),
+            WireCommand.of("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name))
         .thenApply(replies -> new Claim(address(replies.get(1)), epoch(replies.get(0))));
   }
 

@@ -9,10 +9,12 @@ import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.runtime.Permits;
+import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 
 /** Loads without Redis, a few at a time, so that an outage of the cache spares the source. */
 public final class Fallback {
@@ -21,6 +23,7 @@ public final class Fallback {
 
   private final Loads loads;
   private final boolean isOff;
+  private final Threads threads;
   private final Counters counters;
   private final Coalescer coalescer;
   private final Permits permits;
@@ -28,7 +31,8 @@ public final class Fallback {
   // Views hold database connections, which the holders of the other permits may be waiting for.
   private final Permits permitsInViews;
 
-  public Fallback(Loads loads, Answers answers, int limit, Counters counters) {
+  public Fallback(Loads loads, Answers answers, int limit, Threads threads, Counters counters) {
+    this.threads = threads;
     this.loads = loads;
     this.counters = counters;
     isOff = limit == 0;
@@ -78,7 +82,13 @@ public final class Fallback {
     }
     Permits limit = request.view() != null ? permitsInViews : permits;
     CompletableFuture<Void> turn = limit.acquire();
-    Runnable leave = () -> limit.release(turn);
+    AtomicBoolean left = new AtomicBoolean();
+    Runnable leave =
+        () -> {
+          if (!left.getAndSet(true)) {
+            limit.release(turn);
+          }
+        };
     return request
         .caller()
         .await(turn, deadline)
@@ -88,6 +98,10 @@ public final class Fallback {
                 throw counters.unavailable(Reason.WAIT_TIMEOUT, key, null);
               }
               countLoad();
+              if (!request.caller().blocks()) {
+                // A read in a later step of this load may not know of it, and wait for its permit.
+                threads.at(Deadline.in(PATIENCE), leave);
+              }
               return leave;
             })
         .whenComplete(

@@ -20,11 +20,18 @@ public final class LeasedReads {
   private final Loads loads;
   private final Waits waits;
   private final Fallback fallback;
+  private final LeaselessReads leaseless;
   private final Counters counters;
   private final Coalescer coalescer;
 
   public LeasedReads(
-      Answers answers, Loads loads, Waits waits, Fallback fallback, Counters counters) {
+      Answers answers,
+      Loads loads,
+      Waits waits,
+      Fallback fallback,
+      LeaselessReads leaseless,
+      Counters counters) {
+    this.leaseless = leaseless;
     this.answers = answers;
     this.loads = loads;
     this.waits = waits;
@@ -70,6 +77,10 @@ public final class LeasedReads {
       return Futures.repeat(
           () -> {
             List<String> left = entries.isEmpty() ? keys : keysNotIn(keys, entries);
+            Request<V> now = entries.isEmpty() ? request : request.afterLoad();
+            if (now.view() != null) {
+              return leaseless.read(now, left, entries).thenApply(done -> true);
+            }
             return answers
                 .ask(request.caller(), left, options.leasing())
                 .thenCompose(
@@ -78,7 +89,9 @@ public final class LeasedReads {
           });
     }
 
-    /** Serves, loads or falls back for each key that needs no wait. Says whether it held leases. */
+    /**
+     * Serves, loads or falls back for each key that needs no wait. Says whether it may have loaded.
+     */
     private CompletableFuture<Boolean> act(List<String> keys, Map<String, Answer> found) {
       Map<String, Answer> mine = new LinkedHashMap<>();
       Map<String, Answer> background = new LinkedHashMap<>();
@@ -107,7 +120,7 @@ public final class LeasedReads {
           .thenAccept(result -> entries.putAll(result.entries()))
           .thenCompose(none -> withoutRedis(keysNotIn(keys, found)))
           .thenCompose(none -> replace(undecodable))
-          .thenApply(none -> !mine.isEmpty());
+          .thenApply(none -> true);
     }
 
     /** The wait for a Redis that hung may have used up the deadline, so this has a new one. */

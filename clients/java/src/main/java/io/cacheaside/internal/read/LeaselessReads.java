@@ -72,12 +72,13 @@ public final class LeaselessReads {
   private <V> CompletableFuture<Misses<V>> find(
       Request<V> request, List<String> keys, Map<String, EncodedEntry<V>> entries) {
     Misses<V> misses = new Misses<>(request, entries);
-    // What a loader reads of its own key is only a part of its work, and must not be stored.
-    List<String> wanted = keys.stream().filter(key -> !request.nesting().isLoading(key)).toList();
-    return recall(request, wanted, entries)
-        .thenCompose(none -> ask(request, LeasedReads.keysNotIn(wanted, entries), misses, false))
+    return recall(request, keys, entries)
+        .thenCompose(none -> ask(request, LeasedReads.keysNotIn(keys, entries), misses, false))
         .thenApply(
             none -> {
+              // What a loader reads of its own key is only a part of its work, and must not be
+              // stored.
+              misses.grants.keySet().removeIf(request.nesting()::isLoading);
               if (request.view() != null && !misses.grants.isEmpty()) {
                 misses.unsaved = request.view().unsaved().get();
               }
@@ -229,7 +230,7 @@ public final class LeaselessReads {
                           grant.answer.token(),
                           request.options().tags(encoded.entry().value())),
                       view.readOnly() ? null : write,
-                      () -> unsaved.isSaved(value)))
+                      unsaved.watch(value)))
               && !view.readOnly();
       return !isDeferred && unsaved.isSaved(value) ? write : null;
     }
@@ -259,10 +260,20 @@ public final class LeaselessReads {
           : completedFuture(() -> {});
     }
 
+    /** What the caller's load is, to the reads that it makes itself. */
+    public Nesting nesting() {
+      return misses.request.nesting().with(List.of(key), misses.isOutage);
+    }
+
+    /** Whether it was made in that transaction, or like it in none. */
+    public boolean isIn(Transaction transaction) {
+      return misses.request.transaction() == transaction;
+    }
+
     /** Like {@link #admit}, for a load on this thread, which its own reads then know of. */
     public Runnable admitThread() {
       Runnable release = Futures.join(admit());
-      Runnable leave = Nesting.current().with(List.of(key), misses.isOutage).enter();
+      Runnable leave = nesting().enter();
       return () -> {
         leave.run();
         release.run();

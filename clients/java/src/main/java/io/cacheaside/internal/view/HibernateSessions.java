@@ -2,21 +2,29 @@ package io.cacheaside.internal.view;
 
 import jakarta.persistence.EntityManager;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.hibernate.Hibernate;
 import org.hibernate.engine.spi.EntityEntry;
 import org.hibernate.engine.spi.PersistenceContext;
 import org.hibernate.engine.spi.SessionImplementor;
 import org.hibernate.engine.spi.Status;
+import org.springframework.data.util.Streamable;
 
 /** Looks into Hibernate's sessions. Its own isDirty() can run the application's callbacks. */
 final class HibernateSessions {
+  // Each miss looks at every entity, and remembers each change. Past these, nothing is stored.
+  private static final int MOST_ENTITIES = 5000;
+  private static final int MOST_CHANGES = 32;
+
   private HibernateSessions() {}
 
   /** Whether it has read nothing yet, and holds no connection. */
@@ -31,6 +39,9 @@ final class HibernateSessions {
       return Unsaved.NOTHING;
     }
     PersistenceContext context = session.getPersistenceContextInternal();
+    if (context.getNumberOfManagedEntities() > MOST_ENTITIES) {
+      return Unsaved.ANYTHING;
+    }
     List<BooleanSupplier> changes = new ArrayList<>();
     // Hibernate keeps no copy of a read-only entity, so a change to one cannot be seen.
     Set<Object> unknown = Collections.newSetFromMap(new IdentityHashMap<>());
@@ -39,7 +50,7 @@ final class HibernateSessions {
       EntityEntry entry = pair.getValue();
       if (entry.getStatus() == Status.READ_ONLY && entry.getPersister().isMutable()) {
         unknown.add(entity);
-      } else if (entry.getStatus() == Status.MANAGED) {
+      } else if (entry.getStatus() == Status.MANAGED && changes.size() <= MOST_CHANGES) {
         Object[] seen = entry.getPersister().getValues(entity);
         Set<Integer> changed = differences(session, entry, entity, seen);
         if (!changed.isEmpty() || !entry.isExistsInDatabase()) {
@@ -54,10 +65,34 @@ final class HibernateSessions {
           }
         },
         false);
-    return result ->
-        !unknown.contains(Hibernate.isInitialized(result) ? Hibernate.unproxy(result) : result)
-            && (changes.isEmpty()
-                || session.isOpen() && changes.stream().allMatch(BooleanSupplier::getAsBoolean));
+    if (changes.size() > MOST_CHANGES) {
+      return Unsaved.ANYTHING;
+    }
+    BooleanSupplier allSaved =
+        () ->
+            changes.isEmpty()
+                || session.isOpen() && changes.stream().allMatch(BooleanSupplier::getAsBoolean);
+    return result -> !unknown.isEmpty() && holdsAny(result, unknown) ? () -> false : allSaved;
+  }
+
+  private static boolean holdsAny(Object result, Set<Object> entities) {
+    if (!Hibernate.isInitialized(result)) {
+      return false;
+    }
+    Stream<?> parts;
+    if (result instanceof Collection<?> many) {
+      parts = many.stream();
+    } else if (result instanceof Map<?, ?> map) {
+      parts = map.values().stream();
+    } else if (result instanceof Streamable<?> page) {
+      parts = page.stream();
+    } else {
+      parts = Stream.ofNullable(result);
+    }
+    return parts
+        .filter(Hibernate::isInitialized)
+        .map(Hibernate::unproxy)
+        .anyMatch(entities::contains);
   }
 
   /** Other properties may differ by now, as saving sets a version or a time stamp. */
@@ -72,10 +107,16 @@ final class HibernateSessions {
   /** The properties in which these values differ from those that the database last had. */
   private static Set<Integer> differences(
       SessionImplementor session, EntityEntry entry, Object entity, Object[] values) {
-    int[] dirty =
-        entry.getLoadedState() == null
-            ? null
-            : entry.getPersister().findDirty(values, entry.getLoadedState(), entity, session);
+    int[] dirty;
+    try {
+      dirty =
+          entry.getLoadedState() == null
+              ? null
+              : entry.getPersister().findDirty(values, entry.getLoadedState(), entity, session);
+    } catch (RuntimeException e) {
+      // It refers to a new entity that no flush has reached, say.
+      dirty = IntStream.range(0, values.length).toArray();
+    }
     return dirty == null ? Set.of() : IntStream.of(dirty).boxed().collect(Collectors.toSet());
   }
 }

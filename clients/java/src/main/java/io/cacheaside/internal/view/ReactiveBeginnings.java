@@ -1,8 +1,8 @@
 package io.cacheaside.internal.view;
 
 import io.cacheaside.internal.write.Moment;
-import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.WeakHashMap;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
 
@@ -13,31 +13,28 @@ import org.springframework.transaction.TransactionExecutionListener;
 final class ReactiveBeginnings implements TransactionExecutionListener {
   static final ReactiveBeginnings LISTENER = new ReactiveBeginnings();
 
-  /** Oldest first. */
-  private final Map<TransactionExecution, Moment> open = new LinkedHashMap<>();
+  // Weak, because nothing tells of one that is cancelled while it waits for its connection.
+  private final Map<TransactionExecution, Moment> beginning = new WeakHashMap<>();
+  private final Map<TransactionExecution, Moment> open = new WeakHashMap<>();
 
   private ReactiveBeginnings() {}
 
   /** Null if none is known. */
   synchronized Moment oldest() {
-    for (var all = open.entrySet().iterator(); all.hasNext(); all.remove()) {
-      var first = all.next();
-      if (!first.getKey().isCompleted()) {
-        return first.getValue();
-      }
-    }
-    return null;
+    open.keySet().removeIf(TransactionExecution::isCompleted);
+    return open.values().stream().reduce(Moment::earlier).orElse(null);
   }
 
   @Override
   public synchronized void beforeBegin(TransactionExecution execution) {
-    open.put(execution, Moment.now());
+    beginning.put(execution, Moment.now());
   }
 
   @Override
-  public void afterBegin(TransactionExecution execution, Throwable failure) {
-    if (failure != null) {
-      afterRollback(execution, failure);
+  public synchronized void afterBegin(TransactionExecution execution, Throwable failure) {
+    Moment began = beginning.remove(execution);
+    if (failure == null && began != null) {
+      open.put(execution, began);
     }
   }
 

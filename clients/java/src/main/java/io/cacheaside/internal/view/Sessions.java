@@ -26,7 +26,7 @@ public final class Sessions {
     }
   }
 
-  static boolean isSession(Object resource) {
+  private static boolean isSession(Object resource) {
     return JPA && Jpa.of(resource) != null;
   }
 

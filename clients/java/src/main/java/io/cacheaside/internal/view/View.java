@@ -32,7 +32,7 @@ public record View(
 
   /** For work that leaves this thread, where the session must not be touched. */
   public View detach() {
-    Unsaved fixed = unsaved.get().isEmpty() ? Unsaved.NOTHING : Unsaved.ANYTHING;
+    Unsaved fixed = unsaved.get().isSaved(null) ? Unsaved.NOTHING : Unsaved.ANYTHING;
     return new View(began, transaction, readOnly, () -> fixed);
   }
 }

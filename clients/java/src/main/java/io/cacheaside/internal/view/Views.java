@@ -5,13 +5,18 @@ import io.cacheaside.internal.write.Invalidator;
 import io.cacheaside.internal.write.Moment;
 import io.cacheaside.internal.write.Writer;
 import java.util.Objects;
+import java.util.Set;
 import org.springframework.transaction.TransactionDefinition;
-import org.springframework.transaction.support.ResourceHolder;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.util.Assert;
 
 /** Finds the calling thread's view. */
 public final class Views {
+  private static final Set<String> HOLDERS =
+      Set.of(
+          "org.springframework.jdbc.datasource.ConnectionHolder",
+          "org.mybatis.spring.SqlSessionHolder");
+
   /** When this thread was last seen with no connection or MyBatis session bound to it. */
   private static final ThreadLocal<Moment> UNBOUND_AT = new ThreadLocal<>();
 
@@ -60,7 +65,7 @@ public final class Views {
   /** Such a scope binds a connection and a MyBatis session, with its cache, at their first use. */
   private static Moment boundSince(Moment now) {
     for (Object resource : TransactionSynchronizationManager.getResourceMap().values()) {
-      if (resource instanceof ResourceHolder && !Sessions.isSession(resource)) {
+      if (HOLDERS.contains(resource.getClass().getName())) {
         return UNBOUND_AT.get();
       }
     }

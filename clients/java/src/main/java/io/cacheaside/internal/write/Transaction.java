@@ -9,6 +9,7 @@ import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.runtime.Logging;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -72,6 +73,10 @@ public final class Transaction {
     return !over;
   }
 
+  synchronized boolean hasRolledBack() {
+    return over && !committed;
+  }
+
   /** One hold covers all of a transaction's changes to a key. */
   synchronized byte[] holdOn(String key) {
     return lastByKey.containsKey(key) ? lastByKey.get(key).hold : null;
@@ -120,7 +125,6 @@ public final class Transaction {
 
   /** Only the first call counts. Values go last, so that its own purges fence them. */
   public CompletableFuture<Void> end(Caller caller, boolean didCommit) {
-    List<Command> fills;
     synchronized (this) {
       if (over) {
         return Futures.done();
@@ -131,25 +135,29 @@ public final class Transaction {
         rollBackTo(0);
         deferred.addAll(storedEarly);
       }
-      fills =
-          kept.values().stream()
-              .filter(value -> value.fill != null && value.isCommitted.getAsBoolean())
-              .map(Kept::fill)
-              .toList();
     }
     return invalidator
-        .announce(caller, writer, withoutRepeatedPurges())
-        .thenCompose(affected -> caller.send(fills))
+        .announce(caller, writer, withoutRepeats())
+        .thenCompose(affected -> caller.send(fills()))
         .thenAccept(Transaction::logMistake);
   }
 
-  /** A loop that clears a cache need purge it only once, after its last put. */
-  private List<Invalidation> withoutRepeatedPurges() {
+  private List<Command> fills() {
+    return kept.values().stream()
+        .filter(value -> value.fill != null && value.isCommitted.getAsBoolean())
+        .map(Kept::fill)
+        .toList();
+  }
+
+  /**
+   * Only the last of equal purges is needed, and nobody may see a put that a later one replaced.
+   */
+  private List<Invalidation> withoutRepeats() {
     Set<List<Object>> later = new HashSet<>();
     Deque<Invalidation> all = new ArrayDeque<>();
     for (int i = deferred.size() - 1; i >= 0; i--) {
       Invalidation one = deferred.get(i);
-      if (one.purge == null || later.add(List.of(one.purge, one.soft))) {
+      if (one.version != null || later.add(Arrays.asList(one.key, one.purge, one.soft, one.hold))) {
         all.addFirst(one);
       }
     }

@@ -108,9 +108,16 @@ public final class Writes {
   }
 
   private CompletableFuture<Integer> finish(Writer writer, List<Invalidation> all) {
-    return writer.transaction() != null && writer.transaction().defer(all)
-        ? completedFuture(0)
-        : invalidator.announce(writer.caller(), writer.id(), all);
+    Transaction transaction = writer.transaction();
+    if (transaction != null && transaction.defer(all)) {
+      return completedFuture(0);
+    }
+    // A future can outlast the transaction that it wrote in.
+    boolean isUndone = transaction != null && transaction.hasRolledBack();
+    return invalidator.announce(
+        writer.caller(),
+        writer.id(),
+        isUndone ? all.stream().map(Invalidation::uncommitted).toList() : all);
   }
 
   /** Fails with the error, which carries any other. */

@@ -15,13 +15,13 @@ import java.util.List;
  *
  * @param command null if it is one of Redis's own
  */
-record Request(byte[] name, byte[][] args, Command command) {
-  static Request of(Command command) {
-    return new Request(command.verb().bytes, command.args(), command);
+record WireCommand(byte[] name, byte[][] args, Command command) {
+  static WireCommand of(Command command) {
+    return new WireCommand(command.verb().bytes, command.args(), command);
   }
 
-  static Request of(String name, Object... args) {
-    return new Request(name.getBytes(UTF_8), Command.words(args), null);
+  static WireCommand of(String name, Object... args) {
+    return new WireCommand(name.getBytes(UTF_8), Command.words(args), null);
   }
 
   /** A RELEASE for each lease in a reply that nobody is waiting for any more. */

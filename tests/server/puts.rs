@@ -329,3 +329,12 @@ fn a_writers_own_purge_costs_it_no_put_and_hides_nobody_elses() {
     }
     c.get("k").hit("new");
 }
+
+#[test]
+fn a_claim_that_a_hold_refuses_costs_the_holder_no_put() {
+    let (_server, mut c) = start();
+    let mark = c.mark("k");
+    let hold: u64 = c.call("HOLD", "k EX 60 BY 7").to();
+    assert_eq!(c.call("SET", "k theirs FORCE NX").text(), "FENCED");
+    assert_eq!(c.put(mark, &format!("k mine HOLD {hold} BY 7")), "OK");
+}

@@ -114,8 +114,9 @@ impl<'a> Visit<'_, 'a> {
 
         let outcome = if is_fenced { Outcome::Fenced } else { self.check_conditions(write, floor) };
         // One that a hold refuses tells of a change all the same, which the holder's own put may not have seen.
+        // With NX it would have yielded to that put.
         if matches!(write.authority, Authority::VersionAlone | Authority::Force)
-            && matches!(outcome, Outcome::Ok | Outcome::Fenced)
+            && (outcome == Outcome::Ok || (outcome == Outcome::Fenced && !write.if_absent))
         {
             self.cache.journal.note(self.key, write.by, self.now, &self.cache.settings);
         }

@@ -21,6 +21,11 @@ public class Bodies {
     return body.get();
   }
 
+  @Cacheable(cacheNames = "quotes", key = "#id", sync = true)
+  public CompletableFuture<String> syncFuture(long id, Supplier<CompletableFuture<String>> body) {
+    return body.get();
+  }
+
   @CacheEvict(cacheNames = "names", key = "#id", beforeInvocation = true)
   public void evictingFirst(long id, Runnable body) {
     body.run();

@@ -164,7 +164,7 @@ class AnnotationTest {
     app.cache("products").put(id, new FromAnOlderRelease());
     assertThat(app.timeToLive("products", id)).isPositive();
     if (app.side == Side.STOCK) {
-      assertThatThrownBy(() -> app.read(id, sync)).isInstanceOf(SerializationException.class);
+      assertThatThrownBy(() -> app.read(id, sync)).hasMessageContaining("serialize");
     } else {
       assertThat(app.read(id, sync)).isEqualTo("tea");
       assertThat(app.read(id, sync)).isEqualTo("tea");

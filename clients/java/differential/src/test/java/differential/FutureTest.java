@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import service.Bodies;
 import service.FutureNames;
@@ -102,5 +103,17 @@ class FutureTest {
     answer.complete("uncommitted");
     finish(saved);
     app.assertOnlyStockIsStale(app.names.find(id), "uncommitted", "old");
+  }
+
+  @OnBoth
+  void aLoadThatHangsDelaysNobodyOnceItsCallerHasTimedOut(App app) {
+    long id = Database.newId();
+    Bodies bodies = app.bean(Bodies.class);
+    finish(
+        bodies
+            .syncFuture(id, CompletableFuture::new)
+            .completeOnTimeout("", 300, TimeUnit.MILLISECONDS));
+    assertThat(finish(bodies.syncFuture(id, () -> CompletableFuture.completedFuture("tea"))))
+        .isEqualTo("tea");
   }
 }

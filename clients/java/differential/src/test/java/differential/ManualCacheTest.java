@@ -6,13 +6,19 @@ import static differential.Threads.start;
 import static differential.Threads.together;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import java.io.IOException;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.TimeUnit;
 import org.springframework.cache.Cache;
+import org.springframework.mock.web.MockHttpServletRequest;
+import org.springframework.web.context.request.RequestContextHolder;
+import org.springframework.web.context.request.ServletRequestAttributes;
 import service.Codes;
+import service.Point;
 import service.ProductMapper;
 
 /** Spring's {@code Cache}, used by hand. */
@@ -47,11 +53,10 @@ class ManualCacheTest {
   @OnBoth
   void aPutAfterAMissThatAnEvictionOvertookIsNotStored(App app) {
     long id = Database.newRow("old");
-    Cache names = app.cache("names");
-    assertThat(names.get(id)).isNull();
+    assertThat(app.cache("names").get(id)).isNull();
     String loaded = Database.name(id);
     elsewhere(() -> app.names.rename(id, "new"));
-    names.put(id, loaded);
+    app.cache("names").put(id, loaded);
     app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
   }
 
@@ -196,5 +201,61 @@ class ManualCacheTest {
                   return started;
                 });
     assertThat(finish(claims)).containsOnlyOnce(true);
+  }
+
+  @OnBoth
+  void aPutAfterAMissFencesASlowerLoad(App app) {
+    long id = Database.newRow("old");
+    app.cache("names").get(id);
+    Gate slow = app.stopAt(Point.LOADED, id);
+    var reader = start(() -> app.names.find(id));
+    slow.awaitThread();
+    app.bean(ProductMapper.class).rename(id, "new");
+    app.cache("names").put(id, "new");
+    slow.close();
+    finish(reader);
+    app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
+  }
+
+  @OnBoth
+  void aMissInAnEarlierRequestOnThisThreadCostsNoPut(App app) {
+    long id = Database.newId();
+    Cache codes = app.cache("codes");
+    elsewhere(
+        () -> {
+          RequestContextHolder.setRequestAttributes(
+              new ServletRequestAttributes(new MockHttpServletRequest()));
+          codes.get(id);
+          elsewhere(() -> codes.put(id, "first"));
+          RequestContextHolder.setRequestAttributes(
+              new ServletRequestAttributes(new MockHttpServletRequest()));
+          codes.put(id, "second");
+        });
+    assertThat(codes.get(id, String.class)).isEqualTo("second");
+  }
+
+  @OnBoth
+  void evictIfPresentFindsAValueOnce(App app) {
+    assumeTrue(app.side == Side.OURS, "Stock answers false before Boot 4");
+    long id = Database.newId();
+    Cache codes = app.cache("codes");
+    codes.put(id, "4711");
+    assertThat(together(10, i -> codes.get(id) != null & codes.evictIfPresent(id)))
+        .containsOnlyOnce(true);
+  }
+
+  @OnBoth
+  void putIfAbsentLosesToATransactionsPut(App app) {
+    long id = Database.newId();
+    var claim =
+        app.transaction()
+            .execute(
+                status -> {
+                  app.cache("codes").put(id, "mine");
+                  var started = start(() -> app.cache("codes").putIfAbsent(id, "theirs"));
+                  started.copy().completeOnTimeout(null, 200, TimeUnit.MILLISECONDS).join();
+                  return started;
+                });
+    assertThat(finish(claim).get()).isEqualTo("mine");
   }
 }

@@ -7,6 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.lang.management.ManagementFactory;
 import java.lang.management.ThreadMXBean;
+import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -214,5 +215,12 @@ class ReactiveTest {
       finish(transactions.transactional(app.bean(Bodies.class).issue(id, code)));
       assertThat(app.bean(Codes.class).current(id)).isEqualTo(code);
     }
+  }
+
+  @OnBoth
+  void aLoadThatHangsDelaysNobodyOnceItsCallerHasTimedOut(App app) {
+    long id = Database.newId();
+    finish(names(app).quote(id, Mono.never()).timeout(Duration.ofMillis(300), Mono.empty()));
+    assertThat(finish(names(app).quote(id, Mono.just("tea")))).isEqualTo("tea");
   }
 }

@@ -8,6 +8,7 @@ import jakarta.persistence.EntityManagerFactory;
 import java.util.List;
 import java.util.function.Supplier;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
+import org.springframework.transaction.annotation.Propagation;
 import org.springframework.transaction.support.ResourceHolderSupport;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import service.Basket;
@@ -79,5 +80,21 @@ class SessionTest {
           assertThat(codes.issue(id)).isEqualTo(codes.current(id));
         });
     assertThat(app.loads(id)).isEqualTo(1);
+  }
+
+  @OnBoth
+  void anEntityThatOnlySeemsChangedStopsNoCaching(App app) {
+    long id = Database.newRow("tea");
+    Basket basket = new Basket();
+    app.transaction().executeWithoutResult(status -> entities(app).persist(basket));
+    for (int round = 0; round < 3; round++) {
+      app.transaction(Propagation.SUPPORTS)
+          .executeWithoutResult(
+              status -> {
+                entities(app).find(Basket.class, basket.getId());
+                app.names.find(id);
+              });
+    }
+    assertThat(app.loads(id)).isLessThan(3);
   }
 }

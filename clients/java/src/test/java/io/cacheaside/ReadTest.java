@@ -200,6 +200,8 @@ class ReadTest extends ClientTest {
     versioned().get(key, () -> "row@7");
     assertUnavailable(
         Reason.OUTDATED, () -> versioned().minVersion(Long.MAX_VALUE).get(key, () -> "row@7"));
+    cache.softInvalidate(key);
+    assertThat(probe(key)).isEqualTo("miss");
   }
 
   @Test

@@ -5,6 +5,9 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Request;
@@ -33,10 +36,12 @@ import org.springframework.data.redis.cache.RedisCache;
  *
  * <p>Spring calls {@code put} both to fill after a miss and, for {@code @CachePut}, to announce a
  * write, and after a miss it may not call it at all. But it asks the manager for the cache anew for
- * each annotation on each call. So each gets a handle of its own, and a {@code put} is a fill only
- * if this handle has just missed that key.
+ * each annotation on each call. So each gets a handle of its own, and a {@code put} is a fill if
+ * this handle has just missed that key. For a handle used by hand, see {@link Miss}.
  */
 final class CacheasideCache extends RedisCache {
+
+  private record OwnMiss(String key, Found<Object> found) {}
 
   private final NamedCache cache;
   private final Engine engine;
@@ -47,11 +52,11 @@ final class CacheasideCache extends RedisCache {
   /** Set if that call ends after its method returns. Its puts and evictions come on any thread. */
   private final Call later;
 
-  // By thread, for a handle that an application keeps and shares.
-  private final ThreadLocal<Miss> missed = new ThreadLocal<>();
+  /** The miss of that call's annotation, on the call's own thread. */
+  private OwnMiss missed;
 
   // A future's put comes on any thread, so it is matched only on a handle that had just one read.
-  private final AtomicReference<Miss> missedAsync = new AtomicReference<>();
+  private final AtomicReference<OwnMiss> missedAsync = new AtomicReference<>();
   private final AtomicInteger asyncReads = new AtomicInteger();
 
   CacheasideCache(NamedCache cache, Invocation owner) {
@@ -82,19 +87,24 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   protected Object lookup(Object key) {
-    missed.remove();
     String name = cache.format.key(key);
     Moment began = Moment.now();
     Found<Object> found = engine.lookup(cache.options(key), name);
     cache.countRead(found.entry() != null);
-    if (found.entry() != null) {
-      return Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
-    }
-    missed.set(new Miss(name, found, began));
-    if (owner != null && owner == Invocation.current() && later == null) {
+    if (!isOwnersCall()) {
+      Miss.note(engine, name, found, began);
+    } else if (found.entry() == null) {
+      missed = new OwnMiss(name, found);
       owner.afterLoad(found.admitThread());
     }
-    return null;
+    return found.entry() == null
+        ? null
+        : Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
+  }
+
+  /** A resolver may keep a handle, and use it for other calls. */
+  private boolean isOwnersCall() {
+    return owner != null && later == null && owner == Invocation.current();
   }
 
   /** Another cache with the same keys may have stored a null, whatever this one allows. */
@@ -149,7 +159,7 @@ final class CacheasideCache extends RedisCache {
                       if (found.entry() != null) {
                         return completedFuture(new SimpleValueWrapper(found.entry().value()));
                       }
-                      missedAsync.set(new Miss(name, found, null));
+                      missedAsync.set(new OwnMiss(name, found));
                       if (call.invocation == null) {
                         return Futures.done();
                       }
@@ -185,15 +195,11 @@ final class CacheasideCache extends RedisCache {
   public void put(Object key, Object value) {
     cache.statistics.incPuts(cache.name);
     String name = cache.format.key(key);
-    Miss miss = takeMiss(name);
-    Miss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
-    if (miss != null && owner != null) {
-      Futures.join(miss.found.fill(value));
-    } else if (miss != null && miss.looksLikeLoad(engine.views.current())) {
-      if (!Futures.join(miss.found.fill(value)) && differs(key, name, value)) {
-        evict(key);
-      }
-    } else if (async != null && async.isOf(name)) {
+    OwnMiss own = isOwnersCall() ? missed : null;
+    OwnMiss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
+    if (own != null && own.key.equals(name)) {
+      Futures.join(own.found.fill(value));
+    } else if (async != null && async.key.equals(name)) {
       CompletableFuture<?> filled = async.found.fill(value).exceptionally(Change::log);
       if (later != null) {
         owner.atEnd(() -> filled);
@@ -203,19 +209,41 @@ final class CacheasideCache extends RedisCache {
       engine.writes.invalidate(
           new Writer(asyncCall().caller, null, Writer.newId()), List.of(Invalidation.of(name)));
     } else {
-      Call call = call();
-      Change change =
-          new Change(
-              cache,
-              call,
-              (handler, error) -> handler.handleCachePutError(error, this, key, value));
-      Invalidation put = Invalidation.of(name);
-      try {
-        put = call.put(cache.options(key), name, value, miss == null ? null : miss.began);
-      } finally {
-        // The write has happened, even if its value cannot be serialized.
-        change.send(put);
+      Miss miss = isOwnersCall() || later != null ? null : Miss.take(engine, name);
+      if (miss != null && miss.looksLikeLoad(engine.views.current())) {
+        fillByHand(miss, key, name, value);
+      } else {
+        write(key, name, value, miss == null ? null : miss.began);
       }
+    }
+  }
+
+  /**
+   * It may follow a write all the same. So once it is stored it is put as well, which fences slower
+   * loads. If it is refused, it does not invalidate, or crowds of fills would fence each other for
+   * ever.
+   */
+  private void fillByHand(Miss miss, Object key, String name, Object value) {
+    if (!Futures.join(miss.found.fill(value))) {
+      if (differs(key, name, value)) {
+        evict(key);
+      }
+    } else if (miss.found.isIn(null)) {
+      Invalidation.Put put = cache.options(key).putLoaded(name, value, miss.began, false);
+      engine.invalidate(List.of(Invalidation.of(name).putting(put)));
+    }
+  }
+
+  private void write(Object key, String name, Object value, Moment missedAt) {
+    Call call = call();
+    Invalidation put = Invalidation.of(name);
+    try {
+      put = call.put(cache.options(key), name, value, missedAt);
+    } finally {
+      // The write has happened, even if its value cannot be serialized.
+      new Change(
+              cache, call, (handler, error) -> handler.handleCachePutError(error, this, key, value))
+          .send(put);
     }
   }
 
@@ -228,19 +256,13 @@ final class CacheasideCache extends RedisCache {
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
     String name = cache.format.key(key);
-    Miss miss = takeMiss(name);
+    Miss miss = Miss.take(engine, name);
     List<Object> token = miss != null && miss.isUndisturbed() ? miss.found.guard() : null;
     ValueWrapper existing = PutIfAbsent.run(engine, cache.options(key), name, value, token);
     if (existing == null) {
       cache.statistics.incPuts(cache.name);
     }
     return existing;
-  }
-
-  private Miss takeMiss(String name) {
-    Miss miss = missed.get();
-    missed.remove();
-    return miss != null && miss.isOf(name) && (owner != null || miss.isRecent()) ? miss : null;
   }
 
   @Override
@@ -250,8 +272,21 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   public boolean evictIfPresent(Object key) {
+    boolean wasThere = owner == null && remove(cache.format.key(key));
     evict(key, true);
-    return false;
+    return wasThere;
+  }
+
+  /** Of many callers, one finds the value. INVALIDATE alone would count a running load as one. */
+  private boolean remove(String name) {
+    List<Reply> replies =
+        engine.link.send(
+            List.of(
+                Command.of(Command.Verb.PEEK, name),
+                Command.of(Command.Verb.INVALIDATE, name, "BY", engine.views.writer().id())));
+    return replies.get(0).error() == null
+        && Answer.parse(replies.get(0).fields(), 0).status() == Answer.Status.HIT
+        && List.of(1L).equals(replies.get(1).fields());
   }
 
   private void evict(Object key, boolean beforeMethod) {

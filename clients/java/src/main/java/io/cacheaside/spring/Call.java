@@ -39,7 +39,10 @@ final class Call {
         blocks
             ? engine.blocking
             : Caller.async(
-                engine.link, threads, style == Style.FUTURE ? threads.futures : threads.publishers);
+                engine.link,
+                threads,
+                style == Style.FUTURE ? threads.futures : threads.publishers,
+                invocation == null ? null : invocation.gaveUp);
     View view = blocks ? null : engine.views.current();
     callersView = view == null ? null : view.detach();
   }

@@ -48,6 +48,9 @@ final class Invocation {
    */
   final CompletableFuture<Void> started = new CompletableFuture<>();
 
+  /** Ends if its caller cancels it or times out. */
+  final CompletableFuture<Void> gaveUp = new CompletableFuture<>();
+
   /** Set if it will put, and its thread had read nothing before. */
   Start start;
 

@@ -66,11 +66,20 @@ final class Invocations implements MethodInterceptor {
       invocation.leave();
     }
     if (shape.style == Style.FUTURE && result instanceof CompletableFuture<?> future) {
-      return Futures.recover(
-          Futures.always(
-              future,
-              () -> future.isCompletedExceptionally() ? invocation.fail() : invocation.end()),
-          error -> failedFuture(Refusal.unwrap(error)));
+      CompletableFuture<?> whole =
+          Futures.recover(
+              Futures.always(
+                  future,
+                  () -> future.isCompletedExceptionally() ? invocation.fail() : invocation.end()),
+              error -> failedFuture(Refusal.unwrap(error)));
+      // Only its caller can end it first, by cancel or orTimeout.
+      whole.whenComplete(
+          (value, error) -> {
+            if (!future.isDone()) {
+              invocation.gaveUp.complete(null);
+            }
+          });
+      return whole;
     }
     if (shape.style == Style.PUBLISHER && Publishers.adapts(result)) {
       return Publishers.around(result, invocation);

@@ -1,48 +1,84 @@
 package io.cacheaside.spring;
 
+import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.view.View;
 import io.cacheaside.internal.write.Moment;
 import java.time.Duration;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import org.springframework.util.ClassUtils;
+import org.springframework.web.context.request.RequestContextHolder;
 
-/** A lookup that found nothing, which the next put of its key may be the fill of. */
+/** A {@code get} by hand that found nothing. The thread's next put of its key may be its fill. */
 final class Miss {
-  /** After that its token is no good, and it is from another request in any case. */
-  private static final Duration LIFE = Duration.ofMinutes(1);
+  private static final boolean WEB =
+      ClassUtils.isPresent(
+          "org.springframework.web.context.request.RequestContextHolder",
+          Miss.class.getClassLoader());
 
-  private static final ThreadLocal<AtomicLong> THREADS_CHANGES =
-      ThreadLocal.withInitial(AtomicLong::new);
+  /** Outside a web request, only time can tell that a later put belongs to other work. */
+  private static final Duration LIFE = Duration.ofSeconds(10);
+
+  private static final int MOST = 256;
+  private static final ThreadLocal<History> HISTORY = ThreadLocal.withInitial(History::new);
+
+  private static final class History {
+    /** Oldest first. */
+    final Map<List<Object>, Miss> misses = new LinkedHashMap<>();
+
+    long changes;
+  }
 
   final Found<Object> found;
   final Moment began;
-  private final String key;
+  private final Object request = request();
   private final Deadline end = Deadline.in(LIFE);
-  private final long changesBefore = THREADS_CHANGES.get().get();
+  private final long changesBefore = HISTORY.get().changes;
 
-  Miss(String key, Found<Object> found, Moment began) {
-    this.key = key;
+  private Miss(Found<Object> found, Moment began) {
     this.found = found;
     this.began = began;
   }
 
+  /** Notes how a lookup ended, which may be in a hit. */
+  static void note(Engine engine, String key, Found<Object> found, Moment began) {
+    Map<List<Object>, Miss> misses = HISTORY.get().misses;
+    misses.remove(List.of(engine, key));
+    for (var old = misses.values().iterator(); old.hasNext(); old.remove()) {
+      if (old.next().isCurrent() && misses.size() < MOST) {
+        break;
+      }
+    }
+    if (found.entry() == null) {
+      misses.put(List.of(engine, key), new Miss(found, began));
+    }
+  }
+
+  /** Null if this thread's present work has not missed the key. */
+  static Miss take(Engine engine, String key) {
+    Miss miss = HISTORY.get().misses.remove(List.of(engine, key));
+    return miss != null && miss.isCurrent() ? miss : null;
+  }
+
   /** This thread has evicted or put something. */
   static void noteChange() {
-    THREADS_CHANGES.get().incrementAndGet();
+    HISTORY.get().changes++;
   }
 
-  boolean isOf(String name) {
-    return key.equals(name);
+  private static Object request() {
+    return WEB ? RequestContextHolder.getRequestAttributes() : null;
   }
 
-  boolean isRecent() {
-    return !end.passed();
+  private boolean isCurrent() {
+    return request == request() && (request != null || !end.passed());
   }
 
   /** Whether it has a token, and its thread has changed nothing since that may have fenced that. */
   boolean isUndisturbed() {
-    return found.guard() != null && changesBefore == THREADS_CHANGES.get().get();
+    return found.guard() != null && changesBefore == HISTORY.get().changes;
   }
 
   /** A put by hand may also be the news of a write, which must then invalidate. */

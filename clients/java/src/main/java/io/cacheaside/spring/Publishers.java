@@ -34,7 +34,11 @@ final class Publishers {
                         .onErrorComplete()
                         .then(Mono.error(Refusal.unwrap(error))))
             .concatWith(end)
-            .doOnCancel(invocation::fail);
+            .doOnCancel(
+                () -> {
+                  invocation.gaveUp.complete(null);
+                  invocation.fail();
+                });
     // A Mono's value waits for the end, as its subscriber may read the key next.
     return adapter.fromPublisher(adapter.isMultiValue() ? whole : whole.singleOrEmpty());
   }

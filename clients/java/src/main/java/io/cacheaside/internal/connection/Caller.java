@@ -23,8 +23,12 @@ import java.util.function.Function;
 public abstract class Caller {
   final Link link;
 
-  private Caller(Link link) {
+  /** Ends if the caller stops waiting for its answer. Null for one that blocks, which cannot. */
+  private final CompletableFuture<?> gaveUp;
+
+  private Caller(Link link, CompletableFuture<?> gaveUp) {
     this.link = link;
+    this.gaveUp = gaveUp;
   }
 
   /** Its futures are always done, so every step runs on the calling thread. */
@@ -32,8 +36,16 @@ public abstract class Caller {
     return new Blocking(link);
   }
 
-  public static Caller async(Link link, Threads threads, Executor steps) {
-    return new Async(link, threads, steps);
+  public static Caller async(
+      Link link, Threads threads, Executor steps, CompletableFuture<?> gaveUp) {
+    return new Async(link, threads, steps, gaveUp);
+  }
+
+  /** The work must not block. */
+  public void onGivingUp(Runnable work) {
+    if (gaveUp != null) {
+      gaveUp.thenRun(work);
+    }
   }
 
   public boolean blocks() {
@@ -56,7 +68,7 @@ public abstract class Caller {
 
   private static final class Blocking extends Caller {
     Blocking(Link link) {
-      super(link);
+      super(link, null);
     }
 
     @Override
@@ -86,8 +98,8 @@ public abstract class Caller {
     private final Threads threads;
     private final Executor steps;
 
-    Async(Link link, Threads threads, Executor steps) {
-      super(link);
+    Async(Link link, Threads threads, Executor steps, CompletableFuture<?> gaveUp) {
+      super(link, gaveUp);
       this.threads = threads;
       this.steps = steps;
     }

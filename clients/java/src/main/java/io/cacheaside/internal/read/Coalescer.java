@@ -46,6 +46,11 @@ final class Coalescer {
 
     CompletableFuture<Void> ahead;
     volatile boolean started;
+
+    void end(Outcome result) {
+      outcome.complete(result);
+      news.complete(null);
+    }
   }
 
   /** With neither, the leader gave up, which says nothing about the others' chances. */
@@ -107,6 +112,7 @@ final class Coalescer {
         .thenCompose(
             ended -> {
               group.started = ended || turn != deadline;
+              request.caller().onGivingUp(() -> group.end(new Outcome(null, null)));
               return group.started
                   ? work.lead(startNext, () -> group.news.complete(null))
                   : timedOut(key);
@@ -116,8 +122,7 @@ final class Coalescer {
               (group.started || patience != null ? Futures.done() : ahead).thenRun(startNext);
               group.started = true;
               Throwable error = Futures.cause(thrown);
-              group.outcome.complete(new Outcome(entry, gaveUp(error) ? null : error));
-              group.news.complete(null);
+              group.end(new Outcome(entry, gaveUp(error) ? null : error));
             });
   }
 

@@ -28,9 +28,6 @@ public final class Fallback {
   private final Coalescer coalescer;
   private final Permits permits;
 
-  // Views hold database connections, which the holders of the other permits may be waiting for.
-  private final Permits permitsInViews;
-
   public Fallback(Loads loads, Answers answers, int limit, Threads threads, Counters counters) {
     this.threads = threads;
     this.loads = loads;
@@ -38,7 +35,6 @@ public final class Fallback {
     isOff = limit == 0;
     coalescer = new Coalescer(PATIENCE, answers, counters);
     permits = new Permits(limit);
-    permitsInViews = new Permits(limit);
   }
 
   /** Callers of one key share a load. */
@@ -71,22 +67,25 @@ public final class Fallback {
                     .whenComplete((entries, error) -> leave.run()));
   }
 
-  /** Waits for a permit, and gives what returns it. A loader's own reads share its permit. */
+  /**
+   * Waits for a permit, and gives what returns it. A loader's own reads share its permit. A view
+   * needs none: it has its connection, which the holders of permits may be waiting for.
+   */
   CompletableFuture<Runnable> admit(Request<?> request, String key, Deadline deadline) {
     if (isOff) {
       return failedFuture(counters.unavailable(Reason.REFUSED, key, Outage.paused()));
     }
-    if (request.nesting().hasPermit()) {
+    if (request.nesting().hasPermit() || request.view() != null) {
       countLoad();
       return completedFuture(() -> {});
     }
-    Permits limit = request.view() != null ? permitsInViews : permits;
-    CompletableFuture<Void> turn = limit.acquire();
+
+    CompletableFuture<Void> turn = permits.acquire();
     AtomicBoolean left = new AtomicBoolean();
     Runnable leave =
         () -> {
           if (!left.getAndSet(true)) {
-            limit.release(turn);
+            permits.release(turn);
           }
         };
     return request

@@ -24,7 +24,7 @@ final class KeepAlive {
   private final Threads threads;
   private final Duration lease;
   private final Deadline end;
-  private Map<String, Answer> leases;
+  private volatile Map<String, Answer> leases;
   private Duration period = Duration.ofSeconds(1);
   private volatile Future<?> next;
   private volatile boolean stopped;
@@ -63,6 +63,14 @@ final class KeepAlive {
     period = shortest == Long.MAX_VALUE ? period : Duration.ofMillis(shortest).dividedBy(3);
     if (!live.isEmpty() && !stopped) {
       next = threads.at(Deadline.in(period), this::extend);
+    }
+  }
+
+  /** Lets the next caller load. The tokens still write, if the load does end. */
+  void runOut() {
+    if (!stopped) {
+      stop();
+      link.submit(Answers.forTokens(Verb.EXTEND, leases, "LEASE", 0));
     }
   }
 

@@ -56,6 +56,7 @@ public final class Loads {
 
   private <V> CompletableFuture<Result<V>> run(
       Request<V> request, Map<String, Answer> leases, KeepAlive keepAlive) {
+    request.caller().onGivingUp(keepAlive::runOut);
     // Only a preload takes leases in a view.
     View view = request.view();
     Unsaved unsaved =
@@ -102,7 +103,9 @@ public final class Loads {
 
   private static List<Command> giveUp(
       Options<?> options, Map<String, Answer> leases, Throwable error) {
-    if (LoaderError.is(Kind.SOURCE, error) || error instanceof UnavailableException) {
+    // A version that only this caller asks for says nothing about the source.
+    boolean isOutdated = error instanceof UnavailableException && options.minVersion == null;
+    if (LoaderError.is(Kind.SOURCE, error) || isOutdated) {
       return Answers.forTokens(Verb.FAIL, leases, Command.option("BACKOFF", options.backoff));
     }
     // Waiters that took turns to get the same error would time out.

@@ -156,14 +156,15 @@ public final class Options<V> implements Cloneable {
 
   /** Null if there is nothing to store. It may be the only copy, so by default it has no jitter. */
   public Put put(String key, V value, Moment since, boolean exact) {
+    return with(copy -> copy.jitter = jitter == null ? 0 : jitter)
+        .putLoaded(key, value, since, exact);
+  }
+
+  /** The same for a value that can be loaded again. */
+  public Put putLoaded(String key, V value, Moment since, boolean exact) {
     EncodedEntry<V> encoded = loaded(value, Duration.ZERO, true);
-    if (!stores(encoded)) {
-      return null;
-    }
-    Command store =
-        with(copy -> copy.jitter = jitter == null ? 0 : jitter)
-            .store(key, encoded, option("VERSION", encoded.entry().version()));
-    return new Put(encoded.data(), store, since, exact);
+    Command store = store(key, encoded, option("VERSION", encoded.entry().version()));
+    return stores(encoded) ? new Put(encoded.data(), store, since, exact) : null;
   }
 
   public Command store(String key, EncodedEntry<V> encoded, List<Object> guard) {

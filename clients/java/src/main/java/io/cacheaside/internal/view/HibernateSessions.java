@@ -7,6 +7,7 @@ import java.util.Collections;
 import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.function.BooleanSupplier;
 import java.util.stream.Collectors;
@@ -17,6 +18,10 @@ import org.hibernate.engine.spi.EntityEntry;
 import org.hibernate.engine.spi.PersistenceContext;
 import org.hibernate.engine.spi.SessionImplementor;
 import org.hibernate.engine.spi.Status;
+import org.hibernate.type.BasicType;
+import org.hibernate.type.SqlTypes;
+import org.hibernate.type.Type;
+import org.hibernate.type.descriptor.java.JavaType;
 import org.springframework.data.util.Streamable;
 
 /** Looks into Hibernate's sessions. Its own isDirty() can run the application's callbacks. */
@@ -109,14 +114,35 @@ final class HibernateSessions {
       SessionImplementor session, EntityEntry entry, Object entity, Object[] values) {
     int[] dirty;
     try {
+      Object[] loaded = entry.getLoadedState();
+      Type[] types = entry.getPersister().getPropertyTypes();
       dirty =
-          entry.getLoadedState() == null
-              ? null
-              : entry.getPersister().findDirty(values, entry.getLoadedState(), entity, session);
+          loaded == null ? null : entry.getPersister().findDirty(values, loaded, entity, session);
+      if (dirty != null) {
+        dirty =
+            IntStream.of(dirty)
+                .filter(i -> !isStoredAlike(types[i], values[i], loaded[i]))
+                .toArray();
+      }
     } catch (RuntimeException e) {
       // It refers to a new entity that no flush has reached, say.
       dirty = IntStream.range(0, values.length).toArray();
     }
     return dirty == null ? Set.of() : IntStream.of(dirty).boxed().collect(Collectors.toSet());
+  }
+
+  /** To Hibernate, a converted or JSON value whose class has no equals() is always changed. */
+  private static boolean isStoredAlike(Type type, Object one, Object other) {
+    if (!(type instanceof BasicType<?> basic) || one == null || other == null) {
+      return false;
+    }
+    if (basic.getValueConverter() != null) {
+      return Objects.deepEquals(
+          basic.convertToRelationalValue(one), basic.convertToRelationalValue(other));
+    }
+    @SuppressWarnings("unchecked")
+    JavaType<Object> java = (JavaType<Object>) basic.getJavaTypeDescriptor();
+    return basic.getJdbcType().getDefaultSqlTypeCode() == SqlTypes.JSON
+        && java.toString(one).equals(java.toString(other));
   }
 }

@@ -15,6 +15,9 @@ import redis.asyncio
 from cacheaside import AsyncCache, Cache
 from servers import HOST, until
 
+# Ends as a deadlock does: with an error, and the transaction rolled back by the database.
+ABORT = "BEGIN NOT ATOMIC ROLLBACK; SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213; END"
+
 _task_name = ContextVar("task_name", default="")
 
 

@@ -189,3 +189,8 @@ def test_a_method_is_bound_for_its_key_and_its_invalidation_too(standalone):
     for unbound in (repo.wrapped, Repository.orders):
         with pytest.raises(TypeError, match="not bound"):
             unbound.invalidate(5, 2)
+
+
+def test_a_separator_outside_ascii_is_not_taken_for_an_escape():
+    pair = Cache().cached("{a}\u2502{b}")(lambda a, b: None)
+    assert pair.key("\u2502", "b") != pair.key("%02", "b")

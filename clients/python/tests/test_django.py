@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import django
 import pymysql
@@ -16,7 +16,7 @@ from django.urls import path
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable, UnsupportedValue
 from servers import HOST, until
-from support import blocked, calls, let_time_pass, peek, start
+from support import ABORT, blocked, calls, let_time_pass, peek, start
 
 pymysql.install_as_MySQLdb()
 DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
@@ -362,3 +362,48 @@ def test_rows_are_neither_keys_nor_values():
 
     with pytest.raises(UnsupportedValue):
         same(Item(pk=1))
+
+
+@pytest.mark.parametrize("savepoint", [False, True])
+def test_a_rollback_inside_a_writing_block_writes_nothing_through(server, savepoint):
+    with transaction.atomic() if savepoint else nullcontext(), cache.writing("a", "b") as write:
+        with transaction.atomic():
+            set_price(999)
+            write.set("a", 999, version=8)
+            write.set("b", 999, version=8)
+            transaction.set_rollback(True)
+        with transaction.atomic():
+            set_price(120)
+            write.set("b", 120, version=8)
+    assert cache.get("a", lambda: Loaded(100, version=7)) == 100
+    assert peek(server, "b") == (b"hit", b"120")
+
+
+def test_a_commit_vouches_for_nothing_once_the_database_has_rolled_back(server):
+    with transaction.atomic():
+        set_price(999)
+        assert price(1) == 999
+        with suppress(OperationalError):
+            connection.cursor().execute(ABORT)
+    assert price(1) == 100
+
+
+def test_an_error_that_a_savepoint_took_back_costs_no_value(server):
+    with transaction.atomic():
+        set_price(120)
+        price(1)
+        with suppress(OperationalError), transaction.atomic():
+            connection.cursor().execute("SELECT nothing")
+    assert peek(server, "price:1") == (b"hit", b"120")
+
+
+def test_a_key_stays_held_after_a_commit_that_got_no_answer(server, monkeypatch):
+    def lost():
+        raise OperationalError(2013, "Lost connection")
+
+    monkeypatch.setattr(connection, "_commit", lost)
+    with pytest.raises(OperationalError), transaction.atomic():
+        set_price(120)
+        price.invalidate(1)
+    assert price(1) == 100
+    assert peek(server, "price:1")[0] == b"miss"

@@ -1,6 +1,7 @@
 """SQLAlchemy and FastAPI on MariaDB, with their default settings and no set-up for the cache."""
 
 import asyncio
+import cProfile
 import gc
 import socket
 import threading
@@ -17,8 +18,9 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable
+from cacheaside._frameworks.sqlalchemy import _users
 from servers import HOST, free_ports, until
-from support import blocked, calls, let_time_pass, never, peek, start
+from support import ABORT, blocked, calls, let_time_pass, never, peek, start
 
 cache, async_cache = Cache(), AsyncCache()
 loads = []
@@ -309,6 +311,112 @@ def test_a_blocking_session_in_a_coroutine(engine, server, current):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("kind", ["session", "connection"])
+def test_a_commit_vouches_for_nothing_once_the_database_has_rolled_back(engine, current, kind):
+    with Session(engine) if kind == "session" else engine.connect() as db:
+        db.execute(new_price(999))
+        assert cache.get("price:1", lambda: db.scalar(select(Item.price).filter_by(id=1))) == 999
+        with pytest.raises(OperationalError):
+            db.execute(text(ABORT))
+        db.commit()
+    assert current() == 100
+
+
+@pytest.mark.parametrize("kind", ["session", "connection"])
+def test_a_key_stays_held_after_a_commit_that_got_no_answer(engine, server, monkeypatch, kind):
+    """The commit may yet go through, after the invalidation and a load of the old row."""
+
+    def lost(_):
+        raise TimeoutError
+
+    monkeypatch.setattr(engine.dialect, "do_commit", lost)
+    with (
+        pytest.raises(TimeoutError),
+        cache.writing("a"),
+        Session(engine) if kind == "session" else engine.connect() as db,
+    ):
+        db.execute(new_price(120))
+        cache.invalidate("b")
+        db.commit()
+    assert [cache.get(key, lambda: 100) for key in "ab"] == [100] * 2
+    assert [peek(server, key)[0] for key in "ab"] == [b"miss"] * 2
+
+
+def test_a_write_is_known_behind_a_setting(engine, current):
+    with Session(engine) as db:
+        db.execute(text("SET STATEMENT max_statement_time=9 FOR UPDATE items SET price = 999"))
+        assert price(db, 1) == 999
+    assert current() == 100
+
+
+def test_a_session_that_never_commits_writes_nothing_through(engine, current):
+    with cache.writing("price:1") as write, Session(engine) as db:
+        db.execute(new_price(999))
+        write.set("price:1", 999, version=8)
+    assert current() == 100
+
+
+@pytest.mark.parametrize("how", ["invalidate", "purge"])
+def test_an_invalidation_may_come_before_a_sessions_first_statement(engine, current, how):
+    with Session(engine) as db:
+        price.invalidate(db, 1) if how == "invalidate" else cache.purge(prefixes="price:")
+        db.execute(new_price(120))
+        assert current() == 100
+        assert price(db, 1) == 120
+        db.commit()
+    assert current() == 120
+
+
+def test_a_session_is_its_makers_though_another_thread_ran_its_statements(engine, change, current):
+    with Session(engine) as db:
+        item = start(db.get, Item, 1).result()
+        change()
+        assert price(db, 1) == item.price == 100
+    assert current() == 120
+
+
+def test_or_though_another_task_did(mariadb, current):
+    async def main():
+        engine = create_async_engine(mariadb.url("aiomysql"))
+        async with AsyncSession(engine) as db:
+            await asyncio.gather(db.execute(new_price(120)))
+            await async_price.invalidate(db, 1)
+            assert current() == 100
+            await db.commit()
+        await engine.dispose()
+
+    asyncio.run(main())
+    assert current() == 120
+
+
+def python_calls(work):
+    """A measure of cost that a busy machine does not change."""
+    with cProfile.Profile() as profile:
+        work()
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_a_miss_costs_no_more_in_a_session_with_many_objects(engine):
+    with Session(engine, autoflush=False) as db:
+        db.execute(insert(Item), [{"id": n, "price": n} for n in range(3, 2000)])
+        items = db.scalars(select(Item)).all()
+        cache.get("first", lambda: 1)
+        few = python_calls(lambda: cache.get("a", lambda: 1))
+        for item in items:
+            item.price += 0
+            db.add(Item(id=-item.id, price=0))
+        cache.get("second", lambda: 1)
+        assert python_calls(lambda: cache.get("b", lambda: 1)) < 2 * few
+
+
+def test_a_connection_does_not_keep_the_sessions_that_have_used_it(engine):
+    with engine.connect() as connection:
+        for _ in range(100):
+            with Session(connection) as db:
+                db.get(Item, 1)
+        assert len(_users[connection]) == 1
+
+
 def shop(mariadb, gate):
     """The usual service: a session for each request, which a yield dependency commits."""
     pool = {"pool_size": 2, "max_overflow": 0, "pool_timeout": 20}
@@ -438,8 +546,9 @@ def test_a_missing_row_is_a_404_for_all(send):
 
 
 @pytest.mark.parametrize(("value", "after"), [(120, 120), (999, 100)])
-def test_a_dependencys_commit_or_rollback_decides(send, server, gate, value, after):
-    write = send("PUT", value, login=True)
+@pytest.mark.parametrize("login", [False, True])
+def test_a_dependencys_commit_or_rollback_decides(send, server, gate, value, after, login):
+    write = send("PUT", value, login=login)
     until(lambda: loads)
     assert send("GET", 1).result().json() == 100
     gate.set()

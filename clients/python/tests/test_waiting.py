@@ -1,10 +1,12 @@
+import asyncio
 import subprocess
 import sys
 import threading
+from functools import partial
 
 import pytest
 
-from cacheaside import Unavailable, WaitTimeout
+from cacheaside import AsyncCache, Unavailable, WaitTimeout
 from servers import HOST, until
 from support import Loader, blocked, calls, loading, never, start
 
@@ -166,3 +168,26 @@ def test_a_waiter_takes_over_from_a_killed_process(flavour, standalone, key):
         [read] = crowd(flavour.connect(standalone), standalone, key, lambda: "second", 1)
         process.kill()
     assert read.result() == "second"
+
+
+def test_waiters_past_the_connections_for_waiting_are_released_together(own_server):
+    """Each loader's lease keeps the connection that it came on."""
+    count = 1000
+
+    async def main():
+        first, load = asyncio.Event(), partial(asyncio.sleep, 3)
+
+        async def find_nothing(wait):
+            await wait()
+            raise KeyError
+
+        async with AsyncCache(own_server.url, timeout=10) as cache:
+            reads = [asyncio.create_task(cache.get("a", lambda: find_nothing(first.wait)))]
+            await asyncio.to_thread(until, lambda: calls(own_server, "get"))
+            for _ in range(count):
+                reads += [asyncio.create_task(cache.get("a", lambda: find_nothing(load)))]
+            await asyncio.to_thread(until, lambda: calls(own_server, "get") > count + 1)
+            first.set()
+            return await asyncio.gather(*reads, return_exceptions=True)
+
+    assert {type(result) for result in asyncio.run(main())} == {KeyError}

@@ -61,6 +61,6 @@ class Changes:
         return Changes([], invalidations, self.purges)
 
     def interim(self) -> "Changes":
-        """What to send for a commit that is not the one that these changes wait for."""
+        """What to send while the commit that these changes wait for may still be to come."""
         invalidations = [Invalidation(each.key, each.soft) for each in self.invalidations]
         return Changes([], invalidations, self.purges)

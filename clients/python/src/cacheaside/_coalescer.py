@@ -6,6 +6,7 @@ and must not be handed what was read before it.
 """
 
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -22,8 +23,8 @@ _MAX_WAIT_AHEAD = 1.0
 @dataclass(slots=True, eq=False)
 class _Caller:
     wake: Event
-    turn: "Turn | None" = None
-    """The running turn that will answer it."""
+    number: int
+    """In order of arrival."""
     answered: bool = False
     found: EncodedEntry | None = None
     error: Exception | None = None
@@ -31,8 +32,11 @@ class _Caller:
 
 @dataclass(slots=True)
 class _Line:
-    callers: dict[_Caller, None] = field(default_factory=dict)
+    callers: OrderedDict[_Caller, None] = field(default_factory=OrderedDict)
+    arrivals: int = 0
     turns: set["Turn"] = field(default_factory=set)
+    latest: "Turn | None" = None
+    """The last turn to begin, until it is passed on."""
 
 
 class Turn:
@@ -42,27 +46,28 @@ class Turn:
         self._coalescer = coalescer
         self._name = name
         self._line = line
-        self._callers = list(line.callers)
-        for caller in self._callers:
-            caller.turn = self
+        self._arrivals = line.arrivals
         line.turns.add(self)
+        line.latest = self
+
+    def is_for(self, caller: _Caller) -> bool:
+        return caller.number <= self._arrivals
 
     def answer(self, found: EncodedEntry | None = None, error: Exception | None = None) -> None:
         """With neither a value nor an error, each caller goes on by itself."""
         with self._coalescer.lock:
-            for caller in self._callers:
-                if caller in self._line.callers:
-                    del self._line.callers[caller]
-                    caller.answered, caller.found, caller.error = True, found, error
-                    caller.wake.set()
+            callers = self._line.callers
+            while callers and self.is_for(caller := next(iter(callers))):
+                del callers[caller]
+                caller.answered, caller.found, caller.error = True, found, error
+                caller.wake.set()
 
     def pass_on(self) -> None:
         """Lets the next caller start. This turn may still answer."""
         with self._coalescer.lock:
             self._line.turns.discard(self)
-            for caller in self._callers:
-                if caller.turn is self:
-                    caller.turn = None
+            if self._line.latest is self:
+                self._line.latest = None
             self._coalescer.advance(self._name, self._line)
 
 
@@ -77,9 +82,10 @@ class Coalescer:
         self, name: Hashable, work: Callable[[Turn], Job[EncodedEntry | None]], deadline: float
     ) -> EncodedEntry | None:
         """The result of `work`, or another caller's answer."""
-        caller = _Caller(self._runtime.event())
         with self.lock:
             line = self._lines.setdefault(name, _Line())
+            line.arrivals += 1
+            caller = _Caller(self._runtime.event(), line.arrivals)
             line.callers[caller] = None
         try:
             turn = await self._wait(name, line, caller, deadline)
@@ -109,18 +115,19 @@ class Coalescer:
                 if caller.answered:
                     return None
                 now = monotonic()
-                if caller.turn is None and (not line.turns or now >= impatient):
+                served = line.latest is not None and line.latest.is_for(caller)
+                if not served and (not line.turns or now >= impatient):
                     del line.callers[caller]
                     return Turn(self, name, line)
-                until = deadline if caller.turn else impatient
+                until = deadline if served else impatient
                 caller.wake = self._runtime.event()
             if now >= deadline:
                 raise WaitTimeout("timed out waiting for another caller's load")
             await caller.wake.within(until - now)
 
     def advance(self, name: Hashable, line: _Line) -> None:
-        """Under the lock, wakes the first caller that no turn will answer."""
-        if caller := next((each for each in line.callers if each.turn is None), None):
-            caller.wake.set()
+        """Under the lock, wakes the first caller if the next turn is due."""
+        if line.callers and line.latest is None:
+            next(iter(line.callers)).wake.set()
         elif not line.callers and not line.turns and self._lines.get(name) is line:
             del self._lines[name]

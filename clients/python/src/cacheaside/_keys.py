@@ -72,7 +72,7 @@ class Template:
                 literals.append("")
         self._head = literals[0]
         for (field, spec), after in zip(fields, literals[1:], strict=True):
-            escapes = {char: f"%{ord(char):02X}" for char in "%:" + after[:1]}
+            escapes = {char: _escaped(char) for char in "%:" + after[:1]}
             self._fields.append((field, spec, after, escapes))
 
     def fill(self, arguments: dict[str, Any]) -> str:
@@ -91,6 +91,10 @@ class Template:
                 part = "".join([escapes.get(char, char) for char in part])
             text += part + after
         return text
+
+
+def _escaped(char: str) -> str:
+    return "".join(f"%{byte:02X}" for byte in char.encode())
 
 
 def _spell(field: str, value: Any, spec: str) -> tuple[str, str]:

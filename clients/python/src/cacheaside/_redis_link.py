@@ -249,9 +249,11 @@ class RedisLink(Link):
                 _pin(pool, connection, [answer])
                 # A back-off answers before the time is up, and a full load limit only then.
                 return _still_waiting(answer) if monotonic() >= began + seconds - 0.002 else answer
-        await self._runtime.sleep(min(_POLL, seconds))
+        # The pause comes second, as a released key's waiters come here one after another.
         polled = await self.read(key, options)
-        return polled and _still_waiting(polled)
+        if polled and (polled := _still_waiting(polled))[0] == WAIT:
+            await self._runtime.sleep(min(_POLL, seconds))
+        return polled
 
     async def _block(
         self, pool: Connections, connection: Any, key: bytes, options: Command, seconds: float

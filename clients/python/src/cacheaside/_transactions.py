@@ -1,6 +1,5 @@
 """One database transaction: what it has done so far, and what waits for its end."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Hashable, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 from ._changes import Changes
 from ._errors import InvalidationError
 from ._runtime import Command
+from ._statements import effect_of
 from ._values import EncodedEntry
 
 Awaiter = Callable[[Awaitable[Any]], Any]
@@ -19,11 +19,18 @@ Awaiter = Callable[[Awaitable[Any]], Any]
 
 Send = Callable[[Changes, Awaiter | None], None]
 
-_FIRST_WORD = re.compile(r"(?:[\s(]|--[^\n]*\n|/\*.*?\*/)*+(\w*)", re.DOTALL)
-_READS = {"SELECT", "SHOW", "DESCRIBE", "PRAGMA", "TABLE", "VALUES"}
-_MAY_WRITE = {"WITH", "EXPLAIN"}
-_WRITE = re.compile(r"\b(INSERT|(?<!FOR )UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
-_NO_ROWS = {"BEGIN", "SET", "RELEASE"}
+# A session may never begin its transaction, and must not collect changes for ever.
+_MAX_REPEATED = 10_000
+
+
+@dataclass(slots=True, eq=False)
+class Rollbacks:
+    """Counts those of the transactions in a `writing` block, and in the blocks inside it."""
+
+    count: int = 0
+    blocks: int = 0
+    """How many are open."""
+    commit_failed: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -44,12 +51,16 @@ class Transaction:
         self.rollbacks = 0
         """How often changes were undone, to a savepoint or altogether."""
         self.ended = False
-        self.written: set[bytes] = set()
-        self.purged: tuple[bytes, ...] = ()
         self.loaded: dict[Hashable, tuple[EncodedEntry, Command]] = {}
         """What it loaded and cannot store yet, and the CHECK that says if that is still good."""
         self._deferred: list[_Deferred] = []
-        self._savepoints: dict[str, int] = {}
+        self._written: set[bytes] = set()
+        self._purged: dict[int, set[bytes]] = defaultdict(set)
+        """Prefixes, by their length."""
+        self._failed = False
+        self._savepoints: dict[str, tuple[int, bool]] = {}
+        """How much had been deferred at each, and whether a statement had failed."""
+        self._watchers: list[Rollbacks] = []
 
     def assume_the_worst(self) -> None:
         """For one that began before anybody was watching."""
@@ -57,29 +68,68 @@ class Transaction:
 
     def executing(self, sql: object) -> None:
         text = sql if isinstance(sql, str) else ""
-        match = _FIRST_WORD.match(text)
-        word = match[1].upper() if match else ""
-        if word == "SAVEPOINT":
-            self._savepoints[text.split()[-1]] = len(self._deferred)
-        elif word == "ROLLBACK":
-            self.rollbacks += 1
+        effect = effect_of(text)
+        if effect == "savepoint":
+            self._savepoints[text.split()[-1]] = len(self._deferred), self._failed
+        elif effect == "rollback":
+            self._count_rollback()
             self.loaded.clear()
-            for deferred in self._deferred[self._savepoints.get(text.split()[-1], 0) :]:
+            kept, self._failed = self._savepoints.get(text.split()[-1], (0, False))
+            for deferred in self._deferred[kept:]:
                 deferred.in_doubt = True
-        elif word not in _NO_ROWS:
+        elif effect != "none":
             self.began = min(self.began, monotonic())
             self.used = True
-            if word not in _READS and (word not in _MAY_WRITE or _WRITE.search(text)):
-                self.changed = True
+            self.changed |= effect == "write"
+
+    def statement_failed(self) -> None:
+        """The database may have undone it all, and still answer a commit with no error.
+
+        MySQL does so after a deadlock, and PostgreSQL after any error outside a savepoint.
+        """
+        self._failed |= self.changed
+        self.loaded.clear()
+
+    def commit_failed(self) -> None:
+        """If it timed out or was cancelled it may yet go through, so holds are left to run out."""
+        for deferred in self._deferred:
+            deferred.changes = deferred.changes.interim()
+        for watcher in self._watchers:
+            watcher.commit_failed = True
+
+    def report_rollbacks(self, watcher: Rollbacks) -> None:
+        if watcher not in self._watchers:
+            self._watchers = [*(each for each in self._watchers if each.blocks), watcher]
+
+    def _count_rollback(self) -> None:
+        self.rollbacks += 1
+        for watcher in self._watchers:
+            watcher.count += 1
 
     def has_written(self, key: bytes) -> bool:
-        return key in self.written or key.startswith(self.purged)
+        if key in self._written:
+            return True
+        return any(key[:length] in prefixes for length, prefixes in list(self._purged.items()))
+
+    def repeat(self, changes: Changes, send: Send) -> None:
+        """For changes that are sent before it begins: they go again if it changes rows."""
+        if len(self._deferred) < _MAX_REPEATED:
+            self._add(_Deferred(changes, send, set()))
+
+    def _add(self, deferred: _Deferred) -> None:
+        self._deferred.append(deferred)
+        changes = deferred.changes
+        self._written.update(each.key for each in changes.invalidations)
+        self._written.update(command[1] for command in changes.holds)
+        for purge in changes.purges:
+            for prefix in purge.reach:
+                self._purged[len(prefix)].add(prefix)
 
     def end(self, committed: bool, awaiter: Awaiter | None = None) -> None:
         """Call it once the database has answered. Raises if an invalidation is not confirmed."""
         self.ended = True
-        if self.changed and not committed:
-            self.rollbacks += 1
+        if self._failed or (self.changed and not committed):
+            self._count_rollback()
         # A session that only read ends in a rollback too. What it reports was committed before.
         succeeded = committed or not (self.changed or sys.exception())
         due: dict[Send, Changes] = defaultdict(Changes)
@@ -87,7 +137,7 @@ class Transaction:
             changes = deferred.changes
             if self in deferred.waits_for:
                 deferred.waits_for.remove(self)
-                deferred.in_doubt |= not succeeded
+                deferred.in_doubt |= self._failed or not succeeded
                 if not deferred.waits_for:
                     due[deferred.send].extend(changes.in_doubt() if deferred.in_doubt else changes)
                     continue
@@ -112,4 +162,4 @@ def defer(transactions: Sequence[Transaction], changes: Changes, send: Send) -> 
     waits_for = {each for each in transactions if each.changed} or set(transactions)
     deferred = _Deferred(changes, send, waits_for)
     for transaction in transactions:
-        transaction._deferred.append(deferred)
+        transaction._add(deferred)

@@ -15,11 +15,12 @@ from time import monotonic
 from typing import Any, Self
 from weakref import ref
 
-from ._transactions import Awaiter, Transaction
+from ._transactions import Awaiter, Rollbacks, Transaction
 
 # Tuples, so that a task inherits what was open when it began, and adds nothing to its parent's.
 views: ContextVar[tuple["View", ...]] = ContextVar("cacheaside_views", default=())
 _loads: ContextVar[tuple["Load", ...]] = ContextVar("cacheaside_loads", default=())
+_rollbacks: ContextVar[Rollbacks | None] = ContextVar("cacheaside_rollbacks", default=None)
 
 
 class View:
@@ -27,6 +28,8 @@ class View:
 
     def __init__(self, owner: object = None) -> None:
         self.transaction: Transaction | None = None
+        self.upcoming: Transaction | None = None
+        """A new session's first transaction, which begins only when the session is used."""
         self._owner = None if owner is None else ref(owner, self._abandon)
 
     @property
@@ -35,7 +38,7 @@ class View:
 
     def _abandon(self, _: object) -> None:
         # Collected without being closed. Its holds run out, which is as good as invalidating.
-        self.transaction = None
+        self.transaction = self.upcoming = None
 
     @property
     def since(self) -> float:
@@ -46,6 +49,10 @@ class View:
         """Whether it keeps a pool's connection, or rows, even between transactions."""
         return False
 
+    def is_open(self) -> bool:
+        """Whether it stays among the caller's views."""
+        return bool(self.transaction) or self.lingers()
+
     def has_unsaved_rows(self) -> bool:
         """Additions and deletions that the database has yet to hear of."""
         return False
@@ -55,7 +62,10 @@ class View:
         return False
 
     def begin(self) -> Transaction:
-        transaction = self.transaction = self.transaction or Transaction()
+        transaction = self.transaction = self.transaction or self.upcoming or Transaction()
+        self.upcoming = None
+        if (watcher := _rollbacks.get()) and watcher.blocks:
+            transaction.report_rollbacks(watcher)
         self.join()
         return transaction
 
@@ -63,7 +73,7 @@ class View:
         """Makes it one of the caller's views."""
         known = views.get()
         if self not in known:
-            views.set((*[view for view in known if view.transaction or view.lingers()], self))
+            views.set((*[view for view in known if view.is_open()], self))
 
     def executing(self, sql: object) -> None:
         self.begin().executing(sql)
@@ -86,14 +96,31 @@ def in_view() -> bool:
 
 
 def open_transactions() -> list[Transaction]:
-    return [view.transaction for view in views.get() if view.transaction]
+    return [transaction for view in views.get() if (transaction := view.transaction)]
+
+
+def upcoming_transactions() -> list[Transaction]:
+    return [transaction for view in views.get() if (transaction := view.upcoming)]
+
+
+def watch_rollbacks() -> Rollbacks:
+    """Opens a block. Close it by taking one from `blocks`."""
+    watcher = _rollbacks.get()
+    if not (watcher and watcher.blocks):
+        _rollbacks.set(watcher := Rollbacks())
+    watcher.blocks += 1
+    for transaction in open_transactions():
+        transaction.report_rollbacks(watcher)
+    return watcher
 
 
 def note_unsaved() -> None:
     """Counts what sessions have not flushed yet as changes of their transactions."""
     for view in views.get():
-        if (transaction := view.transaction) and not transaction.changed:
-            transaction.changed = view.has_unsaved_rows() or view.has_unsaved_edits()
+        if not (transaction := view.transaction) or transaction.changed:
+            continue
+        if view.has_unsaved_rows() or view.has_unsaved_edits():
+            transaction.changed = True
 
 
 def caller() -> Hashable:
@@ -108,6 +135,7 @@ def forget() -> None:
     """For a context that no longer runs on its first caller's behalf."""
     views.set(())
     _loads.set(())
+    _rollbacks.set(None)
 
 
 def running_loads() -> list["Load"]:
@@ -139,8 +167,9 @@ class Load:
     def __exit__(self, *_: object) -> None:
         for view in self._views.union(views.get()):
             self.observe(view)
-            if view.transaction and view.has_unsaved_rows():
-                view.transaction.changed = True
+            transaction = view.transaction
+            if transaction and not transaction.changed and view.has_unsaved_rows():
+                transaction.changed = True
             self._edited |= view.has_unsaved_edits()
         self.running = False
         _loads.set(tuple(running_loads()))

@@ -15,7 +15,7 @@ from ._options import Defaults, Options, Plan, versioned
 from ._outages import first_word, is_outage, raise_mistakes
 from ._runtime import Command, Runtime
 from ._stats import Counters, log
-from ._transactions import Send, defer
+from ._transactions import Rollbacks, Send, defer
 from ._values import Key, Keys, Loaded, Seconds, check_version, millis
 
 HOLD = 10
@@ -33,6 +33,8 @@ class Write:
         self._held_until = 0.0
         self._versions: dict[bytes, int | None] = {}
         self._stores: dict[bytes, Command] = {}
+        self._rollbacks = Rollbacks()
+        self._rollbacks_before: dict[bytes, int] = {}
 
     def invalidate(self, key: Key, *, version: int | None = None) -> None:
         """Announces a key's new version, or adds a key that was not known before the block."""
@@ -40,6 +42,7 @@ class Write:
         name = self._defaults.namespace.add(key)
         self._versions[name] = version
         self._stores.pop(name, None)
+        self._rollbacks_before[name] = self._rollbacks.count
 
     def set(self, key: Key, value: Any, *, version: int, **options: Unpack[Options]) -> None:
         """Writes the value through. Safe only if all of the key's invalidations are versioned."""
@@ -56,6 +59,11 @@ class Write:
         return [key for key in self._holds | self._versions if run_out or not self._holds.get(key)]
 
     def _changes(self) -> Changes:
+        # A rollback need not raise an error, and what was learned before it may never be so.
+        for key, before in list(self._rollbacks_before.items()):
+            if before < self._rollbacks.count:
+                self._versions[key] = None
+                self._stores.pop(key, None)
         invalidations = [
             Invalidation(key, version=self._versions.get(key), hold=self._holds.get(key))
             for key in self._holds | self._versions
@@ -100,15 +108,19 @@ class Writes:
     async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
         write._held_until = monotonic() + millis("hold", hold) / 1000
         write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
+        write._rollbacks = views.watch_rollbacks()
         self._open.add(write)
 
     async def finish(self, write: Write, error: BaseException | None = None) -> None:
         """An error may have come after the commit, so the keys are invalidated all the same."""
         self._open.discard(write)
+        write._rollbacks.blocks -= 1
         if views.open_transactions():
             # That may not be the one that made the change, and may stay open for long.
             write._holds |= await self._take_holds(write._unheld(), HOLD)
         changes = write._changes().in_doubt() if error else write._changes()
+        if write._rollbacks.commit_failed:
+            changes = changes.interim()
         try:
             if not self._defer(changes):
                 await self.send(changes)
@@ -157,10 +169,8 @@ class Writes:
         transactions = views.open_transactions()
         for transaction in transactions:
             transaction.used = True
-            transaction.written.update(each.key for each in changes.invalidations)
-            transaction.written.update(command[1] for command in changes.holds)
-            for purge in changes.purges:
-                transaction.purged = tuple({*transaction.purged, *purge.reach})
+        for transaction in views.upcoming_transactions():
+            transaction.repeat(changes, self._send_later)
         if transactions:
             views.note_unsaved()
             defer(transactions, changes, self._send_later)

@@ -54,9 +54,15 @@ def _set_autocommit(call: Callable[..., Any], database: Any, args: Arguments, kw
 
 
 def _commit(call: Callable[..., Any], database: Any, args: Arguments, kwargs: Any) -> None:
-    # One that fails is followed by a rollback or a close.
-    call(*args, **kwargs)
-    _view(database).end(committed=True)
+    view = _view(database)
+    try:
+        call(*args, **kwargs)
+    except BaseException:
+        # A rollback or a close follows.
+        if view.transaction:
+            view.transaction.commit_failed()
+        raise
+    view.end(committed=True)
 
 
 def _roll_back(call: Callable[..., Any], database: Any, args: Arguments, kwargs: Any) -> None:
@@ -76,4 +82,9 @@ def _execute(call: Callable[..., Any], cursor: Any, args: Arguments, kwargs: Any
         _view(database).executing(args[0] if args else kwargs.get("sql"))
     elif _is_pooled(database):
         _view(database).join()
-    return call(*args, **kwargs)
+    try:
+        return call(*args, **kwargs)
+    except BaseException:
+        if transaction := _view(database).transaction:
+            transaction.statement_failed()
+        raise

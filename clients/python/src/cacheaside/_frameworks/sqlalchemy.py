@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from wrapt import wrap_function_wrapper
 
-from .._transactions import Awaiter
+from .._transactions import Awaiter, Transaction
 from .._views import View
 
 
@@ -26,6 +26,7 @@ class _Connection(View):
 class _Session(View):
     """Shows an object as it was first read for as long as it keeps it, even past a commit."""
 
+    closed = True
     committed = False
     oldest_row = inf
 
@@ -37,13 +38,17 @@ class _Session(View):
         session = self.owner
         return self.oldest_row < inf and session is not None and len(session.identity_map) > 0
 
+    def is_open(self) -> bool:
+        return (not self.closed and self.owner is not None) or super().is_open()
+
     def has_unsaved_rows(self) -> bool:
         session = self.owner
         return session is not None and bool(session.new or session.deleted)
 
     def has_unsaved_edits(self) -> bool:
         session = self.owner
-        return session is not None and any(map(session.is_modified, session.dirty))
+        # Unlike `dirty`, this takes no longer with many objects.
+        return session is not None and bool(session.identity_map.check_modified())
 
     def executing(self, sql: object) -> None:
         self.oldest_row = min(self.since, monotonic())
@@ -62,6 +67,7 @@ def watch_connections(sqlalchemy: Any) -> None:
     listen("begin", lambda connection: _connection(connection).begin())
     listen("begin_twophase", lambda connection, _: _connection(connection).begin())
     listen("before_cursor_execute", _execute)
+    listen("handle_error", _statement_failed)
     # The events of these names come before the database is told.
     for name in ("commit", "rollback", "close"):
         wrap_function_wrapper(sqlalchemy.engine.RootTransaction, name, partial(_end, name))
@@ -73,6 +79,8 @@ def watch_sessions(orm: Any) -> None:
     listen("after_begin", _session_connected)
     listen("after_commit", _session_committed)
     listen("after_transaction_end", _session_ended)
+    wrap_function_wrapper(orm.Session, "__init__", _open_session)
+    wrap_function_wrapper(orm.Session, "close", _close_session)
 
 
 def _connection(connection: Any) -> _Connection:
@@ -109,6 +117,17 @@ def _execute(connection: Any, _cursor: object, sql: str, *_: object) -> None:
             session.executing(sql)
 
 
+def _statement_failed(context: Any) -> None:
+    if context.connection is not None:
+        for transaction in _transactions_on(context.connection):
+            transaction.statement_failed()
+
+
+def _transactions_on(connection: Any) -> list[Transaction]:
+    views = (_connections.get(connection), *_users.get(connection, ()))
+    return [view.transaction for view in views if view and view.transaction]
+
+
 def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwargs: Any) -> None:
     view = _connections.get(transaction.connection)
     # One that has ended may be closed again, while its connection is in the next.
@@ -118,14 +137,31 @@ def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwarg
         call(*args, **kwargs)
         committed = name == "commit"
     finally:
+        if name == "commit" and not committed:
+            for each in _transactions_on(transaction.connection):
+                each.commit_failed()
         if view and view.transaction and current:
             view.end(committed, _awaiter())
+
+
+def _open_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> None:
+    """It is its maker's from now on: `wait_for` or `to_thread` may run its statements elsewhere."""
+    call(*args, **kwargs)
+    view = _session(session)
+    view.closed, view.upcoming = False, Transaction()
+    view.join()
+
+
+def _close_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> None:
+    if view := _sessions.get(session):
+        view.closed, view.upcoming = True, None
+    call(*args, **kwargs)
 
 
 def _session_connected(session: Any, _: object, connection: Any) -> None:
     view = _session(session)
     view.begin().used = True
-    _users.setdefault(connection, set()).add(view)
+    _users[connection] = {view, *(each for each in _users.get(connection, ()) if each.transaction)}
     own = _connection(connection)
     # On the application's connection, the session's commit need not be the real one.
     binds = [session.bind, *getattr(session, "binds", {}).values()]

@@ -43,5 +43,5 @@ async def _run_in_thread(call: Callable[..., Any], _: object, args: Any, kwargs:
         return await call(run, *args[1:], **kwargs)
     finally:
         for view in opened:
-            if view.transaction or view.lingers():
+            if view.is_open():
                 view.join()

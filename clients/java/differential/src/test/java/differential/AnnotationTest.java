@@ -164,7 +164,7 @@ class AnnotationTest {
     app.cache("products").put(id, new FromAnOlderRelease());
     assertThat(app.timeToLive("products", id)).isPositive();
     if (app.side == Side.STOCK) {
-      assertThatThrownBy(() -> app.read(id, sync)).hasMessageContaining("serialize");
+      assertThatThrownBy(() -> app.read(id, sync)).isInstanceOf(SerializationException.class);
     } else {
       assertThat(app.read(id, sync)).isEqualTo("tea");
       assertThat(app.read(id, sync)).isEqualTo("tea");
@@ -213,7 +213,7 @@ class AnnotationTest {
     app.names.find(id);
     app.bean(ProductMapper.class).rename(id, "new");
     assertThatThrownBy(() -> app.bean(Bodies.class).putting(id, Object::new))
-        .isInstanceOf(SerializationException.class);
+        .hasMessageContaining("serialize");
     app.assertOnlyStockIsStale(app.names.find(id), "old", "new");
   }
 }

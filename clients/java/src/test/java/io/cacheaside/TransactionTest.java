@@ -14,6 +14,8 @@ import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.jdbc.support.JdbcTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.TransactionSystemException;
+import org.springframework.transaction.support.DefaultTransactionStatus;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.transaction.support.TransactionTemplate;
@@ -203,6 +205,24 @@ class TransactionTest extends ClientTest {
             status ->
                 texts.getMany(List.of(1, 2), this::keyOf, ids -> Map.of(ids.get(0), select())));
     assertThat(rows).containsOnlyKeys(1, 2);
+  }
+
+  @Test
+  void aKeyStaysHeldAfterACommitThatGotNoAnswer() {
+    var silent =
+        new JdbcTransactionManager(database) {
+          private static final long serialVersionUID = 1;
+
+          @Override
+          protected void doCommit(DefaultTransactionStatus status) {
+            throw new TransactionSystemException("no answer");
+          }
+        };
+    assertThatThrownBy(
+            () -> new TransactionTemplate(silent).execute(status -> cache.invalidate(key)))
+        .hasMessage("no answer");
+    read();
+    assertThat(peek(key)).isEqualTo("miss null");
   }
 
   @Test

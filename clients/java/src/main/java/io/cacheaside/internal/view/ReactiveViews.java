@@ -62,6 +62,9 @@ public final class ReactiveViews {
 
     @Override
     public Mono<Void> afterCompletion(int status) {
+      if (status == STATUS_UNKNOWN) {
+        view.transaction().keepHolds();
+      }
       return Mono.fromFuture(
           () -> view.transaction().end(caller, status == STATUS_COMMITTED), true);
     }

@@ -146,6 +146,9 @@ final class ThreadTransaction implements TransactionSynchronization {
     if (status != STATUS_COMMITTED && deciding() != this) {
       savepointRollback(this);
     }
+    if (status == STATUS_UNKNOWN) {
+      clients.values().forEach(Transaction::keepHolds);
+    }
     end(status == STATUS_COMMITTED);
     clients.clear();
     throwFailure();

@@ -123,6 +123,11 @@ public final class Transaction {
     kept.clear();
   }
 
+  /** Its commit got no answer and may yet go through, so its holds are left to run out. */
+  public synchronized void keepHolds() {
+    deferred.replaceAll(one -> one.ending(null));
+  }
+
   /** Only the first call counts. Values go last, so that its own purges fence them. */
   public CompletableFuture<Void> end(Caller caller, boolean didCommit) {
     synchronized (this) {

@@ -5,12 +5,14 @@ SERVER ?= $(or $(CACHEASIDE_SERVER),$(shell command -v redis-server || command -
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 MODULE := $(TARGET)/release/libcacheaside.$(if $(filter Darwin,$(shell uname)),dylib,so)
+FOLLOWER := $(or $(CACHEASIDE_FOLLOW),follower/target/release/cacheaside-follow)
 SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-8.1 valkey-9.1
 
 export CACHEASIDE_SERVER := $(SERVER)
 export CACHEASIDE_MODULE := $(MODULE)
 
 .PHONY: build server run test test-servers test-clients lint demo bench chaos example install package clean
+.PHONY: follower follow test-follower install-follower
 
 build:
 	@scripts/need.sh cc:build-essential libclang:libclang-dev
@@ -66,9 +68,26 @@ install: build
 	install -m 755 "$(MODULE)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libcacheaside.so"
 	install -m 644 README.md LICENSE redis.conf.example "$(DESTDIR)$(PREFIX)/share/doc/cacheaside"
 
+follower:
+	@scripts/need.sh cc:build-essential
+	cargo build --release --locked --manifest-path follower/Cargo.toml --target-dir follower/target
+
+follow: build server
+	@follower/demo
+
+test-follower: build server
+	follower/check
+
+install-follower: $(if $(CACHEASIDE_FOLLOW),,follower)
+	install -d $(foreach dir,bin lib/systemd/system share/doc/cacheaside-follow,"$(DESTDIR)$(PREFIX)/$(dir)")
+	install -s -m 755 "$(FOLLOWER)" "$(DESTDIR)$(PREFIX)/bin/cacheaside-follow"
+	sed 's|/usr/local/|$(PREFIX)/|' packaging/cacheaside-follow.service > "$(DESTDIR)$(PREFIX)/lib/systemd/system/cacheaside-follow.service"
+	install -m 644 LICENSE docs/follower.md docs/follower-databases.md follower/follow.toml.example monitoring/follower_alerts.yml \
+		"$(DESTDIR)$(PREFIX)/share/doc/cacheaside-follow"
+
 package: build
 	@packaging/build $(ARGS)
 
 clean:
 	cargo clean
-	rm -rf dist .local
+	rm -rf dist .local follower/target

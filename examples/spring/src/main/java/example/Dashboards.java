@@ -51,12 +51,11 @@ class Dashboards {
     this.db = db;
     this.transaction = transaction;
     this.cache = cache;
-    // No stale figures: after a restart of Redis, one could predate a review or a change of role.
+
     views =
         cache
             .region(new JacksonJsonRedisSerializer<>(Figures.class))
             .ttl(Duration.ofMinutes(5))
-            .noStale()
             .waitForSlot()
             .maxWait(Duration.ofSeconds(3))
             .expect(ResponseStatusException.class);

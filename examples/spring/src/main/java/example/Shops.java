@@ -43,7 +43,7 @@ class Shops {
   }
 
   Entry<Shop> find(long id, Strategy strategy) {
-    Region<Shop> region = strategy == Strategy.MUTEX ? shops.noStale() : shops;
+    Region<Shop> region = strategy == Strategy.MUTEX ? shops.noStale() : shops.background();
     return region.getEntry(PREFIX + id, () -> select(id));
   }
 

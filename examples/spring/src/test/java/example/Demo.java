@@ -17,7 +17,9 @@ import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.util.Assert;
 import org.springframework.util.FileSystemUtils;
 
-/** The application on a throwaway MariaDB and Redis, for the run script and for the tests. */
+/**
+ * The application on a throwaway MariaDB, Redis and follower, for the run script and for the tests.
+ */
 final class Demo implements AutoCloseable {
   private static final String HOST = "127.0.0.1";
 
@@ -47,13 +49,16 @@ final class Demo implements AutoCloseable {
                 "spring.data.redis.host=" + HOST,
                 "spring.data.redis.port=" + redisPort)
             .run(args);
+    startFollower();
   }
 
   public static void main(String[] args) throws IOException, InterruptedException {
     Demo demo = new Demo(args);
     System.out.printf(
-        "%nOpen %s%nLook inside: redis-cli -p %d CACHEASIDE.STATS%nCtrl-C stops everything and deletes the data.%n",
-        demo.url(), demo.redisPort);
+        "%nOpen %s%nLook inside: redis-cli -p %d CACHEASIDE.STATS%n"
+            + "Rename the project behind its back: mariadb --no-defaults -S %s example -e \"update project set name = 'Renamed'\"%n"
+            + "Ctrl-C stops everything and deletes the data.%n",
+        demo.url(), demo.redisPort, demo.directory.resolve("socket"));
   }
 
   String url() {
@@ -74,12 +79,17 @@ final class Demo implements AutoCloseable {
             user,
             small,
             "--skip-test-db",
+            "--auth-root-socket-user=" + System.getProperty("user.name"),
             "--skip-name-resolve");
     Assert.state(install.waitFor() == 0, () -> log("install"));
     Path init =
         Files.writeString(
             directory.resolve("init.sql"),
-            "create database example;%ngrant all on example.* to example@'%s' identified by '%s';%n"
+            """
+            create database example;
+            grant all on example.* to example@'%1$s' identified by '%2$s';
+            grant replication slave, replication client, slave monitor on *.* to example@'%1$s';
+            """
                 .formatted(HOST, password));
     Process server =
         start(
@@ -91,6 +101,9 @@ final class Demo implements AutoCloseable {
             small,
             "--skip-name-resolve",
             "--innodb-flush-log-at-trx-commit=0",
+            "--log-bin",
+            "--binlog-format=ROW",
+            "--binlog-row-metadata=FULL",
             "--bind-address=" + HOST,
             "--port=" + databasePort,
             "--socket=" + directory.resolve("socket"),
@@ -115,13 +128,31 @@ final class Demo implements AutoCloseable {
             "--loadmodule",
             module.toAbsolutePath().toString(),
             "--cacheaside.policies",
-            "{\"dashboard:\":{\"max-loads\":5}}");
+            "{\"dashboard:\":{\"max-loads\":5},\"cacheaside:projects::\":{\"max-lag-ms\":5000}}");
     awaitLine(redis, "redis", "Ready to accept connections");
   }
 
+  /** After the application, which makes the tables. */
+  private void startFollower() throws IOException {
+    var command =
+        new ProcessBuilder(
+            System.getenv("CACHEASIDE_FOLLOW"), "run", System.getenv("CACHEASIDE_RULES"));
+    command
+        .environment()
+        .put(
+            "DATABASE_URL",
+            "mysql://example:%s@%s:%d/example".formatted(password, HOST, databasePort));
+    command.environment().put("REDIS_URL", "redis://%s:%d".formatted(HOST, redisPort));
+    awaitLine(start("follower", command), "follower", "following from");
+  }
+
   private Process start(String name, String... command) throws IOException {
+    return start(name, new ProcessBuilder(command));
+  }
+
+  private Process start(String name, ProcessBuilder command) throws IOException {
     Process process =
-        new ProcessBuilder(command)
+        command
             .directory(directory.toFile())
             .redirectErrorStream(true)
             .redirectOutput(directory.resolve(name + ".log").toFile())

@@ -240,6 +240,18 @@ class ExampleTest {
   }
 
   @Test
+  void aRenameBehindTheApplicationsBackReachesTheCache() {
+    Projects projects = demo.context.getBean(Projects.class);
+    assertThat(projects.name(id)).isEqualTo("Test");
+    jdbc.update("update project set name = 'From the console' where id = ?", id);
+    var redis = demo.context.getBean(StringRedisTemplate.class);
+    Awaitility.await()
+        .atMost(Duration.ofSeconds(30))
+        .until(() -> !redis.hasKey("cacheaside:projects::" + id));
+    assertThat(projects.name(id)).isEqualTo("From the console");
+  }
+
+  @Test
   void aSnapshotOlderThanARenameIsNeverCached() {
     Projects projects = demo.context.getBean(Projects.class);
     TransactionTemplate transaction = demo.context.getBean(TransactionTemplate.class);

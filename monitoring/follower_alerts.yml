@@ -16,7 +16,7 @@ groups:
         annotations:
           summary: "No follower {{ $labels.name }} reads the database's log. Its own log says why."
 
-      - alert: CacheasideFollowerBehind
+      - alert: CacheasideFollowerLags
         expr: cacheaside_follow_lag_seconds > 5
         for: 2m
         labels: {severity: critical}

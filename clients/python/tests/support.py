@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sys
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ import redis.asyncio
 from cacheaside import AsyncCache, Cache
 from servers import HOST, until
 
+# Ends as a deadlock does: with an error, and the transaction rolled back by the database.
+ABORT = "BEGIN NOT ATOMIC ROLLBACK; SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213; END"
 
 _task_name = ContextVar("task_name", default="")
 
@@ -157,6 +160,11 @@ def loading(cache, key, result, **options):
     future = start(cache.get, key, loader, **options)
     loader.started()
     return loader, future
+
+
+def let_time_pass():
+    """A backdated load is fenced by a server's start, and a slow reply backdates it further."""
+    time.sleep(0.15)
 
 
 def peek(server, key):

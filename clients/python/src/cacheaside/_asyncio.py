@@ -24,12 +24,21 @@ from ._changes import Changes
 from ._decorator import AsyncDecorator, Binding
 from ._engine import Engine
 from ._options import Options
-from ._runtime import Job, Runtime
+from ._runtime import Command, Job, Runtime
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
 
 K = TypeVar("K")
+
+
+async def _cancellable(sending: Awaitable[None]) -> None:
+    """redis-py sends with wait_for, which before Python 3.12 can swallow a cancellation."""
+    task: Any = asyncio.current_task()
+    cancellations = task.cancelling()
+    await sending
+    if task.cancelling() > cancellations:
+        raise asyncio.CancelledError
 
 
 class _Event(asyncio.Event):
@@ -83,6 +92,12 @@ class _Asyncio(Runtime):
     async def drain(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
+
+    async def connect(self, connection: Any) -> None:
+        await _cancellable(connection.connect())
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        await _cancellable(connection.send_packed_command(connection.pack_commands(commands)))
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         return await connection.read_response(disable_decoding=True, timeout=seconds)

@@ -4,7 +4,7 @@ import inspect
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
@@ -17,7 +17,7 @@ from ._changes import Changes
 from ._decorator import Binding, Decorator
 from ._engine import Engine
 from ._options import Options
-from ._runtime import Job, Runtime
+from ._runtime import Command, Job, Runtime
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
@@ -32,7 +32,14 @@ def _run(job: Job[T]) -> T:
     except StopIteration as end:
         result: T = end.value
         return result
-    raise AssertionError("a blocking call was suspended")
+    except RuntimeError as error:
+        # A loader's own, as from next() on no rows, which Python lets no coroutine pass on.
+        if str(error) != "coroutine raised StopIteration" or not error.__cause__:
+            raise
+        stop = error.__cause__
+    else:
+        raise AssertionError("a blocking call was suspended")
+    raise stop
 
 
 class _Event(threading.Event):
@@ -67,8 +74,17 @@ class _Threads(Runtime):
         return await job
 
     async def gather(self, jobs: Sequence[Job[T]]) -> list[T]:
-        with ThreadPoolExecutor(len(jobs), "cacheaside") as threads:
-            return list(threads.map(_run, jobs))
+        # Not on an executor, which refuses work once the main thread has ended.
+        async def run(job: Job[T], future: Future[T]) -> None:
+            try:
+                future.set_result(await job)
+            except BaseException as error:
+                future.set_exception(error)
+
+        futures: list[Future[T]] = [Future() for _ in jobs]
+        for job, future in zip(jobs, futures, strict=True):
+            self.spawn(run(job, future))
+        return [future.result() for future in futures]
 
     async def iterate(self, items: Any) -> AsyncIterator[Any]:
         for item in items:
@@ -79,6 +95,12 @@ class _Threads(Runtime):
             threads = list(self._threads)
         for thread in threads:
             thread.join()
+
+    async def connect(self, connection: Any) -> None:
+        connection.connect()
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        connection.send_packed_command(connection.pack_commands(commands))
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         if not connection.can_read(seconds):

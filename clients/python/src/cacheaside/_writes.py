@@ -1,6 +1,7 @@
 """What follows a change in the source: holds, invalidations and purges."""
 
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Any, Unpack
 
 from . import _views as views
@@ -14,7 +15,7 @@ from ._options import Defaults, Options, Plan, versioned
 from ._outages import first_word, is_outage, raise_mistakes
 from ._runtime import Command, Runtime
 from ._stats import Counters, log
-from ._transactions import Send, defer
+from ._transactions import Rollbacks, Send, defer
 from ._values import Key, Keys, Loaded, Seconds, check_version, millis
 
 HOLD = 10
@@ -29,8 +30,11 @@ class Write:
     def __init__(self, defaults: Defaults) -> None:
         self._defaults = defaults
         self._holds: Holds = {}
+        self._held_until = 0.0
         self._versions: dict[bytes, int | None] = {}
         self._stores: dict[bytes, Command] = {}
+        self._rollbacks = Rollbacks()
+        self._rollbacks_before: dict[bytes, int] = {}
 
     def invalidate(self, key: Key, *, version: int | None = None) -> None:
         """Announces a key's new version, or adds a key that was not known before the block."""
@@ -38,6 +42,7 @@ class Write:
         name = self._defaults.namespace.add(key)
         self._versions[name] = version
         self._stores.pop(name, None)
+        self._rollbacks_before[name] = self._rollbacks.count
 
     def set(self, key: Key, value: Any, *, version: int, **options: Unpack[Options]) -> None:
         """Writes the value through. Safe only if all of the key's invalidations are versioned."""
@@ -49,7 +54,16 @@ class Write:
         self.invalidate(key, version=version)
         self._stores[name] = store
 
+    def _unheld(self) -> list[bytes]:
+        run_out = monotonic() >= self._held_until
+        return [key for key in self._holds | self._versions if run_out or not self._holds.get(key)]
+
     def _changes(self) -> Changes:
+        # A rollback need not raise an error, and what was learned before it may never be so.
+        for key, before in list(self._rollbacks_before.items()):
+            if before < self._rollbacks.count:
+                self._versions[key] = None
+                self._stores.pop(key, None)
         invalidations = [
             Invalidation(key, version=self._versions.get(key), hold=self._holds.get(key))
             for key in self._holds | self._versions
@@ -92,13 +106,21 @@ class Writes:
         return any(key in write._holds for write in list(self._open))
 
     async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
+        write._held_until = monotonic() + millis("hold", hold) / 1000
         write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
+        write._rollbacks = views.watch_rollbacks()
         self._open.add(write)
 
     async def finish(self, write: Write, error: BaseException | None = None) -> None:
         """An error may have come after the commit, so the keys are invalidated all the same."""
         self._open.discard(write)
+        write._rollbacks.blocks -= 1
+        if views.open_transactions():
+            # That may not be the one that made the change, and may stay open for long.
+            write._holds |= await self._take_holds(write._unheld(), HOLD)
         changes = write._changes().in_doubt() if error else write._changes()
+        if write._rollbacks.commit_failed:
+            changes = changes.interim()
         try:
             if not self._defer(changes):
                 await self.send(changes)
@@ -111,13 +133,12 @@ class Writes:
         check_version(version)
         names = self._namespace().add_all(keys)
         holds: Holds = {}
-        if transactions := views.open_transactions():
-            new = [key for key in names if not all(key in each.written for each in transactions)]
+        if views.open_transactions():
             if soft:
                 # A hold would remove the value that is to be served as stale.
-                await self._try(Changes(invalidations=[Invalidation(key, soft) for key in new]))
+                await self._try(Changes(invalidations=[Invalidation(key, soft) for key in names]))
             else:
-                holds = await self._take_holds(new, HOLD)
+                holds = await self._take_holds(names, HOLD)
         changes = Changes([], [Invalidation(key, soft, version, holds.get(key)) for key in names])
         return 0 if self._defer(changes) else await self.send(changes)
 
@@ -148,10 +169,8 @@ class Writes:
         transactions = views.open_transactions()
         for transaction in transactions:
             transaction.used = True
-            transaction.written.update(each.key for each in changes.invalidations)
-            transaction.written.update(command[1] for command in changes.holds)
-            for purge in changes.purges:
-                transaction.purged = tuple({*transaction.purged, *purge.reach})
+        for transaction in views.upcoming_transactions():
+            transaction.repeat(changes, self._send_later)
         if transactions:
             views.note_unsaved()
             defer(transactions, changes, self._send_later)
@@ -159,7 +178,8 @@ class Writes:
 
     async def _take_holds(self, keys: Sequence[bytes], time: Seconds) -> Holds:
         """An outage does not stop the database write. A mistake does."""
-        replies = await self._link.send_all(_hold_commands(keys, time))
+        commands = _hold_commands(keys, time)
+        replies = await self._runtime.shield(self._link.send_all(commands))
         holds = {
             key: None if isinstance(reply, Exception) else reply
             for key, reply in zip(keys, replies, strict=True)

@@ -5,12 +5,16 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.protocol.Answer;
+import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Request;
 import io.cacheaside.internal.read.Source;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Moment;
 import io.cacheaside.internal.write.PurgeNames;
 import io.cacheaside.internal.write.Writer;
 import java.util.Arrays;
@@ -32,11 +36,12 @@ import org.springframework.data.redis.cache.RedisCache;
  *
  * <p>Spring calls {@code put} both to fill after a miss and, for {@code @CachePut}, to announce a
  * write, and after a miss it may not call it at all. But it asks the manager for the cache anew for
- * each annotation on each call. So each gets a handle of its own, and a {@code put} is a fill only
- * if this handle has just missed that key.
+ * each annotation on each call. So each gets a handle of its own, and a {@code put} is a fill if
+ * this handle has just missed that key. For a handle used by hand, see {@link Miss}.
  */
 final class CacheasideCache extends RedisCache {
-  private record Miss(String key, Found<Object> found) {}
+
+  private record OwnMiss(String key, Found<Object> found) {}
 
   private final NamedCache cache;
   private final Engine engine;
@@ -47,11 +52,11 @@ final class CacheasideCache extends RedisCache {
   /** Set if that call ends after its method returns. Its puts and evictions come on any thread. */
   private final Call later;
 
-  // By thread, for a handle that an application keeps and shares.
-  private final ThreadLocal<Miss> missed = new ThreadLocal<>();
+  /** The miss of that call's annotation, on the call's own thread. */
+  private OwnMiss missed;
 
   // A future's put comes on any thread, so it is matched only on a handle that had just one read.
-  private final AtomicReference<Miss> missedAsync = new AtomicReference<>();
+  private final AtomicReference<OwnMiss> missedAsync = new AtomicReference<>();
   private final AtomicInteger asyncReads = new AtomicInteger();
 
   CacheasideCache(NamedCache cache, Invocation owner) {
@@ -82,18 +87,24 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   protected Object lookup(Object key) {
-    missed.remove();
     String name = cache.format.key(key);
-    Found<Object> found = find(key, name);
+    Moment began = Moment.now();
+    Found<Object> found = engine.lookup(cache.options(key), name);
     cache.countRead(found.entry() != null);
-    if (found.entry() != null) {
-      return Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
-    }
-    missed.set(new Miss(name, found));
-    if (owner != null && owner == Invocation.current() && later == null) {
+    if (!isOwnersCall()) {
+      Miss.note(engine, name, found, began);
+    } else if (found.entry() == null) {
+      missed = new OwnMiss(name, found);
       owner.afterLoad(found.admitThread());
     }
-    return null;
+    return found.entry() == null
+        ? null
+        : Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
+  }
+
+  /** A resolver may keep a handle, and use it for other calls. */
+  private boolean isOwnersCall() {
+    return owner != null && later == null && owner == Invocation.current();
   }
 
   /** Another cache with the same keys may have stored a null, whatever this one allows. */
@@ -148,13 +159,15 @@ final class CacheasideCache extends RedisCache {
                       if (found.entry() != null) {
                         return completedFuture(new SimpleValueWrapper(found.entry().value()));
                       }
-                      missedAsync.set(new Miss(name, found));
-                      return call.invocation == null
-                          ? Futures.done()
-                          : found
-                              .admit()
-                              .thenAccept(call.invocation::afterLoad)
-                              .thenApply(none -> null);
+                      missedAsync.set(new OwnMiss(name, found));
+                      if (call.invocation == null) {
+                        return Futures.done();
+                      }
+                      call.invocation.load = found.nesting();
+                      return found
+                          .admit()
+                          .thenAccept(call.invocation::afterLoad)
+                          .thenApply(none -> null);
                     }));
   }
 
@@ -182,13 +195,10 @@ final class CacheasideCache extends RedisCache {
   public void put(Object key, Object value) {
     cache.statistics.incPuts(cache.name);
     String name = cache.format.key(key);
-    Found<Object> miss = takeMiss(name);
-    Miss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
-    if (miss != null) {
-      // By hand, the miss may be long past and this the news of a write, which must not be lost.
-      if (!Futures.join(miss.fill(value)) && owner == null && differs(key, name, value)) {
-        evict(key);
-      }
+    OwnMiss own = isOwnersCall() ? missed : null;
+    OwnMiss async = asyncReads.get() == 1 ? missedAsync.getAndSet(null) : null;
+    if (own != null && own.key.equals(name)) {
+      Futures.join(own.found.fill(value));
     } else if (async != null && async.key.equals(name)) {
       CompletableFuture<?> filled = async.found.fill(value).exceptionally(Change::log);
       if (later != null) {
@@ -199,39 +209,60 @@ final class CacheasideCache extends RedisCache {
       engine.writes.invalidate(
           new Writer(asyncCall().caller, null, Writer.newId()), List.of(Invalidation.of(name)));
     } else {
-      Call call = call();
+      Miss miss = isOwnersCall() || later != null ? null : Miss.take(engine, name);
+      if (miss != null && miss.looksLikeLoad(engine.views.current())) {
+        fillByHand(miss, key, name, value);
+      } else {
+        write(key, name, value, miss == null ? null : miss.began);
+      }
+    }
+  }
+
+  /**
+   * It may follow a write all the same. So once it is stored it is put as well, which fences slower
+   * loads. If it is refused, it does not invalidate, or crowds of fills would fence each other for
+   * ever.
+   */
+  private void fillByHand(Miss miss, Object key, String name, Object value) {
+    if (!Futures.join(miss.found.fill(value))) {
+      if (differs(key, name, value)) {
+        evict(key);
+      }
+    } else if (miss.found.isIn(null)) {
+      Invalidation.Put put = cache.options(key).putLoaded(name, value, miss.began, false);
+      engine.invalidate(List.of(Invalidation.of(name).putting(put)));
+    }
+  }
+
+  private void write(Object key, String name, Object value, Moment missedAt) {
+    Call call = call();
+    Invalidation put = Invalidation.of(name);
+    try {
+      put = call.put(cache.options(key), name, value, missedAt);
+    } finally {
+      // The write has happened, even if its value cannot be serialized.
       new Change(
               cache, call, (handler, error) -> handler.handleCachePutError(error, this, key, value))
-          .send(call.put(cache.options(key), name, value));
+          .send(put);
     }
   }
 
   private boolean differs(Object key, String name, Object value) {
-    Entry<Object> cached = find(key, name).entry();
+    Entry<Object> cached = engine.lookup(cache.options(key), name).entry();
     Function<Object, byte[]> bytes = one -> one == null ? null : cache.format.serialize(one);
     return cached != null && !Arrays.equals(bytes.apply(cached.value()), bytes.apply(value));
-  }
-
-  private Found<Object> find(Object key, String name) {
-    return Futures.join(
-        engine.leaselessReads.lookup(engine.request(cache.options(key), null), name));
   }
 
   @Override
   public ValueWrapper putIfAbsent(Object key, Object value) {
     String name = cache.format.key(key);
-    Entry<Object> existing =
-        PutIfAbsent.run(engine, cache.options(key), name, value, takeMiss(name));
+    Miss miss = Miss.take(engine, name);
+    List<Object> token = miss != null && miss.isUndisturbed() ? miss.found.guard() : null;
+    ValueWrapper existing = PutIfAbsent.run(engine, cache.options(key), name, value, token);
     if (existing == null) {
       cache.statistics.incPuts(cache.name);
     }
-    return existing == null ? null : new SimpleValueWrapper(existing.value());
-  }
-
-  private Found<Object> takeMiss(String name) {
-    Miss miss = missed.get();
-    missed.remove();
-    return miss != null && miss.key.equals(name) ? miss.found : null;
+    return existing;
   }
 
   @Override
@@ -241,8 +272,21 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   public boolean evictIfPresent(Object key) {
+    boolean wasThere = owner == null && remove(cache.format.key(key));
     evict(key, true);
-    return false;
+    return wasThere;
+  }
+
+  /** Of many callers, one finds the value. INVALIDATE alone would count a running load as one. */
+  private boolean remove(String name) {
+    List<Reply> replies =
+        engine.link.send(
+            List.of(
+                Command.of(Command.Verb.PEEK, name),
+                Command.of(Command.Verb.INVALIDATE, name, "BY", engine.views.writer().id())));
+    return replies.get(0).error() == null
+        && Answer.parse(replies.get(0).fields(), 0).status() == Answer.Status.HIT
+        && List.of(1L).equals(replies.get(1).fields());
   }
 
   private void evict(Object key, boolean beforeMethod) {
@@ -279,7 +323,6 @@ final class CacheasideCache extends RedisCache {
   }
 
   private void evict(Invalidation eviction, boolean beforeMethod, Change.Handling handling) {
-    missed.remove();
     Change change = new Change(cache, call(), handling);
     if (beforeMethod) {
       change.sendBeforeMethod(eviction);

@@ -1,6 +1,7 @@
 //! Prints what each change would invalidate, from now on.
 
-use std::io::{self, Write};
+use std::cell::Cell;
+use std::io::Write;
 use std::rc::Rc;
 
 use anyhow::Result;
@@ -11,8 +12,8 @@ use crate::deadline::within;
 use crate::follow::Retry;
 use crate::metrics::Metrics;
 use crate::output::Output;
-use crate::session::OPEN_TIMEOUT;
-use crate::source::{Fault, Log, Source};
+use crate::session::{OPEN_TIMEOUT, PROBE_TIMEOUT, SAVE_EVERY};
+use crate::source::{Fault, Log, Opened, Probe, Source};
 
 /// Runs until nothing reads what it prints.
 pub async fn dry_run<S: Source>(mut config: Config, out: &mut impl Write) -> Result<(), Vec<Fault>> {
@@ -29,18 +30,31 @@ pub async fn dry_run<S: Source>(mut config: Config, out: &mut impl Write) -> Res
 }
 
 async fn print_changes<S: Source>(config: &Rc<Config>, out: &mut impl Write) -> Result<()> {
-    let opened = within(OPEN_TIMEOUT, "opening the log", S::open(config.clone(), &[], true)).await?;
-    log::info!("dry run: following from {}, and invalidating nothing", opened.position);
-    let output = Output::default();
+    let opening = S::open(config.clone(), &[], true);
+    let Opened { log, mut probe, position, .. } = within(OPEN_TIMEOUT, "opening the log", opening).await?;
+    log::info!("dry run: following from {position}, and invalidating nothing");
+    let (output, printed) = (Output::default(), Cell::new(None));
     let print = async {
         loop {
-            for line in output.take().await.changes.trace() {
-                writeln!(out, "{line}")?;
+            let batch = output.take().await;
+            if batch.changes.trace().iter().any(|line| writeln!(out, "{line}").is_err()) {
+                return;
+            }
+            printed.set(batch.reached.or(printed.take()));
+        }
+    };
+    // Or the database would keep its log for as long as this runs.
+    let confirm = async {
+        loop {
+            tokio::time::sleep(SAVE_EVERY).await;
+            if let Some(reached) = printed.take() {
+                within(PROBE_TIMEOUT, "confirming the position", probe.saved(&reached.position)).await?;
             }
         }
     };
     tokio::select! {
-        error = opened.log.run(&output) => Err(error.context("reading the log")),
-        io::Result::<()>::Err(_) = print => Ok(()),
+        error = log.run(&output) => Err(error.context("reading the log")),
+        result = confirm => result,
+        () = print => Ok(()),
     }
 }

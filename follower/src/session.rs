@@ -26,7 +26,7 @@ use crate::source::{Log, Offset, Opened, Probe, Source};
 
 const HEARTBEAT: Duration = Duration::from_millis(100);
 /// A new checkpoint is replicated and persisted, and replaying a second is harmless.
-const SAVE_EVERY: Duration = Duration::from_secs(1);
+pub(crate) const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// Well within the three seconds after which a standby takes over.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 const WAITING_BEATS: usize = 64;
@@ -34,7 +34,7 @@ const WAITING_BEATS: usize = 64;
 /// A new PostgreSQL slot waits for every running transaction.
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
 const VISIBLE_TIMEOUT: Duration = Duration::from_secs(60);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Session<'a> {
     config: &'a Rc<Config>,
@@ -45,8 +45,7 @@ pub struct Session<'a> {
     prefixes: Vec<&'a str>,
     runs: Vec<String>,
     progress: RefCell<Progress>,
-    /// Wakes the committer.
-    beat_passed: Notify,
+    wake_committer: Notify,
 }
 
 #[derive(Default)]
@@ -57,6 +56,7 @@ struct Progress {
     /// Every primary has saved this, and the database has not been told.
     unreported: Option<String>,
     beats: VecDeque<Beat>,
+    is_over: bool,
 }
 
 struct Beat {
@@ -92,7 +92,7 @@ impl<'a> Session<'a> {
             prefixes: config.prefixes(),
             runs,
             progress: RefCell::default(),
-            beat_passed: Notify::new(),
+            wake_committer: Notify::new(),
         };
         // One at a time, so that of two followers that start together one gets them all, before either touches the log.
         for (primary, previous) in saved.iter_mut().enumerate() {
@@ -102,10 +102,17 @@ impl<'a> Session<'a> {
         }
         metrics.standby.set(0);
         let positions = session.fingerprint.positions(&saved);
-        tokio::select! {
-            Err(error) = session.follow::<S>(positions) => Err(error),
-            result = session.keep_committing(saved, stop) => result,
-        }
+        let following = async {
+            let result = tokio::select! {
+                Err(error) = session.follow::<S>(positions) => Err(error),
+                () = stop => Ok(()),
+            };
+            session.progress.borrow_mut().is_over = true;
+            session.wake_committer.notify_one();
+            Ok(result)
+        };
+        // What was done is saved even after an error, or sessions shorter than a second would get nowhere.
+        tokio::try_join!(following, session.keep_committing(saved))?.0
     }
 
     async fn follow<S: Source>(&self, positions: Result<Vec<String>, &str>) -> Result<Infallible> {
@@ -121,7 +128,7 @@ impl<'a> Session<'a> {
         log::info!("following from {position}, for Redis at {}", self.sink.describe());
         self.metrics.following.set(1);
         self.progress.borrow_mut().position = Some(position);
-        self.beat_passed.notify_one();
+        self.wake_committer.notify_one();
 
         let (output, probe) = (Output::default(), Mutex::new(probe));
         tokio::select! {
@@ -185,20 +192,16 @@ impl<'a> Session<'a> {
         let mut progress = self.progress.borrow_mut();
         change(&mut progress);
         if progress.passed_beats() > 0 {
-            self.beat_passed.notify_one();
+            self.wake_committer.notify_one();
         }
     }
 
     /// `saved` has each primary's checkpoint.
-    async fn keep_committing(&self, mut saved: Vec<String>, stop: impl Future<Output = ()>) -> Result<()> {
-        let mut stop = std::pin::pin!(stop);
+    async fn keep_committing(&self, mut saved: Vec<String>) -> Result<()> {
         let mut next_save = Instant::now();
         loop {
-            let is_last = tokio::select! {
-                biased;
-                () = &mut stop => true,
-                _ = timeout(KEEP_ALIVE, self.beat_passed.notified()) => false,
-            };
+            _ = timeout(KEEP_ALIVE, self.wake_committer.notified()).await;
+            let is_last = self.progress.borrow().is_over;
             let (beat, position) = {
                 let mut progress = self.progress.borrow_mut();
                 let passed = progress.passed_beats();

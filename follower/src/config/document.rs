@@ -154,6 +154,10 @@ impl<'a> Field<'a> {
 
     /// The variable's value, if all of `text` is one `${NAME}`. Any other password is not searched for them.
     pub fn whole_variable(&self, text: &str) -> Result<Option<String>, Fault> {
+        if let Some(name) = text.strip_prefix('$').filter(|name| is_variable(name) && std::env::var_os(name).is_some())
+        {
+            return Err(self.fault("names an environment variable without braces").mend(format!("write ${{{name}}}")));
+        }
         let name = text.strip_prefix("${").and_then(|text| text.strip_suffix('}')).filter(|name| is_variable(name));
         name.map(|name| self.variable(name)).transpose()
     }

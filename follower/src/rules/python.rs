@@ -1,8 +1,7 @@
 //! Values as the Python client's key templates write them.
 
-use std::io::Write;
-
 use jiff::civil::Time;
+use percent_encoding::percent_encode_byte;
 
 use super::hex;
 use crate::value::Value;
@@ -11,10 +10,12 @@ use crate::value::Value;
 pub fn write_escaped(text: &str, after: &str, out: &mut Vec<u8>) {
     let separator = after.chars().next();
     for character in text.chars() {
+        let mut buffer = [0; 4];
+        let bytes = character.encode_utf8(&mut buffer).as_bytes();
         if matches!(character, '%' | ':') || Some(character) == separator {
-            write!(out, "%{:02X}", u32::from(character)).expect("writing to memory");
+            out.extend(bytes.iter().flat_map(|byte| percent_encode_byte(*byte).bytes()));
         } else {
-            out.extend(character.encode_utf8(&mut [0; 4]).as_bytes());
+            out.extend(bytes);
         }
     }
 }

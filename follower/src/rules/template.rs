@@ -100,8 +100,8 @@ impl Template {
         match self.fill(row) {
             Filled::Name(key) if key.len() > KEY_BYTES => match self.head.split_once("::") {
                 _ if !self.head.starts_with(SPRING) => Filled::Nothing,
-                Some((cache, _)) => Filled::Name(format!("{cache}::sha256:{}", sha256(&key)).into()),
-                None => Filled::Unknown("a key is too long, and its Spring cache has a prefix of its own"),
+                Some((cache, "" | "SimpleKey [")) => Filled::Name(format!("{cache}::sha256:{}", sha256(&key)).into()),
+                _ => Filled::Unknown("a key is too long, and there is no telling where its Spring cache's prefix ends"),
             },
             filled => filled,
         }

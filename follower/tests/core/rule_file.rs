@@ -115,6 +115,7 @@ fn a_mistake_is_named_with_its_line_and_never_with_a_password() {
         ("db:3306", "", 1, "no host"),
         ("cache:hunter2@db:3306/shop", "db/shop?password=a@hunter2", 1, "after the `?`"),
         ("hunter2@db", "${NO_SUCH_VARIABLE}@db", 1, "NO_SUCH_VARIABLE, which is not set"),
+        ("hunter2@db", "$PATH@db", 1, "write ${PATH}"),
         ("source", "sourse", 1, "write `source`"),
         ("redis =", "redis\u{a0}=", 2, "non-breaking"),
         ("redis://:", "redis://", 2, "no password"),

@@ -186,6 +186,17 @@ fn a_server_that_comes_back_with_older_data_gets_the_invalidations_again() {
 }
 
 #[test]
+fn a_session_that_fails_saves_how_far_it_came() {
+    let (server, mut c, database) = start();
+    let follower = database.follow(&server);
+    database.commit("shops", [1]);
+    follower.catch_up();
+    database.change(|state| state.is_down = true);
+    eventually("the session ends", || follower.metrics.errors.get() > 0);
+    assert_eq!(saved_position(&mut c), Some(1));
+}
+
+#[test]
 fn a_dropped_checkpoint_is_a_gap() {
     let (server, mut c, database) = start();
     let follower = database.follow(&server);
@@ -264,11 +275,12 @@ fn a_frozen_server_does_not_hold_up_a_stop() {
 }
 
 #[test]
-fn a_dry_run_prints_each_change() {
+fn a_dry_run_prints_each_change_and_lets_the_log_go() {
     let database = Database::default();
     database.commit("shops", [9]);
     let printed = database.dry_run(RULES, 4, || {
         database.commit("shops", [1, 1]);
+        eventually("the database hears how far it is", || database.get(|state| state.confirmed == 2));
         database.commit("members", [2]);
         database.commit("members", []);
     });

@@ -165,6 +165,7 @@ fn names_past_the_modules_limits_are_never_sent() {
     assert!(effect(&tags, None, Some(&text(1022))).starts_with("tag t:x"));
     assert_eq!(effect(&tags, None, Some(&text(1023))), "nothing");
     assert_eq!(effect(&rule("keys = 'cacheaside:app-{x}'"), None, Some(&text(4095))), "prefix cacheaside:app-");
+    assert_eq!(effect(&rule("keys = 'cacheaside:a::b::{x}'"), None, Some(&text(4095))), "prefix cacheaside:a::b::");
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Cache {
 
     /// Whether `max-lag-ms` alone keeps the key's value, or else a filter's "no such row", from being a hit.
     pub(super) fn is_lagging(&self, key: Key<'_>, policy: &Policy, value: Option<Value<'_>>, now: Instant) -> bool {
-        let Some(bound) = policy.bound() else { return false };
+        let Some(bound) = policy.bound().filter(|_| !policy.bypass) else { return false };
         match value {
             Some(value) => value.freshness_left(now) > 0 && self.followers.freshness(bound, key, &value, now).left == 0,
             None => matches!(

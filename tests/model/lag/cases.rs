@@ -137,6 +137,16 @@ fn a_failed_load_keeps_the_followers_but_no_checkpoint() {
 }
 
 #[test]
+fn followers_are_saved_as_the_stored_format_says_and_damage_is_refused() {
+    const SAVED: &[u8] = b"\x03\0\0\0\x02\0\0\0\x01\0\0\0f\x02\0\0\0cp\x02\0\0\0a:\x02\0\0\0b:";
+    let mut followers = Cache::default().followers;
+    assert!((1..SAVED.len()).all(|length| followers.load(&SAVED[..length], START).is_err()));
+    followers.load(SAVED, START).unwrap();
+    let record = Record { name: b"f", checkpoint: b"cp", prefixes: vec![b"a:", b"b:"] };
+    assert_eq!((followers.records().collect::<Vec<_>>(), followers.save()), (vec![(Db(3), record)], SAVED.to_vec()));
+}
+
+#[test]
 fn exactly_the_keys_whose_every_follower_keeps_up_are_hits() {
     // Few letters, a NUL and long stems, so that names nest, and differ both in their first eight bytes and after.
     let name = |random: &mut Rng| {

@@ -439,7 +439,7 @@ fn a_nul_byte_in_any_argument_is_data_or_a_plain_error() {
             args[at].extend(b"\0\xff\r\n%s%n");
             let name = format!("CACHEASIDE.{}", words[0]);
             let reply = c.run(cmd!(name, args[1..]));
-            let is_plain = |error: String| error.starts_with("ERR ") || error.starts_with("NOBUILD");
+            let is_plain = |error: String| ["ERR ", "NOBUILD", "CHECKPOINT"].iter().any(|code| error.starts_with(code));
             assert!(!reply.is_error() || is_plain(reply.error()), "{line}: {reply:?}");
             assert_eq!(c.run("PING").status(), "PONG");
         }

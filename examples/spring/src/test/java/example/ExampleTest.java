@@ -338,16 +338,8 @@ class ExampleTest {
 
     jdbc.update("update shop set name = 'Newer', version = 3 where id = ?", id);
     cache.softInvalidate("shop:" + id);
-    long before = selects();
-    assertThat(
-            spawn(20, i -> shop("MUTEX")).stream()
-                .map(response -> response.join().text("/shop/name")))
-        .containsOnly("Newer");
-    assertThat(selects() - before).isOne();
-  }
-
-  private long selects() {
-    return jdbc.queryForObject(
-        "show global status like 'Com_select'", (row, index) -> row.getLong(2));
+    var responses = spawn(20, i -> shop("MUTEX")).stream().map(CompletableFuture::join).toList();
+    assertThat(responses).extracting(one -> one.text("/shop/name")).containsOnly("Newer");
+    assertThat(responses).extracting(one -> one.text("/source")).containsOnlyOnce("LOADED");
   }
 }

@@ -17,7 +17,7 @@ use crate::source::Fault;
 
 const WATCH_EVERY: Duration = Duration::from_millis(200);
 /// How long the others may take once one server has answered, so that a frozen one holds nothing up.
-const STRAGGLERS: Duration = Duration::from_millis(200);
+const STRAGGLERS: Duration = Duration::from_millis(100);
 
 /// It outlives sessions, so a cluster is still found when the nodes in the rule file are gone.
 pub struct Topology<'a> {

@@ -2,7 +2,7 @@
 
 use testkit::{Cluster, Router, SIGSTOP, Server, cmd, eventually, slot};
 
-use crate::script::{Database, RULES, redis_field, saved_position, store_command};
+use crate::script::{Database, RULES, now, redis_field, saved_position, store_command};
 
 fn keys(prefix: &str, rows: std::ops::Range<i128>) -> Vec<String> {
     rows.map(|row| format!("{prefix}{row}")).collect()
@@ -37,6 +37,20 @@ fn keys_go_to_their_primary_and_purges_to_all() {
     assert!(cluster.nodes.iter().all(|node| !node.info("errorstats").0.contains_key("errorstat_MOVED")));
     assert_eq!([&shops[..], &boards, &carts].map(|keys| count_cached(&cluster, keys)), [50, 50, 0]);
     eventually("each has the checkpoint", || (0..3).all(|node| saved_position(&mut cluster.connect(node)) == Some(3)));
+}
+
+#[test]
+fn no_primary_hears_of_progress_that_another_has_refused() {
+    let (cluster, database) = (Cluster::start(2, 0), Database::default());
+    let follower = database.follow(&cluster.nodes[0]);
+    cluster.connect(1).run("ACL SETUSER default -cacheaside.purge").ok();
+    database.commit("members", [1]);
+    let committed = now();
+    eventually("the follower tries again", || follower.metrics.errors.get() > 3);
+    assert_eq!(saved_position(&mut cluster.connect(0)), Some(0));
+    assert!(follower.metrics.caught_up.get() < committed);
+    cluster.connect(1).run("ACL SETUSER default +@all").ok();
+    eventually("the checkpoint moves", || saved_position(&mut cluster.connect(0)) == Some(1));
 }
 
 #[test]

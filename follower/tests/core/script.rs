@@ -39,6 +39,9 @@ pub struct State {
     pub stuck_at: Option<usize>,
     /// The commits before this one have left the log.
     pub first_kept: usize,
+    /// The head is found at once, but its answer is held back.
+    pub is_head_slow: bool,
+    pub heads_held: usize,
     pub is_down: bool,
     pub faults: Vec<Fault>,
     pub opened_at: Vec<usize>,
@@ -185,7 +188,10 @@ impl Probe<usize> for Database {
     }
 
     async fn head(&mut self) -> Result<Offset> {
-        Ok(Self::reach()?.get(|state| state.commits.len() as Offset))
+        let head = self.get(|state| state.commits.len() as Offset);
+        self.change(|state| state.heads_held += usize::from(state.is_head_slow));
+        self.until(|state| !state.is_head_slow).await?;
+        Ok(head)
     }
 
     async fn saved(&mut self, position: &str) -> Result<()> {

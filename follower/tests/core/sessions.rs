@@ -87,6 +87,21 @@ fn hits_outlast_max_lag_on_an_idle_database_but_not_behind_a_stuck_log() {
 }
 
 #[test]
+fn the_instant_is_from_before_the_head_was_asked_for() {
+    let (server, mut c, database) = start();
+    let follower = database.follow(&server);
+    database.change(|state| state.is_head_slow = true);
+    eventually("the head is asked for", || database.get(|state| state.heads_held == 1));
+    database.change(|state| state.stuck_at = Some(0));
+    database.commit("shops", [1]);
+    let_heartbeats_pass();
+    let vouched = follower.metrics.caught_up.get();
+    database.change(|state| state.is_head_slow = false);
+    eventually("that heartbeat is committed", || follower.metrics.caught_up.get() > vouched);
+    assert!(c.run("CACHEASIDE.FOLLOW LIST").items()[0].map()["lag-ms"].int() > 1000);
+}
+
+#[test]
 fn a_large_transaction_is_read_no_faster_than_it_is_sent() {
     let (server, mut c, database) = start();
     let follower = database.follow(&server);

@@ -12,5 +12,13 @@ macro_rules! on {
     };
 }
 
+mod cascades;
+mod check;
+mod compression;
+mod gaps;
 mod rows;
+mod statements;
+mod tls;
+mod visibility;
 mod world;
+mod xa;

@@ -1,5 +1,7 @@
 //! What a test has to itself: a database on a shared server, a Redis, and a follower between them.
 
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -12,6 +14,9 @@ pub const SHOPS: &str = "CREATE TABLE shops (id INT PRIMARY KEY, name VARCHAR(50
 pub const SHOPS_RULE: &str = "tables.shops.keys = ['shop:{id}']\n";
 pub const ITEMS: &str = "CREATE TABLE items (id INT PRIMARY KEY); INSERT INTO items VALUES (1)";
 pub const BOTH_RULES: &str = "tables.shops.keys = ['shop:{id}']\ntables.items.keys = ['item:{id}']\n";
+/// From 0 to 999.
+pub const NUMBERS: &str = "CREATE TABLE numbers (n INT); INSERT INTO numbers
+    WITH RECURSIVE r (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM r WHERE n < 999) SELECT n FROM r";
 
 pub struct World {
     follower: Option<Follower>,
@@ -87,6 +92,18 @@ impl World {
     #[track_caller]
     pub fn follow_at(&mut self, source: &str, rules: &str) {
         self.follower = Some(Follower::start(self.file(source, rules)));
+    }
+
+    /// Starts a follower, and does not wait for it.
+    pub fn spawn(&mut self, rules: &str) {
+        self.follower = Some(Follower::spawn(self.file(&self.url(), rules)));
+    }
+
+    /// Overwrites bytes of the binlog's current file, where `find` says.
+    pub fn damage_binlog(&mut self, find: impl FnOnce(&[u8]) -> usize, bytes: &[u8]) {
+        let path = self.db().data_dir().join(self.db().position().0);
+        let offset = find(&fs::read(&path).unwrap());
+        File::options().write(true).open(path).unwrap().write_all_at(bytes, offset as u64).unwrap();
     }
 
     pub fn follower(&mut self) -> &mut Follower {

@@ -12,8 +12,7 @@ use crate::rules::Rule;
 use crate::source::Fault;
 
 pub async fn check(config: &Config) -> Result<Vec<Fault>> {
-    let mut connection = Connection::open(&config.source).await?;
-    let server = Server::read(&mut connection).await?;
+    let (server, mut connection) = Server::find(&config.source).await?;
     let user: String = field(&connection.row("SELECT CURRENT_USER()").await?, 0)?;
     let (name, host) = user.rsplit_once('@').unwrap_or((&user, "%"));
     let user = format!("{}@{}", identifier(name), identifier(host));
@@ -121,7 +120,7 @@ impl Check<'_> {
             return self.granted(outcome, "REPLICATION SLAVE").map(drop);
         };
         let head = self.server.head(&mut self.connection).await?;
-        let outcome = Stream::open(self.config, &self.server, head).await;
+        let outcome = Stream::open(&self.server, head).await;
         self.granted(outcome, "REPLICATION SLAVE")?;
 
         let (only, ignored): (String, String) = (field(&status, 2)?, field(&status, 3)?);

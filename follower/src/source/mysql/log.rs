@@ -152,7 +152,7 @@ impl Binlog {
             Some(tables) => self.transaction.doubt(target, &self.catalog.rules_near(&self.folded(&tables)), why),
             None => self.transaction.doubt_all(target, why),
         }
-        self.stream = Stream::open(&self.config, &self.server, Position { byte: payload.end, ..start }).await?;
+        self.stream = Stream::open(&self.server, Position { byte: payload.end, ..start }).await?;
         self.transaction.end();
         Ok(())
     }
@@ -269,7 +269,7 @@ impl Binlog {
         let here = self.stream.position();
         ensure!(here.can_lead_to(&head) && here.offset() < head.offset(), "could not read the binlog: {cause}");
         let target = Target { offset: head.offset(), ..target };
-        self.stream = Stream::open(&self.config, &self.server, head).await?;
+        self.stream = Stream::open(&self.server, head).await?;
         self.transaction = Transaction::default();
         self.transaction.abandon(target, &format!("a part of the binlog that could not be read: {cause}"));
         self.refresh_catalog(target).await
@@ -282,7 +282,7 @@ impl Binlog {
     async fn aside(&mut self) -> Result<&mut Connection> {
         let connection = match self.aside.take() {
             Some(connection) => connection,
-            None => self.server.connect(&self.config.source).await?,
+            None => self.server.connect().await?,
         };
         Ok(self.aside.insert(connection))
     }

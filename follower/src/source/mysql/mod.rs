@@ -51,9 +51,9 @@ impl Source for MySql {
         let mut probe = Prober::connect(&config, is_dry_run).await?;
         let head = probe.settle().await?;
         let server = probe.server().clone();
-        let (stream, gap) = match resume(&config, &server, saved, &head).await? {
+        let (stream, gap) = match resume(&server, saved, &head).await? {
             Ok(stream) => (stream, None),
-            Err(gap) => (Stream::open(&config, &server, head.clone()).await?, Some(gap)),
+            Err(gap) => (Stream::open(&server, head.clone()).await?, Some(gap)),
         };
         let catalog = Catalog::read_for_log(probe.connection(), &config, &server, head.offset()).await?;
         let position = stream.position().to_string();
@@ -62,7 +62,7 @@ impl Source for MySql {
 }
 
 /// The log from the oldest saved position, or why there is a gap.
-async fn resume(config: &Config, server: &Server, saved: &[String], head: &Position) -> Result<Result<Stream, String>> {
+async fn resume(server: &Server, saved: &[String], head: &Position) -> Result<Result<Stream, String>> {
     let mut positions = Vec::new();
     for text in saved {
         match Position::parse(text) {
@@ -78,7 +78,7 @@ async fn resume(config: &Config, server: &Server, saved: &[String], head: &Posit
         return Ok(Err("there is no saved position".into()));
     };
     let created = oldest.created;
-    match Stream::open(config, server, oldest).await {
+    match Stream::open(server, oldest).await {
         Ok(stream) if stream.position().created == created => Ok(Ok(stream)),
         Ok(_) => Ok(Err("the binlog has been reset".into())),
         Err(error) if is_unreadable(&error) => Ok(Err(format!("the binlog has been purged or reset: {error}"))),

@@ -38,7 +38,7 @@ pub struct LargePayload {
 
 impl LargePayload {
     pub async fn at(connection: &mut Connection, start: &Position) -> Result<Option<Self>> {
-        let Some(first) = connection.rows(&start.file.list_events(start.byte, 1)).await?.pop() else { return Ok(None) };
+        let Some(first) = connection.rows(&list_events(start, 1)).await?.pop() else { return Ok(None) };
         if field::<String>(&first, 2)? != "Transaction_payload" {
             return Ok(None);
         }
@@ -52,7 +52,7 @@ impl LargePayload {
         let mut tables = Some(Vec::new());
         let mut is_whole = false;
         // The listing does not stop at the payload's end. Events of rows are some 8 KB each.
-        let listing = start.file.list_events(start.byte, size / 2048);
+        let listing = list_events(start, size / 2048);
         let list = connection.each_row(&listing, |event| {
             let text = |index| field::<String>(&event, index).unwrap_or_default();
             match &*text(2) {
@@ -71,6 +71,12 @@ impl LargePayload {
         list.await?;
         Ok(Some(Self { end: field(&first, 4)?, tables: tables.filter(|_| is_whole) }))
     }
+}
+
+/// It gives each event's type in column 2, its end in 4, and its text in 5.
+fn list_events(start: &Position, limit: u64) -> String {
+    let file = start.file.name().replace('\\', "\\\\").replace('\'', "''");
+    format!("SHOW BINLOG EVENTS IN '{file}' FROM {} LIMIT {limit}", start.byte)
 }
 
 fn is_control(sql: &str) -> bool {

@@ -61,12 +61,6 @@ impl File {
         Offset::from(self.number) << 64 | Offset::from(byte)
     }
 
-    /// The statement that lists its events from a byte on: their start in column 1, type in 2, end in 4, text in 5.
-    pub fn list_events(&self, from: u64, limit: u64) -> String {
-        let name = self.name.replace('\\', "\\\\").replace('\'', "''");
-        format!("SHOW BINLOG EVENTS IN '{name}' FROM {from} LIMIT {limit}")
-    }
-
     fn stem(&self) -> &str {
         self.name.trim_end_matches(|c: char| c.is_ascii_digit())
     }

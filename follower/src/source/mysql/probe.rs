@@ -107,8 +107,7 @@ pub struct Prober {
 
 impl Prober {
     pub async fn connect(config: &Config, is_dry_run: bool) -> Result<Self> {
-        let mut connection = Connection::open(&config.source).await?;
-        let server = Server::read(&mut connection).await?;
+        let (server, connection) = Server::find(&config.source).await?;
         let marker_write = if server.wait() == Wait::Marker && !is_dry_run {
             Some(marker_write(config).context("the source names no database for the marker table")?)
         } else {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Context, Result, ensure};
 use mysql_async::Row;
+use url::Url;
 
 use super::connection::{Connection, field};
 use super::position::{File, Position};
@@ -25,11 +26,13 @@ pub enum Wait {
 #[derive(Clone)]
 pub struct Server {
     pub identity: String,
+    url: Url,
     variables: HashMap<String, String>,
 }
 
 impl Server {
-    pub async fn read(connection: &mut Connection) -> Result<Self> {
+    pub async fn find(url: &Url) -> Result<(Self, Connection)> {
+        let mut connection = Connection::open(url).await?;
         let rows = connection.rows(VARIABLES).await?;
         let variables: HashMap<String, String> = rows
             .iter()
@@ -43,13 +46,13 @@ impl Server {
                 field(&connection.row(sql).await?, 0)?
             }
         };
-        Ok(Self { identity, variables })
+        Ok((Self { identity, url: url.clone(), variables }, connection))
     }
 
     /// One more connection, which a proxy or a name in DNS might have sent elsewhere.
-    pub async fn connect(&self, url: &url::Url) -> Result<Connection> {
-        let mut connection = Connection::open(url).await?;
-        ensure!(Self::read(&mut connection).await?.identity == self.identity, "the source leads to another server");
+    pub async fn connect(&self) -> Result<Connection> {
+        let (found, connection) = Self::find(&self.url).await?;
+        ensure!(found.identity == self.identity, "the source leads to another server");
         Ok(connection)
     }
 

@@ -10,13 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::connection::{Connection, field};
-use super::position::File;
+use super::position::{File, Position};
 use super::probe::Pause;
 use super::server::Server;
+use super::stream::{Stream, kind};
 use crate::source::Offset;
 
 const FIRST_EVENT: u64 = 4;
-const EVENTS_AT_ONCE: u64 = 256;
 
 /// How long no commit must have waited for a replica, where nothing else shows that a logged one has finished.
 const QUIET: Duration = Duration::from_millis(100);
@@ -25,17 +25,18 @@ const QUIET: Duration = Duration::from_millis(100);
 pub struct Snapshot {
     /// Every commit up to here is visible.
     visible: Offset,
-    start: FileStart,
+    checkpoint: Checkpoint,
+    /// Whether the snapshot can be believed within the checkpoint's file.
+    is_believed: bool,
 }
 
-/// What is known of the snapshot's file, up to its last checkpoint.
+/// The last one of its file.
 #[derive(Default)]
-struct FileStart {
+struct Checkpoint {
     file: File,
-    listed_to: u64,
-    has_transaction: bool,
-    has_last_checkpoint: bool,
-    is_believed: bool,
+    end: u64,
+    /// Whether a transaction comes before it in its file.
+    follows_transaction: bool,
 }
 
 impl Snapshot {
@@ -44,17 +45,28 @@ impl Snapshot {
         let mut quiet_since = Instant::now();
         while self.visible < offset {
             let (file, byte) = read(connection).await?;
-            if file != self.start.file {
-                ensure!(file.offset(0) >= self.start.file.offset(0), "the binlog has been reset");
-                self.start = FileStart { file, listed_to: FIRST_EVENT, ..FileStart::default() };
+            if file != self.checkpoint.file {
+                ensure!(file.offset(0) > self.checkpoint.file.offset(0), "the binlog has been reset");
+                (self.checkpoint, self.is_believed) = (Checkpoint::first_from(server, file).await?, false);
                 quiet_since = Instant::now();
+                continue;
             }
-            if !self.start.is_believed {
-                self.study(connection, server, byte, &mut quiet_since).await?;
+            let Checkpoint { end, follows_transaction, .. } = self.checkpoint;
+            if !self.is_believed {
+                let head = server.head(connection).await?;
+                self.is_believed = head.file == file && end < byte && byte <= head.byte;
             }
-            if self.start.is_believed {
-                self.visible = self.visible.max(self.start.file.offset(byte));
-            }
+            let known = if self.is_believed {
+                byte
+            } else if !follows_transaction {
+                end
+            } else {
+                if is_stalled(connection).await? {
+                    quiet_since = Instant::now();
+                }
+                if quiet_since.elapsed() >= QUIET { end } else { 0 }
+            };
+            self.visible = self.visible.max(file.offset(known));
             if self.visible < offset {
                 pause.take().await;
                 ensure!(server.head(connection).await?.offset() >= offset, "the binlog has been reset");
@@ -62,63 +74,34 @@ impl Snapshot {
         }
         Ok(())
     }
+}
 
-    async fn study(
-        &mut self,
-        connection: &mut Connection,
-        server: &Server,
-        byte: u64,
-        quiet_since: &mut Instant,
-    ) -> Result<()> {
-        let start = &mut self.start;
-        if !start.has_last_checkpoint {
-            start.list(connection, &mut self.visible).await?;
-            *quiet_since = Instant::now();
-        }
-        if !start.has_last_checkpoint {
-            return Ok(());
-        }
-        let head = server.head(connection).await?;
-        start.is_believed = head.file == start.file && start.listed_to < byte && byte <= head.byte;
-        if start.has_transaction && !start.is_believed {
-            let sql = "SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_master_wait_sessions'";
-            if connection.rows(sql).await?.iter().any(|row| !matches!(field(row, 1), Ok(0_u64))) {
-                *quiet_since = Instant::now();
+impl Checkpoint {
+    /// It waits for one to be written, which may be in a later file.
+    ///
+    /// SHOW BINLOG EVENTS would fail on an event that is larger than a packet.
+    async fn first_from(server: &Server, file: File) -> Result<Self> {
+        let start = Position { server: server.identity.clone(), file, created: 0, byte: FIRST_EVENT };
+        let mut stream = Stream::open(server, start).await?;
+        let mut follows_transaction = false;
+        loop {
+            let event = stream.next().await?;
+            let Position { file, byte, .. } = stream.position();
+            match event.header().event_type_raw() {
+                kind::FORMAT => follows_transaction = false,
+                kind::MARIADB_GTID => follows_transaction = true,
+                kind::CHECKPOINT if event.data().get(4..) == Some(file.name().as_bytes()) => {
+                    return Ok(Self { file: file.clone(), end: *byte, follows_transaction });
+                }
+                _ => {}
             }
         }
-        if !start.has_transaction || quiet_since.elapsed() >= QUIET {
-            self.visible = self.visible.max(start.file.offset(start.listed_to));
-        }
-        Ok(())
     }
 }
 
-impl FileStart {
-    /// Reads on, to the last checkpoint or to the end of the file.
-    async fn list(&mut self, connection: &mut Connection, visible: &mut Offset) -> Result<()> {
-        loop {
-            let events = connection.rows(&self.file.list_events(self.listed_to, EVENTS_AT_ONCE)).await?;
-            for event in &events {
-                // Newer servers give no end for an event within a transaction.
-                self.listed_to = field::<u64>(event, 4)?.max(field(event, 1)?);
-                match &*field::<String>(event, 2)? {
-                    "Gtid" => self.has_transaction = true,
-                    "Binlog_checkpoint" => {
-                        let unfinished = File::named(&field::<String>(event, 5)?)?;
-                        *visible = unfinished.offset(0).max(*visible);
-                        if unfinished == self.file {
-                            self.has_last_checkpoint = true;
-                            return Ok(());
-                        }
-                    }
-                    _ => {}
-                }
-            }
-            if (events.len() as u64) < EVENTS_AT_ONCE {
-                return Ok(());
-            }
-        }
-    }
+async fn is_stalled(connection: &mut Connection) -> Result<bool> {
+    let rows = connection.rows("SHOW GLOBAL STATUS LIKE 'Rpl_semi_sync_master_wait_sessions'").await?;
+    Ok(rows.iter().any(|row| !matches!(field(row, 1), Ok(0_u64))))
 }
 
 async fn read(connection: &mut Connection) -> Result<(File, u64)> {

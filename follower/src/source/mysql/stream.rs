@@ -11,7 +11,6 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use super::connection::{error_code, within};
 use super::position::{File, Position};
 use super::server::Server;
-use crate::config::Config;
 
 /// The types of events.
 pub mod kind {
@@ -71,11 +70,11 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub async fn open(config: &Config, server: &Server, position: Position) -> Result<Self> {
+    pub async fn open(server: &Server, position: Position) -> Result<Self> {
         if position.byte > u32::MAX.into() {
             bail!(Unreadable("no reader can start past a file's first 4 GB"));
         }
-        let mut connection = server.connect(&config.source).await?;
+        let mut connection = server.connect().await?;
         connection.rows(SESSION).await?;
         // The server drops any other reader that has the same id, be it a replica or a second follower.
         let id = RandomState::new().hash_one(0) as u32 | 1 << 31;

@@ -1,0 +1,118 @@
+//! Whenever the follower cannot be sure of having read everything, it purges.
+
+use std::time::Duration;
+
+use followkit::mysql::MySql;
+
+use crate::world::{SHOPS, SHOPS_RULE, World};
+
+fn expect_gap(w: &mut World, what: &str, act: impl FnOnce(&mut World)) {
+    w.expect_of(what, act, &["shop:any"], &["unrelated"]);
+    w.expect("REPLACE INTO shops VALUES (1, RAND())", &["shop:1"], &["shop:any"]);
+}
+
+on!(mariadb, mysql, gtid => a_first_start_and_a_purged_binlog_are_gaps);
+fn a_first_start_and_a_purged_binlog_are_gaps(w: &mut World) {
+    expect_gap(w, "a first start", |w| w.follow(&[SHOPS], SHOPS_RULE));
+    expect_gap(w, "a purge", |w| w.while_stopped(|w| w.db().purge_binlog()));
+    w.follower().wait_for_output("the binlog has been purged");
+}
+
+on!(mariadb, mysql, gtid => a_reset_is_a_gap);
+fn a_reset_is_a_gap(w: &mut World) {
+    w.db().reset_binlog();
+    w.follow(&[SHOPS], SHOPS_RULE);
+    // The new file has the old one's name, and events at the same offsets.
+    let repeat = |w: &mut World| {
+        w.sql.run("DROP TABLE shops");
+        std::thread::sleep(Duration::from_secs(1));
+        reset(w);
+        w.sql.run(SHOPS);
+        (0..20).for_each(|_| w.sql.run("CREATE TABLE other (id INT); DROP TABLE other"));
+    };
+    expect_gap(w, "a reset while stopped", |w| w.while_stopped(repeat));
+    w.follower().wait_for_output("the binlog has been reset");
+    expect_gap(w, "a reset while running", |w| {
+        w.follower().signal(testkit::SIGSTOP);
+        reset(w);
+        (0..40).for_each(|_| w.sql.run("CREATE TABLE other (id INT); DROP TABLE other"));
+        w.follower().signal(testkit::SIGCONT);
+    });
+}
+
+/// MariaDB may refuse while a reader is connected.
+fn reset(w: &mut World) {
+    w.db().reset_binlog();
+}
+
+on!(mariadb, mysql, gtid => a_restart_is_a_gap);
+fn a_restart_is_a_gap(w: &mut World) {
+    w.follow(&[SHOPS], SHOPS_RULE);
+    expect_gap(w, "a crash", |w| {
+        w.db().restart();
+        w.sql = w.connect();
+    });
+    w.follower().wait_for_output("a restart of the database");
+    w.expect_later("DELETE FROM shops WHERE id = 2", &["shop:2"], &["shop:any"]);
+}
+
+on!(mariadb, mysql, gtid => a_broken_connection_is_no_gap);
+fn a_broken_connection_is_no_gap(w: &mut World) {
+    w.follow(&[SHOPS], SHOPS_RULE);
+    let act = |w: &mut World| {
+        for id in w.sql.all::<u64>("SELECT id FROM information_schema.processlist WHERE user = 'cache'") {
+            _ = w.sql.try_run(&format!("KILL {id}"));
+        }
+        w.sql.run("DELETE FROM shops WHERE id = 1");
+    };
+    w.expect_of("KILL", act, &["shop:1"], &["shop:any"]);
+    assert!(w.follower().metric("errors_total") > 0.0);
+}
+
+on!(mariadb => a_silent_database_ends_the_session);
+fn a_silent_database_ends_the_session(w: &mut World) {
+    w.follow(&[SHOPS], SHOPS_RULE);
+    w.db().freeze();
+    w.follower().wait_for_output("has not answered");
+    w.db().thaw();
+    w.expect("DELETE FROM shops WHERE id = 1", &["shop:1"], &["shop:any"]);
+}
+
+on!(mariadb, gtid => a_damaged_binlog_is_a_gap);
+fn a_damaged_binlog_is_a_gap(w: &mut World) {
+    w.follow(&[SHOPS], SHOPS_RULE);
+    let damage = |w: &mut World| {
+        w.sql.run("DELETE FROM shops WHERE id = 2");
+        let (_, start) = w.db().position();
+        w.sql.run("DELETE FROM shops WHERE id = 3");
+        const LENGTH_FIELD: usize = 9;
+        w.damage_binlog(|_| start as usize + LENGTH_FIELD, &[1, 0, 0, 0]);
+        w.sql.run("FLUSH BINARY LOGS");
+    };
+    expect_gap(w, "damage", |w| w.while_stopped(damage));
+}
+
+on!(mariadb, gtid => a_failover_is_a_gap_and_a_replica_is_refused);
+fn a_failover_is_a_gap_and_a_replica_is_refused(w: &mut World) {
+    let primary = MySql::start(w.db().flavour());
+    let replica = primary.start_replica();
+    w.sql = primary.connect();
+    w.sql.run(SHOPS);
+    replica.wait_for_sync(&primary);
+    replica.run("SET GLOBAL read_only = OFF");
+    let refusal = followkit::follower::Follower::spawn(w.file(&replica.url(), SHOPS_RULE)).wait();
+    assert!(refusal.code == Some(1) && refusal.output.contains("is a replica"), "{refusal:?}");
+
+    w.follow_at(&primary.url(), SHOPS_RULE);
+    replica.promote();
+    // This commit is lost in the failover, after the cache has seen it.
+    w.expect("UPDATE shops SET name = 'lost' WHERE id = 2", &["shop:2"], &["shop:any"]);
+    primary.run("SET GLOBAL read_only = ON");
+    w.follower().wait_for_output("read-only");
+    expect_gap(w, "a failover", |w| {
+        let file = w.file(&replica.url(), SHOPS_RULE);
+        w.while_stopped(|w| w.follower().write_rules(file));
+        w.sql = replica.connect();
+    });
+    w.follower().wait_for_output("another server's");
+}

@@ -11,7 +11,8 @@ fn compressed_events_are_read(w: &mut World) {
     w.expect("TRUNCATE TABLE shops", &["shop:1"], &["item:1"]);
     let (file, _) = w.db().position();
     let events: Vec<followkit::mysql::driver::Row> = w.sql.all(&format!("SHOW BINLOG EVENTS IN '{file}'"));
-    let is_compressed = |event: &&followkit::mysql::driver::Row| event.get::<String, _>(2).unwrap().contains("compressed");
+    let is_compressed =
+        |event: &&followkit::mysql::driver::Row| event.get::<String, _>(2).unwrap().contains("compressed");
     assert!(events.iter().filter(is_compressed).count() >= 4);
     w.sql.run("SET GLOBAL log_bin_compress = OFF");
 }
@@ -23,12 +24,14 @@ fn compressed_transactions_are_read(w: &mut World) {
     w.expect_later("DELETE FROM shops WHERE id = 2", &["shop:2"], &["shop:3"]);
     w.expect("XA START 'a'; DELETE FROM shops; XA END 'a'; XA PREPARE 'a'", &[], &["shop:3"]);
     w.expect("XA COMMIT 'a'", &["shop:3"], &["shop:2"]);
-    let medium = "INSERT INTO shops SELECT a.n * 1000 + b.n, SHA2(RAND(), 224) > '' FROM numbers a, numbers b WHERE a.n < 60";
+    let medium =
+        "INSERT INTO shops SELECT a.n * 1000 + b.n, SHA2(RAND(), 224) > '' FROM numbers a, numbers b WHERE a.n < 60";
     w.expect(medium, &["shop:0", "shop:59999"], &["shop:any"]);
 }
 
 /// Some 60 MB of rows.
-const LARGE: &str = "INSERT INTO shops SELECT a.n * 1000 + b.n, REPEAT('x', 600) FROM numbers a, numbers b WHERE a.n < 100";
+const LARGE: &str =
+    "INSERT INTO shops SELECT a.n * 1000 + b.n, REPEAT('x', 600) FROM numbers a, numbers b WHERE a.n < 100";
 const WIDE_SHOPS: &str = "CREATE TABLE shops (id INT, name TEXT)";
 const ALLOWANCE: u64 = 8 << 20;
 

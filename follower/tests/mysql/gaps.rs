@@ -22,11 +22,11 @@ on!(mariadb, mysql, gtid => a_reset_is_a_gap);
 fn a_reset_is_a_gap(w: &mut World) {
     w.db().reset_binlog();
     w.follow(&[SHOPS], SHOPS_RULE);
-    // The new file has the old one's name, and events at the same offsets.
+    // The new file has the old one's name, and grows past the saved position. Its time counts in seconds.
     let repeat = |w: &mut World| {
         w.sql.run("DROP TABLE shops");
         std::thread::sleep(Duration::from_secs(1));
-        reset(w);
+        w.db().reset_binlog();
         w.sql.run(SHOPS);
         (0..20).for_each(|_| w.sql.run("CREATE TABLE other (id INT); DROP TABLE other"));
     };
@@ -34,15 +34,10 @@ fn a_reset_is_a_gap(w: &mut World) {
     w.follower().wait_for_output("the binlog has been reset");
     expect_gap(w, "a reset while running", |w| {
         w.follower().signal(testkit::SIGSTOP);
-        reset(w);
+        w.db().reset_binlog();
         (0..40).for_each(|_| w.sql.run("CREATE TABLE other (id INT); DROP TABLE other"));
         w.follower().signal(testkit::SIGCONT);
     });
-}
-
-/// MariaDB may refuse while a reader is connected.
-fn reset(w: &mut World) {
-    w.db().reset_binlog();
 }
 
 on!(mariadb, mysql, gtid => a_restart_is_a_gap);

@@ -22,7 +22,8 @@ fn ddl_purges_the_tables_that_it_names(w: &mut World) {
         w.expect(sql, &["shop:77"], &["item:1"]);
     }
     w.expect("DELETE FROM shops", &["shop:1"], &["shop:77", "item:1"]);
-    let harmless = "CREATE TABLE other (id INT COMMENT 'shops'); ANALYZE TABLE shops; CREATE USER shops; DROP USER shops";
+    let harmless =
+        "CREATE TABLE other (id INT COMMENT 'shops'); ANALYZE TABLE shops; CREATE USER shops; DROP USER shops";
     w.expect(harmless, &[], &["shop:77", "item:1"]);
     assert_eq!(w.follower().metric("errors_total"), 0.0);
 }
@@ -37,7 +38,10 @@ fn dropping_the_database_purges_its_tables(w: &mut World) {
 on!(mariadb, mysql => a_statement_is_read_in_its_character_set);
 fn a_statement_is_read_in_its_character_set(w: &mut World) {
     use followkit::mysql::driver::prelude::Queryable;
-    w.follow(&["CREATE TABLE café (Numéro INT)", ITEMS], "tables.'café'.keys = ['c:{numéro}']\ntables.items.keys = ['i:{id}']");
+    w.follow(
+        &["CREATE TABLE café (Numéro INT)", ITEMS],
+        "tables.'café'.keys = ['c:{numéro}']\ntables.items.keys = ['i:{id}']",
+    );
     w.expect("INSERT INTO café VALUES (1)", &["c:1"], &["c:2"]);
     let truncate = "SET NAMES latin1; SET @sql = CONCAT('TRUNCATE caf', _latin1 X'e9'); PREPARE s FROM @sql";
     w.sql.run(truncate);
@@ -73,7 +77,9 @@ fn columns_are_read_as_they_were_when_logged(w: &mut World) {
 on!(mariadb, mysql => a_column_that_is_retyped_or_dropped_is_purged);
 fn a_column_that_is_retyped_or_dropped_is_purged(w: &mut World) {
     w.follow(&[SHOPS, ITEMS], BOTH_RULES);
-    for (index, change) in ["MODIFY id DOUBLE", "MODIFY id VARCHAR(9)", "DROP id", "ADD id INT AS (1)"].iter().enumerate() {
+    for (index, change) in
+        ["MODIFY id DOUBLE", "MODIFY id VARCHAR(9)", "DROP id", "ADD id INT AS (1)"].iter().enumerate()
+    {
         w.expect(&format!("ALTER TABLE shops {change}"), &["shop:any"], &["item:1"]);
         w.expect(&format!("UPDATE shops SET name = '{index}'"), &["shop:any"], &["item:1"]);
     }

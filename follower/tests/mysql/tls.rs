@@ -1,9 +1,26 @@
 //! TLS to the database.
 
 use followkit::follower::Follower;
-use followkit::mysql::{Certificates, Flavour, MySql};
+use followkit::mysql::{Flavour, MySql};
 
 use crate::world::{SHOPS, SHOPS_RULE, World};
+
+/// A key, and a certificate for loopback that is its own authority.
+struct Certificates(tempfile::TempDir);
+
+impl Certificates {
+    fn new() -> Self {
+        let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+        let this = Self(tempfile::tempdir().unwrap());
+        std::fs::write(this.path("cert.pem"), made.cert.pem()).unwrap();
+        std::fs::write(this.path("key.pem"), made.signing_key.serialize_pem()).unwrap();
+        this
+    }
+
+    fn path(&self, file: &str) -> String {
+        self.0.path().join(file).display().to_string()
+    }
+}
 
 #[track_caller]
 fn expect_refusal(w: &World, url: &str, cause: &str) {
@@ -16,17 +33,17 @@ fn certificates_are_verified_both_ways(w: &mut World) {
     expect_refusal(w, &format!("{}?ssl-mode=required", w.url()), "SSL");
 
     let (ours, others) = (Certificates::new(), Certificates::new());
-    let options = [("ca", "ca.pem"), ("cert", "cert.pem"), ("key", "key.pem")];
+    let options = [("ca", "cert.pem"), ("cert", "cert.pem"), ("key", "key.pem")];
     let options = options.map(|(option, file)| format!("--ssl-{option}={}", ours.path(file)));
     let server = MySql::start_with(Flavour::MariaDb, &options.each_ref().map(String::as_str));
     w.sql = server.connect();
     w.sql.run(&format!("{SHOPS}; ALTER USER cache REQUIRE X509"));
     let url = format!("{}?ssl-cert={}&ssl-key={}", server.url(), ours.path("cert.pem"), ours.path("key.pem"));
-    let verified = format!("{url}&ssl-ca={}", ours.path("ca.pem"));
+    let verified = format!("{url}&ssl-ca={}", ours.path("cert.pem"));
 
     expect_refusal(w, &server.url(), "Access denied");
     expect_refusal(w, &format!("{url}&ssl-mode=verify_identity"), "certificate");
-    expect_refusal(w, &format!("{url}&ssl-ca={}", others.path("ca.pem")), "certificate");
+    expect_refusal(w, &format!("{url}&ssl-ca={}", others.path("cert.pem")), "certificate");
     expect_refusal(w, &format!("{verified}&ssl-name=db.example"), "not valid for name");
     w.follow_at(&verified, SHOPS_RULE);
     w.expect("DELETE FROM shops WHERE id = 1", &["shop:1"], &["shop:2"]);

@@ -187,7 +187,7 @@ impl Binlog {
                 self.transaction.end();
             }
             Statement::XaRollback(xid) => {
-                self.transaction.take_prepared(&xid);
+                self.transaction.roll_back_prepared(&xid);
                 self.transaction.end();
             }
             Statement::Harmless => {}

@@ -74,14 +74,20 @@ async fn resume(server: &Server, saved: &[String], head: &Position) -> Result<Re
             Some(position) => positions.push(position),
         }
     }
-    let Some(oldest) = positions.into_iter().min_by_key(Position::offset) else {
-        return Ok(Err("there is no saved position".into()));
-    };
-    let created = oldest.created;
-    match Stream::open(server, oldest).await {
-        Ok(stream) if stream.position().created == created => Ok(Ok(stream)),
-        Ok(_) => Ok(Err("the binlog has been reset".into())),
-        Err(error) if is_unreadable(&error) => Ok(Err(format!("the binlog has been purged or reset: {error}"))),
-        Err(error) => Err(error),
+    positions.sort_by_key(Position::offset);
+    positions.dedup_by(|a, b| a.file == b.file && a.created == b.created);
+    // Each is tried, since one primary's may be from before a reset and another's from after it.
+    let mut oldest = Err("there is no saved position".into());
+    for position in positions.into_iter().rev() {
+        let created = position.created;
+        oldest = match Stream::open(server, position).await {
+            Ok(stream) if stream.position().created == created => Ok(stream),
+            Ok(_) => return Ok(Err("the binlog has been reset".into())),
+            Err(error) if is_unreadable(&error) => {
+                return Ok(Err(format!("the binlog has been purged or reset: {error}")));
+            }
+            Err(error) => return Err(error),
+        };
     }
+    Ok(oldest)
 }

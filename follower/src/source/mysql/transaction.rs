@@ -30,7 +30,7 @@ pub struct Transaction {
     pub is_compressed: bool,
     has_barrier: bool,
     xa: Option<Xa>,
-    prepared: HashMap<String, Changes>,
+    prepared: HashMap<String, Xa>,
     prepared_bytes: usize,
 }
 
@@ -101,11 +101,11 @@ impl Transaction {
     }
 
     pub fn prepare_xa(&mut self) {
-        if let Some(Xa { xid, changes, .. }) = self.xa.take() {
-            self.take_prepared(&xid);
+        if let Some(xa) = self.xa.take() {
+            self.take_prepared(&xa.xid);
             if self.prepared_bytes < MAX_PREPARED_BYTES {
-                self.prepared_bytes += weight(&xid, &changes);
-                self.prepared.insert(xid, changes);
+                self.prepared_bytes += xa.bytes();
+                self.prepared.insert(xa.xid.clone(), xa);
             }
         }
     }
@@ -118,18 +118,25 @@ impl Transaction {
     }
 
     pub fn commit_prepared(&mut self, target: Target<'_>, xid: &str) {
-        target.output.wait_for(|barrier| barrier.add_xa_commit(xid));
         match self.take_prepared(xid) {
-            Some(prepared) => self.change(target, &BTreeSet::new(), |changes| changes.append(prepared)),
+            Some(xa) if xa.rules.is_empty() => return,
+            Some(xa) => self.change(target, &xa.rules, |changes| changes.append(xa.changes)),
             None => self.doubt_all(target, "the commit of an XA transaction whose rows were not seen"),
         }
+        target.output.wait_for(|barrier| barrier.add_xa_commit(xid));
     }
 
-    pub fn take_prepared(&mut self, xid: &str) -> Option<Changes> {
-        self.prepared.remove(xid).inspect(|changes| self.prepared_bytes -= weight(xid, changes))
+    pub fn roll_back_prepared(&mut self, xid: &str) {
+        self.take_prepared(xid);
+    }
+
+    fn take_prepared(&mut self, xid: &str) -> Option<Xa> {
+        self.prepared.remove(xid).inspect(|xa| self.prepared_bytes -= xa.bytes())
     }
 }
 
-fn weight(xid: &str, changes: &Changes) -> usize {
-    size_of::<(String, Changes)>() + xid.len() + changes.bytes()
+impl Xa {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + 2 * self.xid.len() + self.changes.bytes()
+    }
 }

@@ -76,7 +76,7 @@ fn categories_apply_from_7_2() {
     assert!(is_denied(&app.call("APPLY", "k header")) && is_denied(&app.call("INHERIT", "STALE")));
 
     let names: Vec<String> = c.run("COMMAND LIST FILTERBY MODULE cacheaside").to();
-    let does_nothing = ["cacheaside.filter", "cacheaside.filter|help"];
+    let does_nothing = ["cacheaside.filter", "cacheaside.filter|help", "cacheaside.follow", "cacheaside.follow|help"];
     for name in names.iter().filter(|name| !does_nothing.contains(&name.as_str())) {
         let categories: Vec<String> = c.run(format!("COMMAND INFO {name}")).items()[0].items()[6].to();
         assert!(categories.iter().any(|category| category == "@read" || category == "@write"), "{name}");

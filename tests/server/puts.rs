@@ -336,5 +336,5 @@ fn a_claim_that_a_hold_refuses_costs_the_holder_no_put() {
     let mark = c.mark("k");
     let hold: u64 = c.call("HOLD", "k EX 60 BY 7").to();
     assert_eq!(c.call("SET", "k theirs FORCE NX").text(), "FENCED");
-    assert_eq!(c.put(mark, &format!("k mine HOLD {hold} BY 7")), "OK");
+    assert_eq!(c.put(mark, format!("k mine HOLD {hold} BY 7")), "OK");
 }

@@ -17,7 +17,8 @@ fn a_delete_reaches_through_tables_that_have_no_rule(w: &mut World) {
     w.follow(&[FAMILY, B_TO_A, C_TO_B, set_null], RULES);
     w.expect("INSERT INTO a VALUES (9, 0); UPDATE a SET n = 1; UPDATE b SET a = 2 WHERE id = 4", &[], &["c:1", "d:1"]);
     w.expect("DELETE FROM a WHERE id = 1", &["c:1", "d:1"], &[]);
-    w.expect("REPLACE INTO a VALUES (2, 5)", &["c:2", "d:2"], &[]);
+    w.expect("ALTER TABLE b ADD other INT UNIQUE; UPDATE b SET other = id", &[], &[]);
+    w.expect("REPLACE INTO b VALUES (8, 3, 2)", &["c:2", "d:2"], &[]);
 }
 
 on!(mariadb, mysql => set_null_deletes_nothing_further);

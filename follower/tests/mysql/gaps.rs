@@ -111,3 +111,23 @@ fn a_failover_is_a_gap_and_a_replica_is_refused(w: &mut World) {
     });
     w.follower().wait_for_output("another server's");
 }
+
+on!(mariadb => a_time_as_a_replica_is_a_gap);
+fn a_time_as_a_replica_is_a_gap(w: &mut World) {
+    let server = MySql::start_with(w.db().flavour(), &["--log-slave-updates=0"]);
+    w.db().connect().run(SHOPS);
+    let ((file, byte), other_port) = (w.db().position(), w.db().port());
+    server.connect().run(SHOPS);
+    w.follow_at(&server.url(), SHOPS_RULE);
+    let fail_over_and_back = |w: &mut World| {
+        server.run(&format!(
+            "CHANGE MASTER TO MASTER_HOST='127.0.0.1', MASTER_PORT={other_port}, MASTER_USER='root',
+             MASTER_LOG_FILE='{file}', MASTER_LOG_POS={byte}; START SLAVE"
+        ));
+        w.db().run("DELETE FROM shop.shops WHERE id = 1");
+        server.wait_for_sync(w.db());
+        server.promote();
+        w.db().run("DROP TABLE shop.shops");
+    };
+    w.expect_of("a failover and back", |w| w.while_stopped(fail_over_and_back), &["shop:1"], &[]);
+}

@@ -20,8 +20,8 @@ pub async fn check(config: &Config) -> Result<Vec<Fault>> {
 
     let mut check = Check { config, connection, server, user, faults: Vec::new() };
     check.settings();
-    check.role().await?;
-    if check.server.variable("log_bin") == "ON" {
+    let is_replica = check.role().await?;
+    if check.server.variable("log_bin") == "ON" && !is_replica {
         check.binlog(&catalog).await?;
     }
     if check.server.wait() == Wait::Marker {
@@ -68,6 +68,10 @@ impl Check<'_> {
             let mend = "put log_bin=binlog in the server's configuration, with no skip-log-bin, and restart it";
             self.fault(None, "the database keeps no binlog", mend);
         }
+        if !self.server.is_mariadb() && self.server.variable("log_replica_updates") == "OFF" {
+            let problem = "log_replica_updates is OFF, so the binlog would not show a time spent as a replica";
+            self.fault(None, problem, "put log_replica_updates=ON in the server's configuration, and restart it");
+        }
         if !self.server.variable("binlog_storage_engine").is_empty() {
             let mend = "take binlog_storage_engine out of the server's configuration, and restart it";
             self.fault(None, "the binlog is kept in a storage engine, and not in files of events", mend);
@@ -79,11 +83,13 @@ impl Check<'_> {
         }
     }
 
-    async fn role(&mut self) -> Result<()> {
+    /// Whether it is a replica.
+    async fn role(&mut self) -> Result<bool> {
         let privilege = if self.server.is_mariadb() { "SLAVE MONITOR" } else { "REPLICATION CLIENT" };
         let outcome = self.server.is_replicating(&mut self.connection).await;
         let mend = "point source at the primary";
-        if self.granted(outcome, privilege)? == Some(true) {
+        let is_replica = self.granted(outcome, privilege)? == Some(true);
+        if is_replica {
             self.fault(None, "the database is a replica, so it may be any time behind", mend);
         } else if self.server.variable("read_only") != "OFF" {
             self.fault(None, "the database is read-only, as a replica is", mend);
@@ -95,7 +101,7 @@ impl Check<'_> {
             let problem = "the database is one of several primaries, whose commits reach it late";
             self.fault(None, problem, "follow a database that has one primary");
         }
-        Ok(())
+        Ok(is_replica)
     }
 
     /// The answer, or a fault if it was refused for want of this privilege.

@@ -12,7 +12,7 @@ use super::position::{File, Position};
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'log_bin', 'binlog_format', 'binlog_row_metadata', 'binlog_row_image', 'binlog_order_commits', 'gtid_mode', \
     'binlog_storage_engine', 'lower_case_table_names', 'innodb_native_foreign_keys', 'read_only', 'wsrep_on', \
-    'group_replication_group_name', 'group_replication_single_primary_mode')";
+    'log_replica_updates', 'group_replication_group_name', 'group_replication_single_primary_mode')";
 
 /// How to learn that a commit is visible.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,9 +40,11 @@ impl Server {
             .collect::<Result<_>>()?;
         let identity = match variables.get("server_uuid") {
             Some(uuid) => uuid.clone(),
-            // MariaDB has no UUID, and servers that were never replicas often share an id.
+            // MariaDB has no UUID, and servers that were never replicas often share an id. What one applies as a
+            // replica is by default not in its binlog, so after a time as one it counts as another server.
             None => {
-                let sql = "SELECT CONCAT(@@server_id, '-', CRC32(CONCAT_WS(' ', @@hostname, @@port, @@datadir)))";
+                let sql = "SELECT CONCAT(@@server_id, '-', \
+                           CRC32(CONCAT_WS(' ', @@hostname, @@port, @@datadir, @@gtid_slave_pos)))";
                 field(&connection.row(sql).await?, 0)?
             }
         };

@@ -12,6 +12,7 @@ use cacheaside_follow::follow::follow;
 use cacheaside_follow::metrics::{self, Metrics};
 use cacheaside_follow::sink::{self, Topology};
 use cacheaside_follow::source::mysql::MySql;
+use cacheaside_follow::source::postgres::Postgres;
 use cacheaside_follow::source::{Fault, Source};
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -49,9 +50,8 @@ async fn main() -> ExitCode {
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("nothing has used TLS yet");
     let (Command::Run { file, .. } | Command::Check { file }) = &command;
     let result = match Config::read(file) {
-        // Each source adds its line here, and the last one removes the arm below and `allow(dead_code)`:
         Ok(config) if config.source.scheme() == "mysql" => execute::<MySql>(&command, config).await,
-        Ok(_) => Err(vec![Fault::new("this build has no such source")]),
+        Ok(config) => execute::<Postgres>(&command, config).await,
         Err(fault) => Err(vec![fault]),
     };
     let code = result.unwrap_or_else(|faults| {

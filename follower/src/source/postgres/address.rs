@@ -1,0 +1,100 @@
+//! Where the server is, and the socket to it. Both the queries and the log go through one of these.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::percent_decode_str;
+use pgwire_replication::protocol::framing::write_ssl_request;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+use url::{Host, Url};
+
+use super::tls::{Mode, Tls};
+
+/// `synchronous_standby_names` is matched against it.
+pub const APPLICATION: &str = "cacheaside-follow";
+
+/// How long the server may take over anything that waits for nobody.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
+
+pub struct Address {
+    /// Or the directory of a Unix socket.
+    host: String,
+    port: u16,
+    pub user: String,
+    pub password: Vec<u8>,
+    pub database: String,
+    tls: Tls,
+}
+
+impl Address {
+    pub fn parse(url: &Url) -> Result<Self> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let mut address = Self {
+            host: match url.host() {
+                Some(Host::Ipv6(ip)) => ip.to_string(),
+                _ => decode(url.host_str().unwrap_or("localhost")),
+            },
+            port: url.port().unwrap_or(5432),
+            user: decode(url.username()),
+            password: percent_decode_str(url.password().unwrap_or_default()).collect(),
+            database: decode(url.path().trim_start_matches('/')),
+            tls: Tls::default(),
+        };
+        for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            match name {
+                "host" => address.host = decode(value),
+                "user" => address.user = decode(value),
+                "password" => address.password = percent_decode_str(value).collect(),
+                "sslmode" => address.tls.mode = Some(Mode::parse(value)?),
+                "sslrootcert" => address.tls.roots = Some(decode(value)),
+                "sslcert" => address.tls.certificate = Some(decode(value)),
+                "sslkey" => address.tls.key = Some(decode(value)),
+                // It is not named, since it may be the rest of a password with a `?` or `&` in it.
+                _ => bail!(
+                    "the source takes only these parameters: host, user, password, sslmode, sslrootcert, sslcert, sslkey"
+                ),
+            }
+        }
+        ensure!(!address.user.is_empty(), "the source names no user, as in postgres://cache@db/shop");
+        if address.database.is_empty() {
+            address.database.clone_from(&address.user);
+        }
+        Ok(address)
+    }
+
+    pub async fn connect(&self) -> Result<Box<dyn Socket>> {
+        let socket = in_time(self.open_socket()).await;
+        socket.with_context(|| format!("cannot connect to PostgreSQL at {}, port {}", self.host, self.port))
+    }
+
+    async fn open_socket(&self) -> Result<Box<dyn Socket>> {
+        if self.host.starts_with('/') {
+            return Ok(Box::new(UnixStream::connect(format!("{}/.s.PGSQL.{}", self.host, self.port)).await?));
+        }
+        let mut tcp = TcpStream::connect((self.host.as_str(), self.port)).await?;
+        tcp.set_nodelay(true)?;
+        if self.tls.mode() == Mode::Disable {
+            return Ok(Box::new(tcp));
+        }
+        write_ssl_request(&mut tcp).await?;
+        match tcp.read_u8().await? {
+            b'S' => {
+                let connector = TlsConnector::from(Arc::new(self.tls.client_config()?));
+                Ok(Box::new(connector.connect(self.host.clone().try_into()?, tcp).await?))
+            }
+            b'N' if self.tls.mode() == Mode::Prefer => Ok(Box::new(tcp)),
+            _ => bail!("the server does not offer TLS, and sslmode asks for it"),
+        }
+    }
+}
+
+pub async fn in_time<T, E: Into<anyhow::Error>>(answer: impl Future<Output = Result<T, E>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, answer).await.context("PostgreSQL does not answer")?.map_err(Into::into)
+}

@@ -1,0 +1,53 @@
+//! PostgreSQL's types, and how their values read as text.
+
+use std::borrow::Cow;
+
+use tokio_postgres::types::Type;
+
+use crate::value::{Kind, Value};
+
+/// The kind of a type that is not a domain, an enum or `citext`.
+pub fn kind_of(oid: u32, folds_case: bool) -> Kind {
+    match Type::from_oid(oid) {
+        Some(Type::INT2 | Type::INT4 | Type::INT8 | Type::OID) => Kind::Integer,
+        Some(Type::BOOL) => Kind::Boolean,
+        Some(Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME) => Kind::Text { folds_case },
+        Some(Type::BYTEA) => Kind::Binary,
+        Some(Type::UUID) => Kind::Uuid,
+        Some(Type::NUMERIC) => Kind::Decimal,
+        Some(Type::DATE) => Kind::Date,
+        Some(Type::TIME) => Kind::Time,
+        Some(Type::TIMESTAMP | Type::TIMESTAMPTZ) => Kind::DateTime,
+        _ => Kind::Other,
+    }
+}
+
+/// What no key can hold, such as `infinity`, `NaN` or a year BC, is unknown.
+pub fn decode(kind: Kind, text: &[u8]) -> Value<'_> {
+    str::from_utf8(text).ok().and_then(|text| parse(kind, text)).unwrap_or(Value::Unknown)
+}
+
+fn parse(kind: Kind, text: &str) -> Option<Value<'_>> {
+    Some(match kind {
+        Kind::Integer => Value::Integer(text.parse::<i64>().ok()?.into()),
+        Kind::Boolean => Value::Boolean(text == "t"),
+        Kind::Text { .. } => Value::Text(Cow::Borrowed(text)),
+        Kind::Binary => Value::Binary(hex(text.strip_prefix("\\x")?).collect::<Option<_>>()?),
+        Kind::Uuid => {
+            let mut uuid = [0; 16];
+            for (place, byte) in uuid.iter_mut().zip(text.split('-').flat_map(hex)) {
+                *place = byte?;
+            }
+            Value::Uuid(uuid)
+        }
+        Kind::Decimal if text.ends_with(|last: char| last.is_ascii_digit()) => Value::Decimal(Cow::Borrowed(text)),
+        Kind::Date => Value::Date(text.parse().ok()?),
+        Kind::Time => Value::Time(text.parse().ok()?),
+        Kind::DateTime => Value::DateTime(text.strip_suffix("+00").unwrap_or(text).parse().ok()?),
+        Kind::Decimal | Kind::Other => return None,
+    })
+}
+
+fn hex(digits: &str) -> impl Iterator<Item = Option<u8>> {
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok())
+}

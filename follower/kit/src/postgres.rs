@@ -12,6 +12,7 @@ use std::sync::LazyLock;
 
 pub use postgres::Client;
 use postgres::{NoTls, SimpleQueryMessage};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 use testkit::{Port, eventually};
 
@@ -142,6 +143,18 @@ impl Postgres {
         eventually("the setting is in force", || self.value(&format!("SHOW {name}")) == value);
     }
 
+    /// Restarts it to let `cache` in only with TLS, and gives the file of the authority that its certificate is from.
+    pub fn require_tls(&mut self) -> PathBuf {
+        let Certificates { authority, certificate, key } = certificates();
+        self.write("root.crt", &authority);
+        self.write("server.crt", &certificate);
+        self.write("server.key", &key);
+        self.write("pg_hba.conf", "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n");
+        self.configure(&["ssl = on"]);
+        self.restart();
+        self.dir().join("data/root.crt")
+    }
+
     /// Adds lines to `postgresql.conf`, for the next start.
     pub fn configure(&self, settings: &[&str]) {
         let old = fs::read_to_string(self.dir().join("data/postgresql.conf")).unwrap();
@@ -241,6 +254,24 @@ impl Drop for Postgres {
         }
         self.kill();
     }
+}
+
+/// In PEM.
+pub struct Certificates {
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+/// A new authority, and its certificate for 127.0.0.1.
+pub fn certificates() -> Certificates {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    Certificates { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() }
 }
 
 fn standby_has(condition: &str) -> String {

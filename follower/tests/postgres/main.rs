@@ -1,0 +1,9 @@
+//! The follower, on real PostgreSQL servers.
+
+mod catalog;
+mod check;
+mod connections;
+mod gaps;
+mod rows;
+mod visibility;
+mod world;

@@ -1,14 +1,18 @@
 import enum
+import json
 import math
 import pickle
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypedDict
-from uuid import UUID
+from typing import Annotated, Any, NamedTuple, Self, TypedDict
+from uuid import UUID, uuid4
+from zoneinfo import ZoneInfo
 
 import pytest
+from django.utils.safestring import mark_safe
 from pydantic import BaseModel, Field, SecretStr, TypeAdapter
 
 from cacheaside import Cache, Codec, Loaded, UnsupportedValue
@@ -44,6 +48,22 @@ class Bare:
     pass
 
 
+class Team(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    users: list[User] = []
+
+
+class Shelf:
+    @dataclass
+    class Book:
+        n: int
+
+    @staticmethod
+    def first() -> "Book":
+        return Shelf.Book(1)
+
+
+BERLIN = ZoneInfo("Europe/Berlin")
 ORDER = Order(Decimal("9.90"), datetime(2027, 1, 4, 1, 2, 3, 4, UTC), {1: 990})
 
 
@@ -79,6 +99,9 @@ def returning(kind, value):
         (int, 2**70),
         (Annotated[int, []], 1),
         (int, "5"),
+        (datetime, datetime(2027, 1, 1, tzinfo=UTC)),
+        (datetime, datetime(2027, 1, 1, tzinfo=ZoneInfo("UTC"))),
+        (Order, Order(0, ORDER.placed)),
         (dict[str, str], {"id": 1, "name": None}),
         ("NeverImported", [1]),
         (Any, {"a": [1.0, True, None]}),
@@ -102,6 +125,15 @@ def test_a_value_comes_back_as_its_annotation_says(cache, kind, value):
         (list[int], (1, 2)),
         (SecretStr, SecretStr("secret")),
         (Bare, Bare()),
+        (datetime, datetime(2027, 10, 30, 2, 30, tzinfo=BERLIN)),
+        (datetime, datetime(2027, 10, 31, 2, 30, tzinfo=BERLIN)),
+        (Order, Order(Decimal(1), datetime(2027, 1, 1, tzinfo=BERLIN))),
+        (str, mark_safe("<b>")),
+        (set[str], {mark_safe("<b>")}),
+        (Any, {mark_safe("<b>"): 1}),
+        (dict[str, int], defaultdict(int, a=1)),
+        (defaultdict[str, int], defaultdict(lambda: 5)),
+        (list[float], [Decimal("1.5")]),
         (User, type("Admin", (User,), {})()),
     ],
     ids=str,
@@ -110,6 +142,51 @@ def test_a_value_that_would_change_is_refused(cache, standalone, kind, value):
     with pytest.raises(UnsupportedValue, match="annotate"):
         cache.get("a", returning(kind, value))
     assert peek(standalone, "a") == (b"miss", None)
+
+
+def test_a_refusal_says_what_would_be_lost(cache):
+    with pytest.raises(UnsupportedValue, match="Europe/Berlin, so convert it to UTC"):
+        cache.get("a", returning(list[datetime], [datetime.now(BERLIN)]))
+    with pytest.raises(UnsupportedValue, match="SecretStr is written out only by a codec"):
+        cache.get("a", returning(SecretStr, SecretStr("secret")))
+
+
+def test_a_model_remembers_which_fields_were_set(cache, standalone):
+    team = Team(users=[User(), User(isAdmin=False)])
+    for _ in range(2):
+        [copy] = cache.get("a", returning(list[Team], [team]))
+        assert copy == team
+        assert copy.model_dump(exclude_unset=True) == {"users": [{}, {"admin": False}]}
+    assert json.loads(peek(standalone, "a")[1])[0]["id"] == str(team.id)
+
+
+def test_a_method_may_return_self_or_a_nested_class(cache):
+    @dataclass
+    class Shape:
+        @dataclass
+        class Corner:
+            n: int
+
+        @classmethod
+        @cache.cached("all:{cls.__name__}")
+        def all(cls) -> list[Self] | None:
+            return [cls()]
+
+        @cache.cached("corners", ignore=["self"])
+        def list(self) -> "list[Corner]":
+            return [self.Corner(1)]
+
+        def copy(self) -> "Self":
+            return self
+
+    class Square(Shape):
+        pass
+
+    for _ in range(2):
+        assert [Shape.all(), Square.all()] == [[Shape()], [Square()]]
+        assert Square().list() == [Shape.Corner(1)]
+        assert cache.get("copy", Square().copy) == Square()
+        assert cache.get("first", Shelf.first) == Shelf.Book(1)
 
 
 def test_a_codec_of_the_applications_own_is_held_to_the_same(cache):

@@ -407,3 +407,20 @@ def test_a_key_stays_held_after_a_commit_that_got_no_answer(server, monkeypatch)
         price.invalidate(1)
     assert price(1) == 100
     assert peek(server, "price:1")[0] == b"miss"
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_write_by_a_method_of_the_drivers_own_is_not_cached(monkeypatch, debug):
+    monkeypatch.setattr(pymysql.cursors.Cursor, "copy", pymysql.cursors.Cursor.execute, False)
+    monkeypatch.setattr(settings, "DEBUG", debug)
+    sql = "UPDATE shop_item SET price = 999"
+    with transaction.atomic(), connection.cursor() as cursor:
+        if debug:
+            # As PostgreSQL's backend does.
+            with cursor.debug_sql(sql):
+                cursor.cursor.copy(sql)
+        else:
+            cursor.copy(sql)
+        assert price(1) == 999
+        transaction.set_rollback(True)
+    assert price(1) == 100

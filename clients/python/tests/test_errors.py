@@ -49,6 +49,8 @@ def sqlite_error():
         (sqlalchemy.exc.NoResultFound(), False),
         (pymysql.OperationalError(1213, "deadlock"), False),
         (driver_error(sqlstate="40001"), False),
+        (driver_error(sqlstate="55P03"), False),
+        (pymysql.OperationalError(1205, "NOWAIT"), False),
         (sqlite_error(), False),
     ],
     ids=repr,

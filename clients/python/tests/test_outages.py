@@ -1,7 +1,7 @@
 import pytest
 import redis
 
-from cacheaside import InvalidationError, Loaded, Unavailable, WaitTimeout
+from cacheaside import Cache, InvalidationError, Loaded, Unavailable, WaitTimeout, transaction
 from servers import Server, until
 from support import Loader, blocked, loading, never, peek, start
 
@@ -29,6 +29,27 @@ def test_a_frozen_server_costs_a_few_time_outs_and_not_one_a_read(flavour, own_s
     own_server.freeze()
     assert [cache.get("a", lambda n=n: n) for n in range(30)] == list(range(30))
     assert 1 <= cache.stats.redis_errors < 30
+
+
+@pytest.mark.parametrize("how", ["invalidate", "soft", "hold", "purge"])
+def test_nor_one_for_each_invalidation_in_a_transaction(own_server, how):
+    keys = [f"k{n}" for n in range(30)]
+    with Cache(own_server.url, timeout=0.2) as cache:
+        for key in keys:
+            own_server.admin.execute_command("CACHEASIDE.SET", key, 1, "FORCE")
+        own_server.freeze()
+        with pytest.raises(InvalidationError), transaction():
+            for key in keys:
+                if how == "purge":
+                    cache.purge(prefixes=key)
+                elif how == "hold":
+                    cache.hold(key, time=1)
+                else:
+                    cache.invalidate(key, soft=how == "soft")
+            time_outs = cache.stats.redis_errors
+        own_server.thaw()
+        assert time_outs < 15
+        until(lambda: all(peek(own_server, key)[0] != b"hit" for key in keys))
 
 
 def test_fallback_loads_are_limited(down):

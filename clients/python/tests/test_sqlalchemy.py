@@ -342,6 +342,89 @@ def test_a_key_stays_held_after_a_commit_that_got_no_answer(engine, server, monk
     assert [peek(server, key)[0] for key in "ab"] == [b"miss"] * 2
 
 
+@pytest.mark.parametrize("how", ["add", "merge", "merge over its own"])
+def test_an_object_from_another_session_is_not_cached(engine, change, current, how):
+    with Session(engine) as earlier:
+        item = earlier.get(Item, 1)
+    change()
+    let_time_pass()
+    with Session(engine) as db:
+        kept = [db.get(Item, 1)] if how == "merge over its own" else []
+        kept.append(db.add(item) if how == "add" else db.merge(item, load=False))
+        assert price(db, 1) == 100
+    assert current() == 120
+
+
+def test_nor_is_a_row_from_another_transaction_that_is_still_open(engine, change, current):
+    with engine.connect() as earlier:
+        old = earlier.scalar(select(Item.price).filter_by(id=1))
+        change()
+        with Session(engine) as db:
+            assert cache.get("price:1", lambda: db.get(Item, 2) and old) == 100
+    assert current() == 120
+
+
+@pytest.mark.parametrize("kind", ["session", "connection"])
+def test_a_write_through_the_driver_is_cached_only_by_its_commit(engine, server, kind):
+    with Session(engine) if kind == "session" else engine.connect() as db:
+        cursor = (db.connection() if kind == "session" else db).connection.cursor()
+        cursor.execute("UPDATE items SET price = 999")
+        for end, stored in (db.rollback, None), (db.commit, b"100"):
+            cache.get("a", lambda: db.scalar(select(Item.price).filter_by(id=1)))
+            end()
+            assert peek(server, "a")[1] == stored
+
+
+def test_a_connection_in_autocommit_is_no_transaction(engine, server, current):
+    with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as db:
+        db.execute(new_price(120))
+        with cache.writing("price:1") as write:
+            write.set("price:1", 120, version=2)
+        assert peek(server, "price:1") == (b"hit", b"120")
+        assert price.invalidate(None, 1) == 1
+        let_time_pass()
+        cache.get("a", lambda: db.scalar(select(Item.price).filter_by(id=1)))
+        assert peek(server, "a") == (b"hit", b"120")
+
+        db.execute(text("START TRANSACTION"))
+        db.execute(new_price(999))
+        assert cache.get("price:1", lambda: db.scalar(select(Item.price).filter_by(id=1))) == 999
+        db.rollback()
+    assert current() == 120
+
+
+def test_a_session_in_autocommit_needs_no_commit(engine, server):
+    with Session(engine.execution_options(isolation_level="AUTOCOMMIT")) as db:
+        with cache.writing("a") as write:
+            db.execute(new_price(120))
+            write.set("a", 120, version=2)
+        assert price(db, 1) == 120
+        assert peek(server, "price:1") == (b"hit", b"120")
+    assert peek(server, "a") == (b"hit", b"120")
+
+
+@pytest.mark.parametrize("kind", ["session", "connection"])
+def test_an_invalidation_before_a_write_in_autocommit_is_repeated(engine, current, kind):
+    engine = engine.execution_options(isolation_level="AUTOCOMMIT")
+    with Session(engine) if kind == "session" else engine.begin() as db:
+        price.invalidate(db, 1)
+        assert current() == 100
+        db.execute(new_price(120))
+    assert current() == 120
+
+
+@pytest.mark.parametrize("retried", [False, True])
+def test_what_is_learned_after_a_rollback_counts_only_after_a_retry(engine, server, retried):
+    with cache.writing("a") as write:
+        with Session(engine) as db:
+            db.execute(new_price(999))
+        if retried:
+            with engine.begin() as db:
+                db.execute(new_price(999))
+        write.set("a", 999, version=8)
+    assert cache.get("a", lambda: Loaded(100, version=7)) == (999 if retried else 100)
+
+
 def test_a_write_is_known_behind_a_setting(engine, current):
     with Session(engine) as db:
         db.execute(text("SET STATEMENT max_statement_time=9 FOR UPDATE items SET price = 999"))

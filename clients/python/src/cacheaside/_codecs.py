@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+from ._copies import SCALARS, difference, is_model, parts_of
 from ._errors import UnsupportedValue
+
+# After the JSON, one for each field of each model. White space, so that other readers find JSON.
+_SET, _UNSET = b" \t"
+_MARKS = b"\r"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,11 +41,37 @@ def _typed(kind: Any) -> Codec:
     # A dataclass takes a config only as part of another type.
     adapter: TypeAdapter[Any] = TypeAdapter(kind | None, config=config)
     adapter.rebuild(raise_errors=True)
+    validate = adapter.validator.validate_json
+
     # By field name, as a field's aliases for reading and writing may differ.
-    return Codec(
-        partial(adapter.dump_json, by_alias=False, round_trip=True, warnings=False),
-        partial(adapter.validator.validate_json, by_alias=False, by_name=True),
-    )
+    def dump(value: Any) -> bytes:
+        # Fields that are not set are stored too, as a default may differ the next time.
+        data = adapter.dump_json(value, by_alias=False, round_trip=True, warnings=False)
+        marks = bytes(_SET if name in given else _UNSET for given, name in _model_fields([value]))
+        return data + _MARKS + marks + _MARKS if _UNSET in marks else data
+
+    def load(data: bytes) -> Any:
+        value = validate(data, by_alias=False, by_name=True)
+        if data.endswith(_MARKS):
+            marks = data.rsplit(_MARKS, 2)[1]
+            for (given, name), mark in zip(_model_fields([value]), marks, strict=True):
+                if mark == _UNSET:
+                    given.discard(name)
+        return value
+
+    return Codec(dump, load)
+
+
+def _model_fields(values: list[Any]) -> list[tuple[set[str], str]]:
+    """Each field of each pydantic model in them, with the names that the model has set."""
+    found = []
+    for value in values:
+        if type(value) not in SCALARS and (parts := parts_of(value)):
+            if is_model(value):
+                given = value.model_fields_set
+                found += [(given, name) for name in type(value).__pydantic_fields__]
+            found += _model_fields(parts)
+    return found
 
 
 _typed_once = lru_cache(1024)(_typed)
@@ -65,38 +96,18 @@ BYTES = Codec(lambda value: memoryview(value).tobytes(), bytes)
 
 def encode(codec: Codec, value: Any) -> bytes:
     """The value's bytes, once they have proved to decode to it."""
-    cause = None
+    cause, reason = None, None
     try:
         data = codec.encode(value)
         if isinstance(data, str):
             data = data.encode()
-        if _same(value, codec.decode(data)):
+        if not (reason := difference(value, codec.decode(data))):
             return data
+    except UnsupportedValue:
+        raise
     except Exception as error:
         cause = error
     raise UnsupportedValue(
-        f"this {type(value).__name__} would not come back equal from the cache: annotate its"
-        " loader with the exact type that it returns, or pass codec=Codec.of(that type)"
+        f"this {type(value).__name__} cannot be cached: {reason or 'its codec failed'}. Return"
+        " another type, annotate its loader with the exact type that it returns, or pass a codec"
     ) from cause
-
-
-def _same(value: Any, copy: Any) -> bool:
-    """Equality, which also lets pass what is never equal to a copy: NaN, or a bare object."""
-    kind = type(value)
-    try:
-        if value == copy:
-            return True
-    except (TypeError, ValueError):
-        # An array's == has no one answer.
-        if not isinstance(value, (dict, list, tuple)):
-            return kind is type(copy)
-    if isinstance(value, dict) and isinstance(copy, dict):
-        return value.keys() == copy.keys() and all(_same(value[key], copy[key]) for key in value)
-    if kind is not type(copy):
-        return False
-    if isinstance(value, (list, tuple)):
-        return len(value) == len(copy) and all(map(_same, value, copy))
-    if is_dataclass(value):
-        return all(_same(getattr(value, f.name), getattr(copy, f.name)) for f in fields(value))
-    has_equality = any("__eq__" in vars(base) for base in kind.__mro__[:-1])
-    return not has_equality or bool(value != value and copy != copy)

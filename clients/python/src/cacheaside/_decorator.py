@@ -3,10 +3,12 @@
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial, update_wrapper
+from types import MethodType
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from wrapt import CallableObjectProxy
 
+from ._annotations import class_of
 from ._codecs import Codec
 from ._keys import Template, parameters_in
 from ._options import Defaults, Options, Plan
@@ -72,7 +74,7 @@ class Binding:
         # The plan waits for the first call: by then the cache is configured, and the names in the
         # return annotation exist. A bad option need not.
         defaults.plan(self._options.copy())
-        self._planned: tuple[Defaults, Plan] | None = None
+        self._planned: dict[type | None, tuple[Defaults, Plan]] = {}
 
         parameters = self._signature.parameters
         plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
@@ -104,11 +106,14 @@ class Binding:
         kind = value if isinstance(value, type) else value.__class__
         return value is None or any(each.__name__ == self._class_name for each in kind.__mro__)
 
-    def plan(self, defaults: Defaults) -> Plan:
-        planned = self._planned
+    def plan(self, defaults: Defaults, args: tuple[Any, ...]) -> Plan:
+        # A method that returns Self has a codec for each subclass.
+        receiver = class_of(args[0]) if self._takes_self and args else None
+        planned = self._planned.get(receiver)
         if planned is None or planned[0] is not defaults:
-            plan, _ = defaults.split(self._options.copy(), self._function)
-            planned = self._planned = defaults, plan
+            loader = MethodType(self._function, receiver) if receiver else self._function
+            plan, _ = defaults.split(self._options.copy(), loader)
+            planned = self._planned[receiver] = defaults, plan
         return planned[1]
 
     def call(
@@ -116,7 +121,7 @@ class Binding:
     ) -> tuple[Key, Callable[[], Any], Plan, Keys]:
         loader = partial(self._function, *args, **kwargs)
         tags = self._fill_tags(args, kwargs) if self._tags else ()
-        return self._key_of(args, kwargs), loader, self.plan(defaults), tags
+        return self._key_of(args, kwargs), loader, self.plan(defaults, args), tags
 
     def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
         if isinstance(self._key, Template):
@@ -153,8 +158,9 @@ class Binding:
 
 def codec_behind(key_of: object, defaults: Defaults) -> Codec | None:
     """The codec of the function whose `.key` this is, as a batch shares its entries."""
-    binding = getattr(key_of.func if isinstance(key_of, partial) else key_of, "__self__", None)
-    return binding.plan(defaults).codec if isinstance(binding, Binding) else None
+    function, args = (key_of.func, key_of.args) if isinstance(key_of, partial) else (key_of, ())
+    binding = getattr(function, "__self__", None)
+    return binding.plan(defaults, args).codec if isinstance(binding, Binding) else None
 
 
 class _Proxy(CallableObjectProxy):  # type: ignore[type-arg]

@@ -40,10 +40,13 @@ class Link(Protocol):
     async def wait(self, key: bytes, options: Command, seconds: float) -> Answer | None:
         """GET with BLOCK. A wait for a load slot that is not over yet also answers `wait`."""
 
-    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
-        """Commands whose first argument is their key: one pipeline a server, side by side."""
+    async def send_all(self, commands: Sequence[Command], optional: bool = False) -> list[Any]:
+        """Commands whose first argument is their key: one pipeline a server, side by side.
 
-    async def send_to_any(self, command: Command) -> Any:
+        `optional` ones, like reads, fail at once if their server has gone silent.
+        """
+
+    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
         """A command with no key, to any primary that answers."""
 
     async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
@@ -66,10 +69,10 @@ class NoLink(Link):
     async def wait(self, key: bytes, options: Command, seconds: float) -> Answer:
         return await self.read(key, options)
 
-    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
+    async def send_all(self, commands: Sequence[Command], optional: bool = False) -> list[Any]:
         return [0] * len(commands)
 
-    async def send_to_any(self, command: Command) -> Any:
+    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
         return 0
 
     async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:

@@ -49,7 +49,7 @@ def raise_mistakes(replies: Iterable[Any]) -> None:
 
 
 class Breaker:
-    """Keeps reads from a server that has gone silent. Writes are always tried."""
+    """Keeps reads and holds from a server that has gone silent. Invalidations are still tried."""
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters

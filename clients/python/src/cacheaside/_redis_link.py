@@ -45,26 +45,35 @@ class RedisLink(Link):
     def is_down(self, key: bytes) -> bool:
         return self._breaker.is_open(self.node(key))
 
-    async def send_all(self, commands: Sequence[Command]) -> list[Any]:
+    async def send_all(self, commands: Sequence[Command], optional: bool = False) -> list[Any]:
         if not commands:
             return []
-        if error := await self._prepare():
+        if error := await self._prepare(optional):
             return [error] * len(commands)
         by_node = defaultdict(list)
         for index, command in enumerate(commands):
             by_node[self.node(command[1])].append(index)
-        jobs = [self._send(node, [commands[i] for i in each]) for node, each in by_node.items()]
+        send = self._send_unless_silent if optional else self._send
+        jobs = [send(node, [commands[i] for i in each]) for node, each in by_node.items()]
         results = [await jobs[0]] if len(jobs) == 1 else await self._runtime.gather(jobs)
         replies: dict[int, Any] = {}
         for indexes, result in zip(by_node.values(), results, strict=True):
             replies.update(zip(indexes, result, strict=True))
         return [replies[index] for index in range(len(commands))]
 
-    async def send_to_any(self, command: Command) -> Any:
-        if error := await self._prepare():
+    async def _send_unless_silent(self, node: str, commands: list[Command]) -> list[Any]:
+        if not self._breaker.admits(node):
+            return [_skipped()] * len(commands)
+        return await self._send(node, commands)
+
+    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
+        if error := await self._prepare(optional):
             return error
         reply: Any = errors.ConnectionError("no primary is known")
         for node in sorted(self.servers.primaries(), key=self._breaker.silences.__contains__):
+            if optional and not self._breaker.admits(node):
+                reply = _skipped()
+                continue
             try:
                 reply = await self._send_to(node, command)
             except FAILURES as error:
@@ -105,12 +114,12 @@ class RedisLink(Link):
         if held:
             await self._runtime.shield(job())
 
-    async def _prepare(self, reading: bool = False) -> Exception | None:
+    async def _prepare(self, optional: bool = False) -> Exception | None:
         if monotonic() < self.servers.ready_until:
             return None
         first = self.servers.ready_until == -math.inf
-        if first and reading and not self._breaker.admits(""):
-            return errors.ConnectionError("Redis failed a moment ago")
+        if first and optional and not self._breaker.admits(""):
+            return _skipped()
         try:
             await self.servers.prepare()
         except FAILURES as error:
@@ -159,7 +168,7 @@ class RedisLink(Link):
         raise reply
 
     async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
-        if error := await self._prepare(reading=True):
+        if error := await self._prepare(optional=True):
             return dict.fromkeys(keys, error)
         by_slot = defaultdict(list)
         for key in keys:
@@ -182,7 +191,7 @@ class RedisLink(Link):
         """Binds the leases if a connection can be spared, and otherwise lets them run by time."""
         if node in self._breaker.silences:
             if not self._breaker.admits(node):
-                return [errors.ConnectionError("Redis failed a moment ago")] * len(commands)
+                return [_skipped()] * len(commands)
             return await self._read_unbound(node, commands)
         pool = self.servers.readers.get(node) or self.servers.connections(node, blocking=False)
         if not (pool and (connection := pool.take())):
@@ -271,6 +280,10 @@ class RedisLink(Link):
             if self.node(key) != node or node in self._breaker.silences or monotonic() >= give_up:
                 raise errors.TimeoutError("no answer to a blocked read")
         return list(answer)
+
+
+def _skipped() -> Exception:
+    return errors.ConnectionError("Redis failed a moment ago")
 
 
 def _pin(pool: Connections, connection: Any, answers: list[Any]) -> None:

@@ -18,10 +18,11 @@ _NAMES = re.compile(
 
 # Drivers raise these for a lost connection, but also for a missing column or a deadlock.
 _DRIVER_NAMES = {"OperationalError", "InterfaceError"}
-# No connection, too many of them, a shutdown, a statement or a lock that timed out.
-_SQL_STATES = ("08", "53300", "55P03", "57", "HYT")
-_MYSQL_CODES = {0, 1040, 1053, 1203, 1205, 1927, 1969, 3024, 4031, *range(2002, 2007), 2013, 2055}
-_SQLITE_NAMES = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_IOERR")
+# No connection, too many of them, a shutdown, a statement that timed out. Not a lock that is
+# taken: NOWAIT gives the same error as a long wait, and the next caller may well get the lock.
+_SQL_STATES = ("08", "53300", "57", "HYT")
+_MYSQL_CODES = {0, 1040, 1053, 1203, 1927, 1969, 3024, 4031, *range(2002, 2007), 2013, 2055}
+_SQLITE_NAMES = ("SQLITE_CANTOPEN", "SQLITE_IOERR")
 
 
 def source_is_failing(

@@ -11,7 +11,7 @@ from typing import Any
 from ._changes import Changes
 from ._errors import InvalidationError
 from ._runtime import Command
-from ._statements import effect_of
+from ._statements import effect_of, statements_in
 from ._values import EncodedEntry
 
 Awaiter = Callable[[Awaitable[Any]], Any]
@@ -21,6 +21,8 @@ Send = Callable[[Changes, Awaiter | None], None]
 
 # A session may never begin its transaction, and must not collect changes for ever.
 _MAX_REPEATED = 10_000
+# libpq's PQTRANS_INERROR.
+_IN_ERROR = 3
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +30,8 @@ class Rollbacks:
     """Counts those of the transactions in a `writing` block, and in the blocks inside it."""
 
     count: int = 0
+    made_up_for: int = 0
+    """How many of them a later change has followed, as in a retry."""
     blocks: int = 0
     """How many are open."""
     commit_failed: bool = False
@@ -48,6 +52,8 @@ class Transaction:
         self.used = False
         """Whether reads must take it into account."""
         self.changed = False
+        self.autocommitted = False
+        """Whether it has made changes that needed no commit."""
         self.rollbacks = 0
         """How often changes were undone, to a savepoint or altogether."""
         self.ended = False
@@ -66,8 +72,14 @@ class Transaction:
         """For one that began before anybody was watching."""
         self.began, self.used, self.changed = -inf, True, True
 
-    def executing(self, sql: object) -> None:
-        text = sql if isinstance(sql, str) else ""
+    def executing(self, sql: object, autocommit: bool = False) -> None:
+        for text in statements_in(sql):
+            if autocommit:
+                self.autocommitted |= effect_of(text) == "write"
+            else:
+                self._executing(text)
+
+    def _executing(self, text: str) -> None:
         effect = effect_of(text)
         if effect == "savepoint":
             self._savepoints[text.split()[-1]] = len(self._deferred), self._failed
@@ -80,15 +92,24 @@ class Transaction:
         elif effect != "none":
             self.began = min(self.began, monotonic())
             self.used = True
-            self.changed |= effect == "write"
+            if effect == "write":
+                self.changed = True
+                for watcher in self._watchers:
+                    watcher.made_up_for = watcher.count
 
     def statement_failed(self) -> None:
         """The database may have undone it all, and still answer a commit with no error.
 
         MySQL does so after a deadlock, and PostgreSQL after any error outside a savepoint.
         """
-        self._failed |= self.changed
+        self._failed |= self.changed or self.autocommitted
         self.loaded.clear()
+
+    def committing(self, driver_connection: Any) -> None:
+        """psycopg knows of errors that were raised where nobody was watching, as in a COPY."""
+        info = getattr(driver_connection, "info", None)
+        if getattr(info, "transaction_status", None) == _IN_ERROR:
+            self.statement_failed()
 
     def commit_failed(self) -> None:
         """If it timed out or was cancelled it may yet go through, so holds are left to run out."""
@@ -141,7 +162,7 @@ class Transaction:
                 if not deferred.waits_for:
                     due[deferred.send].extend(changes.in_doubt() if deferred.in_doubt else changes)
                     continue
-            if self.changed:
+            if self.changed or self.autocommitted:
                 due[deferred.send].extend(changes.interim())
         self._deferred.clear()
         self.loaded.clear()

@@ -29,7 +29,7 @@ class View:
     def __init__(self, owner: object = None) -> None:
         self.transaction: Transaction | None = None
         self.upcoming: Transaction | None = None
-        """A new session's first transaction, which begins only when the session is used."""
+        """One that has not begun: a new session's first, or a connection's in autocommit."""
         self._owner = None if owner is None else ref(owner, self._abandon)
 
     @property
@@ -75,8 +75,11 @@ class View:
         if self not in known:
             views.set((*[view for view in known if view.is_open()], self))
 
-    def executing(self, sql: object) -> None:
-        self.begin().executing(sql)
+    def executing(self, sql: object, autocommit: bool = False) -> None:
+        self.begin().executing(sql, autocommit)
+        self.tell_loads()
+
+    def tell_loads(self) -> None:
         for load in _loads.get():
             load.observe(self)
 
@@ -201,8 +204,7 @@ def transaction() -> Iterator[None]:
     view = View()
     begun = view.begin()
     begun.began, begun.used, begun.changed = monotonic(), True, True
-    for load in _loads.get():
-        load.observe(view)
+    view.tell_loads()
     try:
         yield
     except BaseException:

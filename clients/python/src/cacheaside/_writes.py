@@ -34,6 +34,7 @@ class Write:
         self._versions: dict[bytes, int | None] = {}
         self._stores: dict[bytes, Command] = {}
         self._rollbacks = Rollbacks()
+        self._rollbacks_at_start = 0
         self._rollbacks_before: dict[bytes, int] = {}
 
     def invalidate(self, key: Key, *, version: int | None = None) -> None:
@@ -42,7 +43,7 @@ class Write:
         name = self._defaults.namespace.add(key)
         self._versions[name] = version
         self._stores.pop(name, None)
-        self._rollbacks_before[name] = self._rollbacks.count
+        self._rollbacks_before[name] = max(self._rollbacks.made_up_for, self._rollbacks_at_start)
 
     def set(self, key: Key, value: Any, *, version: int, **options: Unpack[Options]) -> None:
         """Writes the value through. Safe only if all of the key's invalidations are versioned."""
@@ -59,7 +60,7 @@ class Write:
         return [key for key in self._holds | self._versions if run_out or not self._holds.get(key)]
 
     def _changes(self) -> Changes:
-        # A rollback need not raise an error, and what was learned before it may never be so.
+        # A rollback need not raise an error, and what was learned of the change may never be so.
         for key, before in list(self._rollbacks_before.items()):
             if before < self._rollbacks.count:
                 self._versions[key] = None
@@ -109,6 +110,7 @@ class Writes:
         write._held_until = monotonic() + millis("hold", hold) / 1000
         write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
         write._rollbacks = views.watch_rollbacks()
+        write._rollbacks_at_start = write._rollbacks.count
         self._open.add(write)
 
     async def finish(self, write: Write, error: BaseException | None = None) -> None:
@@ -159,7 +161,7 @@ class Writes:
     async def _try(self, changes: Changes) -> None:
         """For what will be sent again, and can be reported then."""
         try:
-            await self.send(changes)
+            await self._runtime.shield(self._send(changes, optional=True))
         except InvalidationError as failure:
             if not (isinstance(cause := failure.__cause__, Exception) and is_worth_retrying(cause)):
                 raise
@@ -179,7 +181,7 @@ class Writes:
     async def _take_holds(self, keys: Sequence[bytes], time: Seconds) -> Holds:
         """An outage does not stop the database write. A mistake does."""
         commands = _hold_commands(keys, time)
-        replies = await self._runtime.shield(self._link.send_all(commands))
+        replies = await self._runtime.shield(self._link.send_all(commands, optional=True))
         holds = {
             key: None if isinstance(reply, Exception) else reply
             for key, reply in zip(keys, replies, strict=True)
@@ -202,15 +204,15 @@ class Writes:
         """Returns how many invalidations had something to affect. It outlives a cancellation."""
         return await self._runtime.shield(self._send(changes, committed))
 
-    async def _send(self, changes: Changes, committed: bool) -> int:
+    async def _send(self, changes: Changes, committed: bool = False, optional: bool = False) -> int:
         # What is owed if a command fails: a hold's delay cannot be made up for.
         owed = [Invalidation(command[1]) for command in changes.holds]
         owed += dict.fromkeys(changes.invalidations)
         commands = changes.holds + [each.command for each in owed[len(changes.holds) :]]
         purges = list(dict.fromkeys(changes.purges))
         try:
-            replies = await self._link.send_all(commands)
-            purged = [await self._link.send_to_any(purge.command) for purge in purges]
+            replies = await self._link.send_all(commands, optional)
+            purged = [await self._link.send_to_any(purge.command, optional) for purge in purges]
         except BaseException as error:
             self._backlog.add(owed)
             for purge in purges:

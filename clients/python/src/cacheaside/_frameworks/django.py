@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from importlib import import_module
+from inspect import isroutine
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +11,8 @@ from wrapt import wrap_function_wrapper
 from .._views import View
 
 Arguments = tuple[Any, ...]
+
+_NO_STATEMENT = ("fetch", "close", "nextset", "scroll", "mogrify", "set", "_")
 
 
 class _Connection(View):
@@ -28,9 +31,11 @@ def watch(base: Any) -> None:
     wrap_function_wrapper(database, "commit", _commit)
     for name in ("rollback", "close"):
         wrap_function_wrapper(database, name, _roll_back)
-    cursor = import_module("django.db.backends.utils").CursorWrapper
+    utils = import_module("django.db.backends.utils")
     for name in ("execute", "executemany", "callproc"):
-        wrap_function_wrapper(cursor, name, _execute)
+        wrap_function_wrapper(utils.CursorWrapper, name, _execute)
+    wrap_function_wrapper(utils.CursorWrapper, "__getattr__", _driver_attribute)
+    wrap_function_wrapper(utils.CursorDebugWrapper, "debug_sql", _log_statement)
 
 
 def _is_pooled(database: Any) -> bool:
@@ -55,6 +60,8 @@ def _set_autocommit(call: Callable[..., Any], database: Any, args: Arguments, kw
 
 def _commit(call: Callable[..., Any], database: Any, args: Arguments, kwargs: Any) -> None:
     view = _view(database)
+    if view.transaction:
+        view.transaction.committing(database.connection)
     try:
         call(*args, **kwargs)
     except BaseException:
@@ -74,14 +81,33 @@ def _roll_back(call: Callable[..., Any], database: Any, args: Arguments, kwargs:
             _view(database).end(committed=False)
 
 
-def _execute(call: Callable[..., Any], cursor: Any, args: Arguments, kwargs: Any) -> Any:
-    database = cursor.db
+def _executing(database: Any, sql: object) -> None:
     if not database.autocommit:
         if database not in _views:
             _view(database).begin().assume_the_worst()
-        _view(database).executing(args[0] if args else kwargs.get("sql"))
+        _view(database).executing(sql)
     elif _is_pooled(database):
         _view(database).join()
+
+
+def _driver_attribute(call: Callable[..., Any], cursor: Any, args: Arguments, kwargs: Any) -> Any:
+    """A method of the driver's own, such as `copy` or `executescript`, may write."""
+    attribute = call(*args, **kwargs)
+    if isroutine(attribute) and not args[0].startswith(_NO_STATEMENT):
+        _executing(cursor.db, None)
+    return attribute
+
+
+def _log_statement(call: Callable[..., Any], cursor: Any, args: Arguments, kwargs: Any) -> Any:
+    """Under DEBUG, PostgreSQL's `copy` comes this way instead. `execute` is seen already."""
+    if not kwargs.get("use_last_executed_query"):
+        _executing(cursor.db, None)
+    return call(*args, **kwargs)
+
+
+def _execute(call: Callable[..., Any], cursor: Any, args: Arguments, kwargs: Any) -> Any:
+    database = cursor.db
+    _executing(database, args[0] if args else kwargs.get("sql"))
     try:
         return call(*args, **kwargs)
     except BaseException:

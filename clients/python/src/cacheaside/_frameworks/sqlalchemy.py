@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from inspect import currentframe
 from math import inf
 from time import monotonic
 from typing import Any
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from wrapt import wrap_function_wrapper
 
+from .._statements import begins_transaction
 from .._transactions import Awaiter, Transaction
 from .._views import View
 
@@ -17,6 +19,13 @@ from .._views import View
 class _Connection(View):
     taken_over = False
     """A session opened it for itself, and answers for it."""
+    exposed = False
+    """The application has the driver's connection, and may write through it at any time."""
+    begun_by_hand = False
+
+    @property
+    def autocommit(self) -> bool:
+        return not self.begun_by_hand and bool(self.owner._is_autocommit_isolation())
 
     def lingers(self) -> bool:
         connection = self.owner
@@ -50,9 +59,15 @@ class _Session(View):
         # Unlike `dirty`, this takes no longer with many objects.
         return session is not None and bool(session.identity_map.check_modified())
 
-    def executing(self, sql: object) -> None:
+    def executing(self, sql: object, autocommit: bool = False) -> None:
         self.oldest_row = min(self.since, monotonic())
-        super().executing(sql)
+        super().executing(sql, autocommit)
+
+    def adopt(self) -> None:
+        """It takes in an object that was read elsewhere, nobody knows when."""
+        self.oldest_row = -inf
+        self.join()
+        self.tell_loads()
 
 
 _connections: WeakKeyDictionary[Any, _Connection] = WeakKeyDictionary()
@@ -64,13 +79,15 @@ _users: WeakKeyDictionary[Any, set[_Session]] = WeakKeyDictionary()
 def watch_connections(sqlalchemy: Any) -> None:
     listen = partial(sqlalchemy.event.listen, sqlalchemy.engine.Engine)
     listen("engine_connect", lambda connection, *_: _connection(connection).join())
-    listen("begin", lambda connection: _connection(connection).begin())
+    listen("begin", _begin)
     listen("begin_twophase", lambda connection, _: _connection(connection).begin())
     listen("before_cursor_execute", _execute)
     listen("handle_error", _statement_failed)
     # The events of these names come before the database is told.
     for name in ("commit", "rollback", "close"):
         wrap_function_wrapper(sqlalchemy.engine.RootTransaction, name, partial(_end, name))
+    connection = sqlalchemy.engine.Connection
+    connection.connection = property(partial(_driver_connection, connection.connection.fget))
 
 
 def watch_sessions(orm: Any) -> None:
@@ -79,6 +96,8 @@ def watch_sessions(orm: Any) -> None:
     listen("after_begin", _session_connected)
     listen("after_commit", _session_committed)
     listen("after_transaction_end", _session_ended)
+    listen("detached_to_persistent", lambda session, _: _session(session).adopt())
+    wrap_function_wrapper(orm.Session, "_merge", _merge)
     wrap_function_wrapper(orm.Session, "__init__", _open_session)
     wrap_function_wrapper(orm.Session, "close", _close_session)
 
@@ -106,15 +125,47 @@ def _awaiter() -> Awaiter | None:
     return (getattr(concurrency, "await_", None) or concurrency.await_only) if bridged else None
 
 
+def _begin(connection: Any) -> None:
+    view = _connection(connection)
+    if view.autocommit:
+        # Nothing waits for its end, but what was invalidated before a write goes again then.
+        view.upcoming = Transaction()
+        view.join()
+    else:
+        view.begin()
+
+
+def _driver_connection(get: Callable[[Any], Any], connection: Any) -> Any:
+    # SQLAlchemy asks for it too, and no event tells the two apart.
+    frame = currentframe()
+    caller = frame and frame.f_back
+    if not (caller and caller.f_globals.get("__name__", "").startswith("sqlalchemy.")):
+        _connection(connection).exposed = True
+        _executing(connection, None)
+    return get(connection)
+
+
 def _execute(connection: Any, _cursor: object, sql: str, *_: object) -> None:
     if connection not in _connections:
         _connection(connection).begin().assume_the_worst()
     view = _connections[connection]
-    if not view.taken_over and connection.in_transaction():
+    if view.autocommit:
+        view.begun_by_hand = begins_transaction(sql)
+    if view.exposed:
+        _executing(connection, None)
+    _executing(connection, sql)
+
+
+def _executing(connection: Any, sql: object) -> None:
+    view = _connections[connection]
+    autocommit = view.autocommit
+    if autocommit and view.upcoming:
+        view.upcoming.executing(sql, autocommit)
+    elif not view.taken_over and connection.in_transaction():
         view.executing(sql)
     for session in _users.get(connection, ()):
         if session.transaction:
-            session.executing(sql)
+            session.executing(sql, autocommit)
 
 
 def _statement_failed(context: Any) -> None:
@@ -133,6 +184,9 @@ def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwarg
     # One that has ended may be closed again, while its connection is in the next.
     current = transaction.connection.get_transaction() is transaction
     committed = False
+    if name == "commit" and (pooled := transaction.connection._dbapi_connection):
+        for each in _transactions_on(transaction.connection):
+            each.committing(pooled.dbapi_connection)
     try:
         call(*args, **kwargs)
         committed = name == "commit"
@@ -140,7 +194,9 @@ def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwarg
         if name == "commit" and not committed:
             for each in _transactions_on(transaction.connection):
                 each.commit_failed()
-        if view and view.transaction and current:
+        if view and current:
+            view.transaction = view.transaction or view.upcoming
+            view.upcoming, view.begun_by_hand = None, False
             view.end(committed, _awaiter())
 
 
@@ -150,6 +206,14 @@ def _open_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any
     view = _session(session)
     view.closed, view.upcoming = False, Transaction()
     view.join()
+
+
+def _merge(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> Any:
+    """With load=False, an object that the session has is overwritten with no event."""
+    merged = call(*args, **kwargs)
+    if not kwargs.get("load", True):
+        _session(session).adopt()
+    return merged
 
 
 def _close_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> None:
@@ -166,7 +230,7 @@ def _session_connected(session: Any, _: object, connection: Any) -> None:
     # On the application's connection, the session's commit need not be the real one.
     binds = [session.bind, *getattr(session, "binds", {}).values()]
     if connection not in binds and not (own.transaction and own.transaction.used):
-        own.taken_over, own.transaction = True, None
+        own.taken_over, own.transaction, own.upcoming = True, None, None
 
 
 def _session_committed(session: Any) -> None:

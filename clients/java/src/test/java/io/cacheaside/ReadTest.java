@@ -4,12 +4,15 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.cacheaside.UnavailableException.Reason;
+import jakarta.persistence.LockTimeoutException;
 import java.time.Duration;
 import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.RejectedExecutionException;
+import java.util.function.Supplier;
 import org.junit.jupiter.api.Test;
+import org.springframework.dao.CannotAcquireLockException;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.data.redis.serializer.SerializationException;
 
@@ -137,6 +140,18 @@ class ReadTest extends ClientTest {
         .isSameAs(error);
     assertUnavailable(Reason.REFUSED, () -> texts.get(key, Gate::never));
     assertThat(cache.count(Counter.UNAVAILABLE)).isEqualTo(1);
+  }
+
+  @Test
+  void aLockThatWasNotObtainedStartsNoBackOff() {
+    use(Setup.LETTUCE);
+    Supplier<String> locked =
+        () -> {
+          throw new CannotAcquireLockException("", new LockTimeoutException());
+        };
+    assertThatThrownBy(() -> texts.backoff(HOUR).get(key, locked))
+        .isInstanceOf(CannotAcquireLockException.class);
+    assertThat(probe(key)).isEqualTo("miss");
   }
 
   @Test

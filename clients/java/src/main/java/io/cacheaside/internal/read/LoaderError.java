@@ -69,8 +69,10 @@ final class LoaderError extends RuntimeException {
    * connection's.
    */
   static boolean isLostConnectionOrTimeout(Throwable error) {
+    // A row's lock that was not obtained says nothing about the source.
+    String name = error.getClass().getSimpleName();
     return SOURCE_FAILURES.stream().anyMatch(type -> type.isInstance(error))
-        || error.getClass().getName().endsWith("TimeoutException")
+        || name.endsWith("TimeoutException") && !name.contains("Lock")
         || error instanceof SQLTimeoutException
         || error instanceof SQLException sql && String.valueOf(sql.getSQLState()).startsWith("08");
   }

@@ -6,6 +6,7 @@ mod commands;
 mod cost;
 mod filter;
 mod floods;
+mod follower;
 pub mod hazards;
 mod lag;
 mod memory;
@@ -34,7 +35,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 20] = [
+pub static SECTIONS: [Section; 21] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -55,4 +56,5 @@ pub static SECTIONS: [Section; 20] = [
     section("keys", "1,000 to 5,000,000 keys", scale::keys),
     section("pauses", "the longest that other clients wait", pauses::run),
     section("clients", "a hit through each client library", clients::run),
+    section("follower", "the follower beside Debezium embedded", follower::run),
 ];

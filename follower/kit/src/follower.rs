@@ -21,6 +21,13 @@ pub fn binary() -> PathBuf {
     })
 }
 
+/// The most resident memory that a process has had, in bytes. Only Linux tells.
+pub fn peak_memory(pid: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+}
+
 /// How to start a [`Follower`].
 #[derive(Clone)]
 pub struct Builder {
@@ -170,11 +177,8 @@ impl Follower {
         self.child.as_ref().expect("a running follower").id()
     }
 
-    /// The most resident memory that it has had, in bytes. Only Linux tells.
     pub fn peak_memory(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() * 1024
+        peak_memory(self.pid())
     }
 
     /// Sends a signal, such as `testkit::SIGSTOP`.

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::process::{Child, Command};
 
 use followkit::follower::{Follower, peak_memory};
+use followkit::mysql::MySql;
 use tempfile::NamedTempFile;
 use testkit::{SIGCONT, SIGSTOP, eventually, process};
 
@@ -32,6 +33,7 @@ impl Contender {
     }
 
     pub fn debezium(database: &Database) -> Self {
+        let Database::MySql(_, database) = database else { panic!("only Debezium's connector for MySQL is set up") };
         let cache = Cache::start();
         Self { program: Program::Debezium(Debezium::start(database, cache.server.port())), cache }
     }
@@ -66,18 +68,20 @@ struct Debezium {
 }
 
 impl Debezium {
-    fn start(database: &Database, redis_port: u16) -> Self {
-        let database_port = database.port();
+    fn start(database: &MySql, redis_port: u16) -> Self {
         let classpath = std::env::var("DEBEZIUM_CLASSPATH").expect("run this through follower/bench/run");
         let options = format!("{JVM} {}", std::env::var("DEBEZIUM_OPTIONS").unwrap_or_default());
         let log = NamedTempFile::new().unwrap();
         let output = File::options().append(true).open(log.path()).unwrap();
         let mut java = Command::new("java");
         java.args(options.split_whitespace());
-        java.args([format!("-Ddatabase.port={database_port}"), format!("-Dredis.port={redis_port}")]);
+        java.args([format!("-Ddatabase.port={}", database.port()), format!("-Dredis.port={redis_port}")]);
         java.args(["-cp", &classpath, "bench.Invalidator"]).stdout(output.try_clone().unwrap()).stderr(output);
         let debezium = Self { child: process::spawn(java).expect("starting java"), log };
-        eventually("Debezium reads the binlog", || database.is_read_by_root());
+        let readers =
+            "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'root' AND command LIKE 'Binlog%'";
+        let mut session = database.connect();
+        eventually("Debezium reads the binlog", || session.one::<u64>(readers) > 0);
         debezium
     }
 }

@@ -1,51 +1,56 @@
 //! The database, and the writes that are measured.
 
 use followkit::mysql::{Flavour, MySql, Session};
+use followkit::postgres::{Client, Postgres};
 
 /// Rows in `numbers`, and so in each of the large statements.
 const STEP: u64 = 10_000;
 
-pub struct Database {
-    session: Session,
-    server: MySql,
+pub enum Database {
+    MySql(Session, MySql),
+    Postgres(Box<Client>, Postgres),
 }
 
 impl Database {
-    pub fn start(flavour: Flavour, rows: u64) -> Self {
-        // A reader that is frozen must keep its connection.
-        let mut options = vec!["--innodb-buffer-pool-size=1G", "--net-write-timeout=3600"];
-        options.push(match flavour {
-            Flavour::MariaDb => "--innodb-log-file-size=1G",
+    pub fn mysql(flavour: Flavour) -> Self {
+        let redo_log = match flavour {
+            Flavour::MariaDb => "--innodb-log-file-size=256M",
             _ => "--innodb-redo-log-capacity=1G",
-        });
-        let server = MySql::start_with(flavour, &options);
-        let mut database = Self { session: server.connect(), server };
+        };
+        // A reader that is frozen must keep its connection.
+        let server =
+            MySql::start_with(flavour, &[redo_log, "--innodb-buffer-pool-size=1G", "--net-write-timeout=3600"]);
+        Self::MySql(server.connect(), server)
+    }
+
+    pub fn postgres() -> Self {
+        let server = Postgres::start();
+        Self::Postgres(server.connect().into(), server)
+    }
+
+    pub fn with_items(mut self, rows: u64) -> Self {
         let numbers = Vec::from_iter((0..STEP).map(|number| format!("({number})")));
-        database.run(&format!(
+        self.run(&format!(
             "CREATE TABLE items (id BIGINT PRIMARY KEY, name VARCHAR(64), price INT, stock INT);
              CREATE TABLE numbers (n INT PRIMARY KEY); INSERT INTO numbers VALUES {}",
             numbers.join(",")
         ));
-        database.insert(0, rows);
-        database
+        self.insert(0, rows);
+        self
     }
 
     pub fn url(&self) -> String {
-        self.server.url() + "?ssl-mode=disabled"
-    }
-
-    pub fn port(&self) -> u16 {
-        self.server.port()
-    }
-
-    /// Debezium logs in as `root`.
-    pub fn is_read_by_root(&self) -> bool {
-        let sql = "SELECT COUNT(*) FROM information_schema.processlist WHERE user = 'root' AND command LIKE 'Binlog%'";
-        self.server.connect().one::<u64>(sql) > 0
+        match self {
+            Self::MySql(_, server) => server.url() + "?ssl-mode=disabled",
+            Self::Postgres(_, server) => server.url(),
+        }
     }
 
     pub fn run(&mut self, sql: &str) {
-        self.session.run(sql);
+        match self {
+            Self::MySql(session, _) => session.run(sql),
+            Self::Postgres(client, _) => client.batch_execute(sql).unwrap(),
+        }
     }
 
     /// In one transaction.
@@ -63,13 +68,26 @@ impl Database {
         }
     }
 
-    /// They are not synced to disk, only so that the backlog is written sooner.
+    /// They are not synced to disk one by one, only so that the backlog is written sooner.
     pub fn update_one_by_one(&mut self, rows: u64) {
-        self.run("SET @sync = @@sync_binlog; SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 0");
+        let (before, after_each, after) = match self {
+            Self::MySql(..) => (
+                "SET @sync = @@sync_binlog; SET GLOBAL sync_binlog = 0, GLOBAL innodb_flush_log_at_trx_commit = 0",
+                "",
+                "SET GLOBAL sync_binlog = @sync, GLOBAL innodb_flush_log_at_trx_commit = 1",
+            ),
+            // Only flushed WAL is sent, so the last commit is synced.
+            Self::Postgres(..) => (
+                "SET synchronous_commit = off",
+                "; COMMIT",
+                "RESET synchronous_commit; UPDATE numbers SET n = n WHERE n = 0",
+            ),
+        };
+        self.run(before);
         for ids in Vec::from_iter(0..rows).chunks(500) {
-            self.run(&Vec::from_iter(ids.iter().copied().map(update)).join(";"));
+            self.run(&Vec::from_iter(ids.iter().map(|&id| update(id) + after_each)).join(";"));
         }
-        self.run("SET GLOBAL sync_binlog = @sync, GLOBAL innodb_flush_log_at_trx_commit = 1");
+        self.run(after);
     }
 }
 

@@ -32,16 +32,17 @@ struct Figures {
 fn main() {
     let mut chosen = Vec::from_iter(std::env::args().skip(1));
     if chosen.is_empty() {
-        chosen.extend(["mysql", "mariadb"].map(String::from));
+        chosen.extend(["mysql", "mariadb", "postgres"].map(String::from));
     }
     let mut alone = Vec::new();
     for name in &chosen {
         progress(&format!("starting {name}"));
         match name.as_str() {
             "mysql" => beside_debezium(),
-            "mariadb" => alone.push(follower_alone("MariaDB", Database::start(Flavour::MariaDb, LARGE_ROWS))),
+            "mariadb" => alone.push(follower_alone("MariaDB", Database::mysql(Flavour::MariaDb))),
+            "postgres" => alone.push(follower_alone("PostgreSQL", Database::postgres())),
             _ => {
-                eprintln!("usage: follower/bench/run [mysql] [mariadb]");
+                eprintln!("usage: follower/bench/run [mysql] [mariadb] [postgres]");
                 std::process::exit(2);
             }
         }
@@ -55,7 +56,7 @@ fn main() {
 }
 
 fn beside_debezium() {
-    let mut database = Database::start(Flavour::MySqlGtid, LARGE_ROWS);
+    let mut database = Database::mysql(Flavour::MySqlGtid).with_items(LARGE_ROWS);
     let contenders = [Contender::follower(&database), Contender::debezium(&database)];
     let [ours, theirs] = &measure(&contenders, &mut database)[..] else { unreachable!() };
     progress("one transaction of five million rows");
@@ -79,7 +80,8 @@ fn beside_debezium() {
 }
 
 /// A row of the second table.
-fn follower_alone(name: &str, mut database: Database) -> String {
+fn follower_alone(name: &str, database: Database) -> String {
+    let mut database = database.with_items(LARGE_ROWS);
     let Figures { median_ms, p99_ms, large_rate, single_rate, megabytes } =
         measure(&[Contender::follower(&database)], &mut database).remove(0);
     format!("| {name:14} | {median_ms:9.2} | {p99_ms:6.2} | {large_rate:13.0} | {single_rate:14.0} | {megabytes:7.1} |")

@@ -12,7 +12,7 @@ export CACHEASIDE_SERVER := $(SERVER)
 export CACHEASIDE_MODULE := $(MODULE)
 
 .PHONY: build server run test test-servers test-clients lint demo bench chaos example install package clean
-.PHONY: follower follow test-follower install-follower
+.PHONY: follower follow test-follower chaos-follower install-follower
 
 build:
 	@scripts/need.sh cc:build-essential libclang:libclang-dev
@@ -77,6 +77,9 @@ follow: build server
 
 test-follower: build server
 	follower/check
+
+chaos-follower: build server
+	@follower/chaos/run $(ARGS)
 
 install-follower: $(if $(CACHEASIDE_FOLLOW),,follower)
 	install -d $(foreach dir,bin lib/systemd/system share/doc/cacheaside-follow,"$(DESTDIR)$(PREFIX)/$(dir)")

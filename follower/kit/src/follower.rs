@@ -31,6 +31,7 @@ pub fn peak_memory(pid: u32) -> u64 {
 /// How to start a [`Follower`].
 #[derive(Clone)]
 pub struct Builder {
+    binary: Option<PathBuf>,
     rules: Vec<u8>,
     env: Vec<(OsString, OsString)>,
 }
@@ -45,6 +46,11 @@ pub struct Exit {
 }
 
 impl Builder {
+    /// Another program, which takes the same arguments.
+    pub fn binary(self, path: PathBuf) -> Self {
+        Self { binary: Some(path), ..self }
+    }
+
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
@@ -79,7 +85,8 @@ impl Builder {
 
     fn launch(self, args: &'static [&'static str]) -> Follower {
         let dir = TempDir::with_prefix("cacheaside-follow-").expect("a temporary directory");
-        let mut follower = Follower { child: None, port: Port::reserve(), dir, args, env: self.env };
+        let binary = self.binary.unwrap_or_else(binary);
+        let mut follower = Follower { child: None, port: Port::reserve(), dir, binary, args, env: self.env };
         follower.write_rules(self.rules);
         follower.respawn();
         follower
@@ -91,6 +98,7 @@ pub struct Follower {
     child: Option<Child>,
     port: Port,
     dir: TempDir,
+    binary: PathBuf,
     args: &'static [&'static str],
     env: Vec<(OsString, OsString)>,
 }
@@ -98,7 +106,7 @@ pub struct Follower {
 impl Follower {
     /// `rules` is the whole rule file.
     pub fn builder(rules: impl AsRef<[u8]>) -> Builder {
-        Builder { rules: rules.as_ref().to_vec(), env: Vec::new() }
+        Builder { binary: None, rules: rules.as_ref().to_vec(), env: Vec::new() }
     }
 
     /// Starts `run`, and waits until it has caught up.
@@ -126,7 +134,7 @@ impl Follower {
     pub fn respawn(&mut self) {
         self.kill();
         let log = File::options().create(true).append(true).open(self.dir.path().join("output")).unwrap();
-        let mut command = Command::new(binary());
+        let mut command = Command::new(&self.binary);
         command.args(self.args).arg("rules.toml").envs(self.env.iter().cloned()).current_dir(self.dir.path());
         if self.args == ["run"] {
             command.args(["--metrics", &self.port.number().to_string()]);

@@ -180,8 +180,7 @@ impl MySql {
     }
 
     pub fn try_connect(&self, database: Option<&str>) -> mysql::Result<Session> {
-        let options = mysql::OptsBuilder::new().ip_or_hostname(Some("127.0.0.1")).tcp_port(self.port());
-        mysql::Conn::new(options.user(Some("root")).db_name(database).prefer_socket(false)).map(Session)
+        connect(self.port(), database)
     }
 
     /// Runs statements as `root`, in no database.
@@ -329,6 +328,12 @@ impl Drop for MySql {
         self.kill();
         _ = self.cleaner.kill().and_then(|()| self.cleaner.wait());
     }
+}
+
+/// As `root`, for a thread that cannot borrow the server.
+pub fn connect(port: u16, database: Option<&str>) -> mysql::Result<Session> {
+    let options = mysql::OptsBuilder::new().ip_or_hostname(Some("127.0.0.1")).tcp_port(port);
+    mysql::Conn::new(options.user(Some("root")).db_name(database).prefer_socket(false)).map(Session)
 }
 
 /// A connection. The driver's own is there for prepared statements and the like.

@@ -18,8 +18,19 @@ pub struct Findings {
 
 /// An error means that the database cannot be reached just now.
 pub async fn source<S: Source>(config: &Config) -> Result<Findings> {
-    let faults = within(Duration::from_secs(60), "checking the database", S::check(config)).await?;
+    let faults = match within(Duration::from_secs(60), "checking the database", S::check(config)).await {
+        // MySQL's driver passes on only the words of a TLS error.
+        Err(error) if error.is::<Fault>() || explain(&error).contains("invalid peer certificate") => {
+            vec![Fault { line: Some(config.source_line), ..Fault::new(explain(&error)) }]
+        }
+        outcome => outcome?,
+    };
     Ok(Findings { faults, notes: Vec::new() })
+}
+
+/// Marks an error as a mistake in `source`, which no waiting will mend.
+pub(crate) fn mistake(error: anyhow::Error) -> anyhow::Error {
+    Fault::new(explain(&error)).into()
 }
 
 /// An error with its causes, but none that the one before has told already.

@@ -43,10 +43,12 @@ async fn print_changes<S: Source>(config: &Rc<Config>, out: &mut impl Write) -> 
             printed.set(batch.reached.or(printed.take()));
         }
     };
-    // Or the database would keep its log for as long as this runs.
     let confirm = async {
         loop {
             tokio::time::sleep(SAVE_EVERY).await;
+            // That is when a source looks for the changes that its log does not show.
+            within(PROBE_TIMEOUT, "asking for the log's head", probe.head()).await?;
+            // Or the database would keep its log for as long as this runs.
             if let Some(reached) = printed.take() {
                 within(PROBE_TIMEOUT, "confirming the position", probe.saved(&reached.position)).await?;
             }

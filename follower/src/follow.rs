@@ -94,17 +94,21 @@ impl Follower<'_> {
             } else {
                 self.metrics.standby.set(0);
                 let faults = check::source::<S>(self.config).await?.faults;
-                self.metrics.faults.set(faults.len() as i64);
-                if let Some(fault) = faults.first() {
-                    bail!(
-                        "{fault}{}",
-                        fault.mend.as_ref().map(|mend| format!(". To mend it: {mend}")).unwrap_or_default()
-                    );
+                let is_news = self.metrics.faults.set(faults.len() as i64) != faults.len() as i64;
+                if let Some(fault) = faults.iter().find(|fault| !fault.is_survivable) {
+                    bail!(with_mend(fault));
+                }
+                if is_news {
+                    faults.iter().for_each(|fault| log::warn!("following in spite of a fault: {}", with_mend(fault)));
                 }
                 is_checked = true;
             }
         }
     }
+}
+
+fn with_mend(fault: &Fault) -> String {
+    fault.mend.as_ref().map_or_else(|| fault.to_string(), |mend| format!("{fault}. To mend it: {mend}"))
 }
 
 /// Pauses for longer as errors go on, and logs each but once in a while.

@@ -45,7 +45,7 @@ impl<B: Default> Output<B> {
         self.fill(|batch| add(&mut batch.changes));
     }
 
-    /// Every commit up to this offset has been given. The position is the text to resume from there.
+    /// Every commit up to this offset has been given. The position is the text to resume from, there or later.
     pub fn reached(&self, offset: Offset, position: std::fmt::Arguments<'_>) {
         self.fill(|batch| {
             let reached = batch.reached.get_or_insert_default();

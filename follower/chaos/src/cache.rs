@@ -1,9 +1,9 @@
 //! Redis: a primary and its replica behind one address, or a cluster.
 
 use clap::ValueEnum;
+use followkit::proxy::Proxy;
 use testkit::{Builder, Cluster, Server, cmd, eventually, slot};
 
-use crate::proxy::Proxy;
 use crate::schema::{Key, policies};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

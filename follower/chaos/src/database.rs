@@ -4,10 +4,10 @@ use clap::ValueEnum;
 use followkit::mysql::driver::prelude::Queryable;
 use followkit::mysql::{self, Flavour, MySql};
 use followkit::postgres::Postgres;
+use followkit::proxy::Proxy;
 use postgres::NoTls;
 use testkit::eventually;
 
-use crate::proxy::Proxy;
 use crate::schema::{Row, TABLES, definition};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

@@ -9,7 +9,6 @@ mod faults;
 mod hasty;
 mod history;
 mod judge;
-mod proxy;
 mod schema;
 mod stage;
 mod workload;

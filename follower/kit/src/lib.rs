@@ -3,3 +3,4 @@
 pub mod follower;
 pub mod mysql;
 pub mod postgres;
+pub mod proxy;

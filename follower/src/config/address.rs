@@ -46,16 +46,22 @@ pub fn parse(field: &Field<'_>, schemes: &[(&str, &str)]) -> Result<Url, Fault> 
         return Err(field.fault(format!("must start with one of {}", names.join(", "))));
     };
 
+    let in_parts = format!("{scheme}://${{USER}}:${{PASSWORD}}@${{HOST}}, or one variable for the whole URL");
     let (login, place) = rest.rsplit_once('@').unwrap_or(("", rest));
-    if login.contains("?password=") || login.contains("&password=") {
-        return Err(field
-            .fault("has a password with an @ after the `?`")
-            .mend(format!("{scheme}://user:password@host")));
+    if has_option(login) {
+        let mend = "write %40 for an @ in an option, or %3F for a ? in a password";
+        return Err(field.fault("has an @ after the `?` of its options").mend(mend));
     }
     // Without an @, what looks like the host may be a password, so no error may show it.
     let place = if whole.is_some() { place.to_owned() } else { field.expand(place)? };
+    if place.split('?').next().is_some_and(|place| place.contains('@')) {
+        return Err(field.fault("has a variable that holds both a login and a host").mend(in_parts));
+    }
     let mut url =
         Url::parse(&format!("{scheme}://{place}")).map_err(|error| field.fault(format!("is no URL: {error}")))?;
+    if url.host_str().is_some_and(|host| host.contains(['&', '=', ';'])) {
+        return Err(field.fault("has options where its host should be").mend("options come last, after a ?"));
+    }
     if url.host_str().is_none_or(str::is_empty) {
         // PostgreSQL's socket is named by an option.
         if !url.query_pairs().any(|(name, _)| name == "host") {
@@ -73,7 +79,18 @@ pub fn parse(field: &Field<'_>, schemes: &[(&str, &str)]) -> Result<Url, Fault> 
     url.set_username(&encoded(user)?).expect("it has a host");
     url.set_password(Some(encoded(password)?).filter(|password| !password.is_empty()).as_deref())
         .expect("it has a host");
+    // Servers repeat the user's name in their errors.
+    if url.password().is_none() && decoded(url.username()).contains(':') {
+        return Err(field.fault("has a user with a `:` in it, and no password").mend(in_parts));
+    }
     Ok(url)
+}
+
+/// Whether the text has `?name=`. The last @ may then be an option's, with a password where the host should be.
+fn has_option(text: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphabetic() || "_-".contains(it));
+    text.contains("&password=")
+        || text.split('?').skip(1).any(|rest| rest.split_once('=').is_some_and(|it| is_name(it.0)))
 }
 
 pub fn decoded(part: &str) -> String {

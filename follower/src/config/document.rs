@@ -15,7 +15,11 @@ pub fn parse(text: &str) -> Result<DeTable<'_>, Fault> {
         let line = error.span().map(|span| line_at(text, span.start));
         let typed = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
         // The error's own display would show the line, and so perhaps a password.
-        Fault { line, problem: format!("this is not TOML: {}", error.message()), mend: hint(typed).map(Into::into) }
+        Fault {
+            line,
+            mend: hint(typed).map(Into::into),
+            ..Fault::new(format!("this is not TOML: {}", error.message()))
+        }
     })
 }
 

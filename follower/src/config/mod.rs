@@ -12,6 +12,7 @@ use std::path::Path;
 
 use toml::de::DeValue;
 
+pub(crate) use self::address::decoded;
 pub use self::redis::{Login, Redis};
 use crate::rules::{self, Rule};
 use crate::source::Fault;
@@ -40,6 +41,7 @@ pub struct Config {
     pub name: String,
     /// With the password, even one from the environment. It must never be printed.
     pub source: url::Url,
+    pub source_line: usize,
     pub rules: Vec<Rule>,
     /// A dry run needs none.
     pub redis: Option<Redis>,
@@ -81,7 +83,8 @@ impl Config {
         let fields = Fields::new(text, &root, FIELDS, tables::FIELDS, "belongs under a [tables.NAME] line")?;
         let missing =
             || Fault::new("`source` is missing").mend("source = \"mysql://user:password@host:3306/database\"");
-        let mut source = address::source(&fields.get("source").ok_or_else(missing)?)?;
+        let field = fields.get("source").ok_or_else(missing)?;
+        let mut source = address::source(&field)?;
         if let Some(roots) = fields.get("source-ca") {
             address::trust(&mut source, &roots, directory)?;
         }
@@ -91,6 +94,7 @@ impl Config {
             metrics: metrics(&fields)?,
             rules: tables::parse(fields.get("tables"), &source)?,
             source,
+            source_line: field.line,
         })
     }
 

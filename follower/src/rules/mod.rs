@@ -36,6 +36,8 @@ pub struct Rule {
 
 impl Rule {
     /// Whether the rule says how to write its column of this index, given what the database says that it is.
+    ///
+    /// If not, a source gives the column as unknown.
     pub fn check_column(&self, index: usize, kind: Kind, type_name: &str) -> Option<Fault> {
         let column = &self.columns[index];
         let subject = format!("column {column} of {} ({type_name})", self.name());
@@ -44,11 +46,15 @@ impl Rule {
                 line: Some(self.line),
                 problem: format!("{subject} cannot be the version, which is an integer"),
                 mend: Some("name an integer column, or leave `version` out".into()),
+                is_survivable: true,
             });
         }
         self.keys.iter().chain(&self.tags).find_map(|template| {
             let (problem, mend) = template.formats_of(index).find_map(|format| format.misfit(column, kind))?;
-            Some(Fault { line: Some(template.line), problem: format!("{subject} {problem}"), mend: Some(mend) })
+            Some(Fault {
+                line: Some(template.line),
+                ..Fault::new(format!("{subject} {problem}")).mend(mend).survivable()
+            })
         })
     }
 
@@ -95,7 +101,7 @@ pub fn printable(bytes: &[u8]) -> String {
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes
         .iter()
         .flat_map(|byte| [byte >> 4, byte & 15])

@@ -86,7 +86,7 @@ fn as_fault(error: anyhow::Error, config: &Config, topology: &Topology<'_>) -> R
         }
         _ => return Err(error),
     };
-    Ok(Fault { line: Some(redis.line), problem: text, mend: Some(mend) })
+    Ok(Fault { line: Some(redis.line), ..Fault::new(text).mend(mend) })
 }
 
 const COMMANDS: &str = "+cacheaside.follow +cacheaside.invalidate +cacheaside.purge +select +asking +cluster|nodes";

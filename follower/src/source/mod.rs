@@ -1,5 +1,6 @@
 //! What the follower needs of a database.
 
+mod moved;
 pub mod mysql;
 pub mod postgres;
 
@@ -21,11 +22,17 @@ pub struct Fault {
     pub problem: String,
     /// The statement or setting that mends it.
     pub mend: Option<String>,
+    /// Whether the log answers it with purges, so that a follower that has started can go on.
+    pub is_survivable: bool,
 }
 
 impl Fault {
     pub fn new(problem: impl Into<String>) -> Self {
-        Self { line: None, problem: problem.into(), mend: None }
+        Self { line: None, problem: problem.into(), mend: None, is_survivable: false }
+    }
+
+    pub fn survivable(self) -> Self {
+        Self { is_survivable: true, ..self }
     }
 
     pub fn mend(self, mend: impl Into<String>) -> Self {
@@ -36,7 +43,7 @@ impl Fault {
 pub struct Opened<L, P> {
     pub log: L,
     pub probe: P,
-    /// Where the log starts, as the text to resume from. Everything before it is visible.
+    /// Where the log starts, as the text to resume from. Everything before it is visible, or is purged once it is.
     pub position: String,
     /// Why it starts from now, and not from a saved position. Everything is then purged.
     pub gap: Option<String>,
@@ -50,7 +57,7 @@ pub trait Source {
     type Log: Log<Self::Barrier>;
     type Probe: Probe<Self::Barrier>;
 
-    /// Tests the settings, grants and rules, and changes nothing.
+    /// Tests the settings, grants and rules, and changes nothing. An error that is a `Fault` is a mistake in `source`.
     async fn check(config: &Config) -> Result<Vec<Fault>>;
 
     /// Resumes from the oldest of the saved positions. With none, or any that it cannot use, there is a gap.

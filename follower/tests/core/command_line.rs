@@ -55,3 +55,30 @@ fn it_serves_metrics_through_an_outage_and_stops_on_a_signal() {
         assert!(exit.output.matches("Trying again").count() < 4, "{exit:?}");
     }
 }
+
+#[test]
+fn a_mistake_in_the_source_is_a_fault_with_its_line_and_no_password() {
+    let (server, closed) = (Server::start(), Port::reserve());
+    let place = format!("127.0.0.1:{}/shop", closed.number());
+    for (source, words) in [
+        (format!("mysql://${{LOGIN}}@{place}"), "no password"),
+        ("mysql://${REST}".into(), "both a login and a host"),
+        (format!("mysql://{place}"), "no user"),
+        (format!("postgres://{place}"), "no user"),
+        (format!("mysql://cache@{place}?hunter2=1"), "unknown option"),
+        (format!("postgres://cache@{place}?hunter2=1"), "only these parameters"),
+        (format!("mysql://cache@{place}?ssl-ca=no.pem"), "no.pem"),
+        (format!("postgres://cache@{place}?sslrootcert=no.pem"), "no.pem"),
+    ] {
+        let text = format!("redis = '{}'\nsource = '{source}'\n{RULES}", server.url());
+        let follower =
+            Follower::builder(text).env("LOGIN", "cache:hunter2").env("REST", format!("cache:hunter2@{place}"));
+        for exit in [follower.clone().check(), follower.spawn().wait()] {
+            assert!(
+                exit.code == Some(1) && exit.output.contains("line 2: ") && exit.output.contains(words),
+                "{exit:?}"
+            );
+            assert!(!exit.output.contains("hunter2"), "{exit:?}");
+        }
+    }
+}

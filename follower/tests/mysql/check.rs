@@ -83,6 +83,9 @@ fn it_changes_nothing_and_prints_no_password(w: &mut World) {
     assert!(w.db().position().1 - before.1 < 50, "at most a checkpoint has been logged");
     for url in [w.url().replace(PASSWORD, "s3cret-but-wrong"), format!("{}?{PASSWORD}=1", w.url())] {
         let exit = Follower::check(w.file(&url, SHOPS_RULE));
-        assert!(exit.code != Some(0) && !exit.output.contains("s3cret"), "{exit:?}");
+        assert!(
+            exit.code == Some(1) && exit.output.contains("line 1: ") && !exit.output.contains("s3cret"),
+            "{exit:?}"
+        );
     }
 }

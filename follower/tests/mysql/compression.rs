@@ -53,6 +53,16 @@ fn a_large_compressed_transaction_purges_its_tables_unread(w: &mut World) {
     assert_eq!(w.follower().metric("errors_total"), 0.0);
 }
 
+on!(gtid => a_transaction_that_compresses_to_little_is_not_inflated);
+fn a_transaction_that_compresses_to_little_is_not_inflated(w: &mut World) {
+    let wide = "CREATE TABLE shops (id INT, name MEDIUMTEXT)";
+    w.follow(&[wide, ITEMS, NUMBERS, "SET binlog_transaction_compression = ON"], BOTH_RULES);
+    w.expect("DELETE FROM items", &["item:1"], &["shop:any"]);
+    let before = w.follower().peak_memory();
+    w.expect("INSERT INTO shops SELECT n, REPEAT('x', 200000) FROM numbers WHERE n < 200", &["shop:any"], &["item:2"]);
+    assert!(w.follower().peak_memory() < before + ALLOWANCE);
+}
+
 on!(gtid => a_transaction_that_fails_to_inflate_purges_every_rule);
 fn a_transaction_that_fails_to_inflate_purges_every_rule(w: &mut World) {
     w.follow(&[SHOPS, ITEMS, "SET binlog_transaction_compression = ON"], BOTH_RULES);

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use followkit::mysql::MySql;
+use followkit::proxy::Proxy;
 
-use crate::world::{SHOPS, SHOPS_RULE, World};
+use crate::world::{BOTH_RULES, ITEMS, NUMBERS, SHOPS, SHOPS_RULE, World};
 
 fn expect_gap(w: &mut World, what: &str, act: impl FnOnce(&mut World)) {
     w.expect_of(what, act, &["shop:any"], &["unrelated"]);
@@ -68,7 +69,7 @@ on!(mariadb => a_silent_database_ends_the_session);
 fn a_silent_database_ends_the_session(w: &mut World) {
     w.follow(&[SHOPS], SHOPS_RULE);
     w.db().freeze();
-    w.follower().wait_for_output("has not answered");
+    w.follower().wait_for_output("no answer within");
     w.db().thaw();
     w.expect("DELETE FROM shops WHERE id = 1", &["shop:1"], &["shop:any"]);
 }
@@ -130,4 +131,47 @@ fn a_time_as_a_replica_is_a_gap(w: &mut World) {
         w.db().run("DROP TABLE shop.shops");
     };
     w.expect_of("a failover and back", |w| w.while_stopped(fail_over_and_back), &["shop:1"], &[]);
+}
+
+on!(mariadb => a_failover_that_leaves_the_old_primary_writable_is_a_gap);
+fn a_failover_that_leaves_the_old_primary_writable_is_a_gap(w: &mut World) {
+    let (old, new) = (MySql::start(w.db().flavour()), MySql::start(w.db().flavour()));
+    [&old, &new].iter().for_each(|server| server.connect().run(SHOPS));
+    let proxy = Proxy::to(old.port());
+    w.follow_at(&old.url().replace(&format!(":{}/", old.port()), &format!(":{}/", proxy.port())), SHOPS_RULE);
+    expect_gap(w, "a failover", |w| {
+        proxy.redirect(new.port());
+        w.sql = new.connect();
+        w.follower().wait_for_output("now leads to another server");
+    });
+}
+
+on!(mariadb => a_dropped_table_or_column_stops_no_other_rule);
+fn a_dropped_table_or_column_stops_no_other_rule(w: &mut World) {
+    w.follow(&[SHOPS, ITEMS], BOTH_RULES);
+    for sql in ["ALTER TABLE items CHANGE id other INT", "DROP TABLE items"] {
+        w.expect(sql, &["item:1"], &["shop:any"]);
+        let errors = w.follower().metric("errors_total");
+        for id in w.sql.all::<u64>("SELECT id FROM information_schema.processlist WHERE user = 'cache'") {
+            _ = w.sql.try_run(&format!("KILL {id}"));
+        }
+        testkit::eventually("the session ends", || w.follower().metric("errors_total") > errors);
+        w.expect("REPLACE INTO shops VALUES (1, RAND())", &["shop:1"], &["shop:any"]);
+        assert_eq!(w.follower().metric("faults"), 1.0);
+    }
+    w.expect(ITEMS, &["item:2"], &["shop:any"]);
+}
+
+on!(mariadb => a_checkpoint_is_saved_while_catching_up);
+fn a_checkpoint_is_saved_while_catching_up(w: &mut World) {
+    let checkpoint = |w: &mut World| w.cache.run("CACHEASIDE.FOLLOW CLOCK default").items()[2].bulk().map(Vec::from);
+    w.follow(&[SHOPS, ITEMS, NUMBERS], BOTH_RULES);
+    w.follower().stop();
+    let before = checkpoint(w);
+    w.put("shop:9000");
+    w.sql.run("DELETE FROM shops; INSERT INTO shops SELECT a.n * 1000 + b.n, '' FROM numbers a, numbers b WHERE a.n < 200 ORDER BY 1");
+    w.follower().respawn();
+    testkit::eventually("it is within the second transaction", || !w.has("shop:9000"));
+    w.follower().stop();
+    assert_ne!(checkpoint(w), before);
 }

@@ -25,7 +25,7 @@ impl Certificates {
 #[track_caller]
 fn expect_refusal(w: &World, url: &str, cause: &str) {
     let exit = Follower::check(w.file(url, SHOPS_RULE));
-    assert!(exit.code != Some(0) && exit.output.contains(cause), "{exit:?}");
+    assert!(exit.code == Some(1) && exit.output.contains(cause), "{exit:?}");
 }
 
 on!(mariadb => certificates_are_verified_both_ways);

@@ -99,3 +99,29 @@ fn a_table_that_loses_its_key_is_purged_and_unpublished_and_not_vouched_for() {
     eventually("the unseen write is purged", || !w.is_cached("shop:2"));
     w.expect_following(&f);
 }
+
+#[test]
+fn a_dropped_table_or_a_column_that_no_longer_fits_stops_no_other_rule() {
+    let mut w = World::new();
+    w.db.run("CREATE TABLE items (id int PRIMARY KEY); CREATE TABLE sales (id int PRIMARY KEY)");
+    let f = w.follow(&format!("{SHOPS}[tables.items]\nkeys = ['item:{{id}}']\n[tables.sales]\nkeys = ['sale:{{id}}']"));
+    w.expect(&f, "DROP TABLE items; ALTER TABLE sales ALTER id TYPE numeric", &["item:1", "sale:1"], &["shop:2"]);
+    w.db.restart();
+    w.expect_following(&f);
+    assert_eq!(f.metric("faults"), 2.0);
+    w.expect(&f, "INSERT INTO sales VALUES (1.0)", &["sale:2"], &["shop:2"]);
+}
+
+#[test]
+fn a_dry_run_shows_an_alter_and_writes_nothing() {
+    let w = World::with(&["synchronous_commit = off", "wal_writer_delay = '10s'", "autovacuum = off"]);
+    w.stop(&mut w.follow(SHOPS));
+    let dry = Follower::builder(w.rules(SHOPS)).dry_run();
+    w.db.run("ALTER TABLE shops ADD stars int");
+    dry.wait_for_output("doubt shops");
+    let next_xid = || w.db.value("SELECT pg_snapshot_xmax(pg_current_snapshot())").parse::<u64>().unwrap();
+    let before = next_xid();
+    w.db.run("ALTER TABLE shops DROP stars");
+    eventually("it shows the second", || dry.output().matches("doubt shops").count() == 2);
+    assert_eq!(next_xid(), before + 1);
+}

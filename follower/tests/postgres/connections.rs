@@ -10,6 +10,8 @@ fn sslmode_means_what_it_does_to_libpq() {
     let mut w = World::new();
     let plain = Follower::check(w.rules_at(&format!("{}?sslmode=require", w.db.url()), SHOPS));
     assert!(plain.output.contains("does not offer TLS"), "{plain:?}");
+    let unknown = Follower::check(w.rules_at(&format!("{}_nope", w.db.url()), SHOPS));
+    assert!(unknown.code == Some(1) && unknown.output.contains("line 1: "), "{unknown:?}");
     let (right, wrong) = (w.db.require_tls(), w.db.dir().join("wrong.pem"));
     std::fs::write(&wrong, followkit::postgres::certificates().authority).unwrap();
     let (right, wrong) = (right.display(), wrong.display());
@@ -24,7 +26,7 @@ fn sslmode_means_what_it_does_to_libpq() {
         ("127.0.0.1", "sslmode=verify-full".into(), false),
     ] {
         let exit = Follower::check(w.rules_at(&url(host, &query), SHOPS));
-        assert_eq!(exit.code == Some(0), works, "{host} {query}: {exit:?}");
+        assert_eq!(exit.code, Some(i32::from(!works)), "{host} {query}: {exit:?}");
         assert!(!exit.output.contains(PASSWORD));
     }
     let f = Follower::start(w.rules_at(&url("127.0.0.1", &format!("sslmode=verify-full&sslrootcert={right}")), SHOPS));
@@ -40,7 +42,7 @@ fn each_kind_of_password_logs_in_and_none_is_printed() {
         w.db.value(&format!("SET password_encryption = '{stored}'; ALTER ROLE cache PASSWORD 'ﬁ@s3cret'"));
         w.db.write("pg_hba.conf", &format!("host all postgres 127.0.0.1/32 trust\nlocal all all {method}\n"));
         w.db.restart();
-        for (password, code) in [("%EF%AC%81%40s3cret", 0), ("wrong-s3cret", 3)] {
+        for (password, code) in [("%EF%AC%81%40s3cret", 0), ("wrong-s3cret", 1)] {
             let url = format!("{}?host={}", w.db.url().replace(PASSWORD, password), w.db.dir().display());
             let exit = Follower::check(w.rules_at(&url, SHOPS));
             assert!(exit.code == Some(code) && !exit.output.contains("s3cret"), "{method}: {exit:?}");

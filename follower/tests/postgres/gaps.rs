@@ -1,6 +1,7 @@
 //! What the follower resumes from, and what costs a purge.
 
 use followkit::follower::Follower;
+use followkit::proxy::Proxy;
 
 use crate::world::{SHOPS, SLOT, World};
 
@@ -80,4 +81,37 @@ fn a_second_follower_takes_the_slot_from_a_frozen_one() {
     first.signal(testkit::SIGCONT);
     first.wait_for_output("standing by");
     w.expect_following(&second);
+}
+
+#[test]
+fn an_open_writer_holds_up_no_gap_and_is_purged_for_even_after_a_restart() {
+    let w = World::new();
+    w.stop(&mut w.follow(SHOPS));
+    w.redis.connect().run("CACHEASIDE.FOLLOW DROP default").int();
+    let mut writer = w.db.connect();
+    writer.batch_execute("BEGIN; UPDATE shops SET name = 'open' WHERE id = 3").unwrap();
+    let mut f = w.follow(SHOPS);
+    w.expect_following(&f);
+    w.stop(&mut f);
+    w.cache(&["shop:2"]);
+    writer.batch_execute("COMMIT").unwrap();
+    f.respawn();
+    f.catch_up();
+    assert!(!w.is_cached("shop:2"));
+}
+
+#[test]
+fn a_failover_that_leaves_the_old_primary_writable_costs_a_purge() {
+    let mut w = World::new();
+    let (standby, proxy) = (w.db.standby(), Proxy::to(w.db.port()));
+    let url = w.db.url().replace(&format!(":{}/", w.db.port()), &format!(":{}/", proxy.port()));
+    let f = Follower::start(w.rules_at(&url, SHOPS));
+    standby.promote();
+    w.cache(&["shop:2"]);
+    proxy.redirect(standby.port());
+    let _old = std::mem::replace(&mut w.db, standby);
+    f.wait_for_output("now leads to another server");
+    f.catch_up();
+    assert!(!w.is_cached("shop:2"));
+    w.expect_following(&f);
 }

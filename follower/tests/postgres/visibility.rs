@@ -34,7 +34,7 @@ fn nothing_goes_out_while_a_synchronous_standby_stalls_a_commit() {
 }
 
 #[test]
-fn a_first_start_purges_only_once_a_stalled_commit_is_visible() {
+fn a_first_start_purges_again_once_a_stalled_commit_is_visible() {
     let w = World::new();
     let standby = w.db.synchronous_standby();
     w.stop(&mut w.follow(SHOPS));
@@ -43,8 +43,7 @@ fn a_first_start_purges_only_once_a_stalled_commit_is_visible() {
     let mut writer = w.db.connect();
     let writer = std::thread::spawn(move || writer.batch_execute("UPDATE shops SET name = 'new'").unwrap());
     eventually("the commit stalls", || w.db.value(STALLED) == "1");
-    let f = Follower::spawn(w.rules(SHOPS));
-    f.wait_for_output("waiting for the transactions");
+    let f = Follower::start(w.rules(SHOPS));
     w.cache(&["shop:1"]);
     standby.thaw();
     writer.join().unwrap();

@@ -42,7 +42,11 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn fault(&mut self, rule: Option<&Rule>, problem: impl Into<String>, mend: impl Into<String>) {
-        self.faults.push(Fault { line: rule.map(|rule| rule.line), problem: problem.into(), mend: Some(mend.into()) });
+        self.faults.push(Fault { line: rule.map(|rule| rule.line), ..Fault::new(problem).mend(mend) });
+    }
+
+    fn survivable(&mut self, rule: &Rule, problem: String, mend: impl Into<String>) {
+        self.faults.push(Fault { line: Some(rule.line), ..Fault::new(problem).mend(mend).survivable() });
     }
 
     fn set(&self, variable: &str, value: &str) -> String {
@@ -198,7 +202,9 @@ impl Check<'_> {
 
     fn rule(&mut self, rule: &Rule, name: &TableName, catalog: &Catalog) {
         let (problem, mend) = match &catalog.tables[name] {
-            Table::Missing => (format!("there is no table {name}"), "correct its name, or create it".into()),
+            Table::Missing => {
+                return self.survivable(rule, format!("there is no table {name}"), "correct its name, or create it");
+            }
             Table::Denied => (
                 format!("the user may not read {name}, or there is no such table"),
                 format!("GRANT SELECT ON {name} TO {};", self.user),
@@ -222,15 +228,15 @@ impl Check<'_> {
         let name = identifier(&rule.columns[index]);
         match catalog.column(table, &rule.columns[index]) {
             None => {
-                self.fault(
-                    Some(rule),
+                self.survivable(
+                    rule,
                     format!("{table} has no column {name}"),
                     format!("use one of {}", names.join(", ")),
                 );
             }
             Some(column) if column.is_generated => {
                 let problem = format!("{name} of {table} is a generated column, which the binlog may leave out");
-                self.fault(Some(rule), problem, "use the columns that it is made from");
+                self.survivable(rule, problem, "use the columns that it is made from");
             }
             Some(column) => {
                 self.faults.extend(rule.check_column(index, column.kind, &column.type_name));
@@ -242,7 +248,7 @@ impl Check<'_> {
                 if is_left_out && !column.is_in_primary_key {
                     let problem =
                         format!("binlog_row_image leaves out {name} of {table}, which is not in its primary key");
-                    self.fault(Some(rule), problem, self.set("binlog_row_image", "FULL"));
+                    self.survivable(rule, problem, self.set("binlog_row_image", "FULL"));
                 }
             }
         }

@@ -3,13 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures_util::TryFutureExt;
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts};
-use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::bytes::hex;
+use crate::check::mistake;
+use crate::config::decoded;
+use crate::deadline::limited;
+use crate::rules::hex;
+use crate::source::Fault;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -21,11 +25,15 @@ const MAX_PACKET: usize = 1 << 30;
 const SESSION: &str = "SET NAMES utf8mb4, autocommit = 1, sql_mode = '', sql_quote_show_create = 1, \
                        sql_select_limit = 18446744073709551615";
 
+/// A wrong password, a host that is not allowed, an account that is expired or locked, and a lack of TLS.
+const REFUSED_LOGIN: [u16; 8] = [1045, 1698, 1130, 1820, 1862, 3118, 4151, 3159];
+
 pub struct Connection(Conn);
 
 impl Connection {
     pub async fn open(url: &Url) -> Result<Self> {
-        let (tls, is_tls_optional) = tls(url)?;
+        let (tls, is_tls_optional) = tls(url).map_err(mistake)?;
+        ensure!(!url.username().is_empty(), Fault::new("the source names no user, as in mysql://cache@db/shop"));
         let host = match url.host().context("the source names no host")? {
             Host::Ipv6(address) => address.to_string(),
             host => host.to_string(),
@@ -33,8 +41,8 @@ impl Connection {
         let options = OptsBuilder::default()
             .ip_or_hostname(host)
             .tcp_port(url.port().unwrap_or(3306))
-            .user(Some(decode(url.username())))
-            .pass(url.password().map(decode))
+            .user(Some(decoded(url.username())))
+            .pass(url.password().map(decoded))
             .prefer_socket(false)
             .max_allowed_packet(Some(MAX_PACKET))
             .init(vec![SESSION]);
@@ -46,7 +54,10 @@ impl Connection {
                 outcome => outcome,
             }
         };
-        within(CONNECT_TIMEOUT, connect).await.map(Self).context("could not connect to the database")
+        match limited(CONNECT_TIMEOUT, connect.map_err(plain)).await.context("could not connect to the database") {
+            Err(error) if error_code(&error).is_some_and(|code| REFUSED_LOGIN.contains(&code)) => Err(mistake(error)),
+            outcome => outcome.map(Self),
+        }
     }
 
     /// The rows of one statement, or of several one after the other.
@@ -64,7 +75,7 @@ impl Connection {
             }
             results.drop_result().await
         };
-        within(QUERY_TIMEOUT, query).await
+        limited(QUERY_TIMEOUT, query.map_err(plain)).await
     }
 
     pub async fn row(&mut self, sql: &str) -> Result<Row> {
@@ -73,7 +84,7 @@ impl Connection {
 
     /// Says goodbye, so that the server logs no aborted connection.
     pub async fn close(self) {
-        _ = within(CONNECT_TIMEOUT, self.0.disconnect()).await;
+        _ = limited(CONNECT_TIMEOUT, self.0.disconnect()).await;
     }
 
     pub fn into_inner(self) -> Conn {
@@ -120,20 +131,17 @@ fn tls(url: &Url) -> Result<(Option<SslOpts>, bool)> {
 
 /// The URL's database.
 pub fn database(url: &Url) -> Option<String> {
-    Some(decode(url.path().trim_matches('/'))).filter(|name| !name.is_empty())
+    Some(decoded(url.path().trim_matches('/'))).filter(|name| !name.is_empty())
 }
 
-fn decode(text: &str) -> String {
-    percent_decode_str(text).decode_utf8_lossy().into()
-}
-
-pub async fn within<T>(limit: Duration, work: impl Future<Output = mysql_async::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(limit, work).await {
-        Ok(Ok(value)) => Ok(value),
-        // The driver's own wrappers each repeat their cause.
-        Ok(Err(mysql_async::Error::Server(error))) => Err(error.into()),
-        Ok(Err(error)) => Err(anyhow!("{}", anyhow::Error::from(error).root_cause())),
-        Err(_) => bail!("the database has not answered for {} seconds", limit.as_secs()),
+/// The driver's own wrappers each repeat their cause.
+pub fn plain(error: mysql_async::Error) -> anyhow::Error {
+    match error {
+        mysql_async::Error::Server(error) => error.into(),
+        mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer) => {
+            mistake(anyhow!("the server does not offer TLS, and ssl-mode asks for it"))
+        }
+        error => anyhow!("{}", anyhow::Error::from(error).root_cause()),
     }
 }
 

@@ -9,7 +9,7 @@ use mysql_async::binlog::events::{Event, GtidEvent};
 use super::bytes::Bytes;
 use super::catalog::{Catalog, TableName};
 use super::connection::Connection;
-use super::payload::{LargePayload, SMALL_TRANSACTION};
+use super::payload::{LargePayload, small_transaction};
 use super::position::Position;
 use super::probe::{Barrier, GtidRange, Prober};
 use super::rows::{Layout, Table};
@@ -21,6 +21,7 @@ use super::transaction::{Stage, Target, Transaction};
 use crate::config::Config;
 use crate::output::Output;
 use crate::source::Log;
+use crate::source::moved::moved;
 
 /// A table gets a new id each time that the server opens it.
 const MAX_MAPS: usize = 1024;
@@ -31,6 +32,8 @@ pub struct Binlog {
     config: Rc<Config>,
     server: Server,
     is_dry_run: bool,
+    /// Whether the server is set to compress transactions, or a session has done so.
+    is_compressing: bool,
     stream: Stream,
     catalog: Catalog,
     maps: HashMap<u64, Map>,
@@ -47,14 +50,35 @@ struct Map {
 }
 
 impl Log<Barrier> for Binlog {
-    async fn run(mut self, output: &Output<Barrier>) -> anyhow::Error {
+    async fn run(self, output: &Output<Barrier>) -> anyhow::Error {
+        let server = self.server.clone();
+        tokio::select! {
+            error = self.read(output) => error,
+            error = moved(async || server.is_current().await) => error,
+        }
+    }
+}
+
+impl Binlog {
+    pub fn new(config: Rc<Config>, server: Server, stream: Stream, catalog: Catalog, is_dry_run: bool) -> Self {
+        let (maps, transaction) = Default::default();
+        let is_compressing = server.variable("binlog_transaction_compression") == "ON";
+        Self { config, server, is_dry_run, is_compressing, stream, catalog, maps, transaction, aside: None }
+    }
+
+    async fn read(mut self, output: &Output<Barrier>) -> anyhow::Error {
         let config = self.config.clone();
+        let mut vouched = 0;
         loop {
             let position = self.stream.position();
             let target = Target { output, rules: &config.rules, offset: position.offset() };
             let is_at_file_start = position.created == 0;
-            if self.transaction.stage == Stage::Outside && !is_at_file_start && target.offset >= self.catalog.horizon {
-                output.reached(target.offset, format_args!("{position}"));
+            if self.transaction.stage == Stage::Outside && !is_at_file_start {
+                // Short of the horizon a purge may be still to come. Whoever resumes from here comes to it too.
+                if target.offset >= self.catalog.horizon {
+                    vouched = target.offset;
+                }
+                output.reached(vouched, format_args!("{position}"));
             }
             output.room().await;
             let outcome = match self.step(target).await {
@@ -65,13 +89,6 @@ impl Log<Barrier> for Binlog {
                 return error;
             }
         }
-    }
-}
-
-impl Binlog {
-    pub fn new(config: Rc<Config>, server: Server, stream: Stream, catalog: Catalog, is_dry_run: bool) -> Self {
-        let (maps, transaction) = Default::default();
-        Self { config, server, is_dry_run, stream, catalog, maps, transaction, aside: None }
     }
 
     async fn step(&mut self, target: Target<'_>) -> Result<()> {
@@ -99,7 +116,7 @@ impl Binlog {
                 self.transaction.prepare_xa();
                 self.transaction.end();
             }
-            kind::PAYLOAD => self.transaction.is_compressed = true,
+            kind::PAYLOAD => (self.transaction.is_compressed, self.is_compressing) = (true, true),
             // Only the first file after a start has a time here. A crash may have lost commits that had been read.
             kind::FORMAT if data.get(52..56) != Some(&[0; 4]) => {
                 self.transaction.abandon(target, "a restart of the database");
@@ -141,12 +158,13 @@ impl Binlog {
         let before = self.transaction.gtids.take();
         self.transaction.gtids =
             gtid.as_ref().filter(|gtid| gtid.gno() != 0).map(|gtid| GtidRange::up_to(gtid, before));
-        if gtid.is_some_and(|gtid| gtid.tx_length() < SMALL_TRANSACTION) {
+        if gtid.is_some_and(|gtid| gtid.tx_length() < small_transaction(self.is_compressing)) {
             return Ok(());
         }
 
         let start = self.stream.position().clone();
         let Some(payload) = LargePayload::at(self.aside().await?, &start).await? else { return Ok(()) };
+        self.is_compressing = true;
         let why = "a large compressed transaction";
         match payload.tables {
             Some(tables) => self.transaction.doubt(target, &self.catalog.rules_near(&self.folded(&tables)), why),

@@ -15,7 +15,12 @@ use super::statement::Statement;
 use super::words::Quoting;
 
 /// A transaction that takes less of the binlog than this is read without asking what it inflates to.
-pub const SMALL_TRANSACTION: u64 = 64 << 10;
+///
+/// Repetitive rows shrink some thousand times. Asking costs a query, so a server that shows no sign of compressing is
+/// asked less.
+pub fn small_transaction(is_compressing: bool) -> u64 {
+    if is_compressing { 1 << 10 } else { 64 << 10 }
+}
 
 const MAX_INFLATED: u64 = 4 << 20;
 

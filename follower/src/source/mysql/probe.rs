@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use mysql_async::binlog::events::GtidEvent;
 
-use super::bytes::hex;
 use super::connection::{Connection, database, field, identifier, literal};
 use super::position::Position;
 use super::server::{Server, Wait};
 use super::snapshot::Snapshot;
 use crate::config::Config;
+use crate::rules::hex;
 use crate::source::{Offset, Probe};
 
 pub const MARKER_TABLE: &str = "cacheaside_marker";

@@ -12,7 +12,8 @@ use super::position::{File, Position};
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'server_uuid', 'server_id', \
     'log_bin', 'binlog_format', 'binlog_row_metadata', 'binlog_row_image', 'binlog_order_commits', 'gtid_mode', \
     'binlog_storage_engine', 'lower_case_table_names', 'innodb_native_foreign_keys', 'read_only', 'wsrep_on', \
-    'log_replica_updates', 'group_replication_group_name', 'group_replication_single_primary_mode')";
+    'binlog_transaction_compression', 'log_replica_updates', \
+    'group_replication_group_name', 'group_replication_single_primary_mode')";
 
 /// How to learn that a commit is visible.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +57,13 @@ impl Server {
         let (found, connection) = Self::find(&self.url).await?;
         ensure!(found.identity == self.identity, "the source leads to another server");
         Ok(connection)
+    }
+
+    /// Whether a new connection still comes here.
+    pub async fn is_current(&self) -> Result<bool> {
+        let (found, connection) = Self::find(&self.url).await?;
+        connection.close().await;
+        Ok(found.identity == self.identity)
     }
 
     /// Empty if this server has no such variable.

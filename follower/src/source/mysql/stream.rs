@@ -4,13 +4,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use mysql_async::binlog::events::{Event, RotateEvent};
 use mysql_async::{BinlogStream, BinlogStreamRequest};
 
-use super::connection::{error_code, within};
+use super::connection::{error_code, plain};
 use super::position::{File, Position};
 use super::server::Server;
+use crate::deadline::limited;
 
 /// The types of events.
 pub mod kind {
@@ -79,8 +80,8 @@ impl Stream {
         // The server drops any other reader that has the same id, be it a replica or a second follower.
         let id = RandomState::new().hash_one(0) as u32 | 1 << 31;
         let request = BinlogStreamRequest::new(id).with_filename(position.file.name().as_bytes());
-        let events = within(SILENCE, connection.into_inner().get_binlog_stream(request.with_pos(position.byte)));
-        let mut stream = Self { events: events.await?, position };
+        let events = connection.into_inner().get_binlog_stream(request.with_pos(position.byte));
+        let mut stream = Self { events: limited(SILENCE, events.map_err(plain)).await?, position };
 
         // First comes a rotate event with the position that was asked for, then the file's own first event.
         stream.read().await?;
@@ -122,9 +123,8 @@ impl Stream {
     async fn read(&mut self) -> Result<Event> {
         // Setting a timer for each event would slow down catching up.
         let event = match self.events.next().now_or_never() {
-            Some(Some(Ok(event))) => Some(event),
-            Some(failed) => within(SILENCE, async { failed.transpose() }).await?,
-            None => within(SILENCE, self.events.next().map(Option::transpose)).await?,
+            Some(ready) => ready.transpose().map_err(plain)?,
+            None => limited(SILENCE, self.events.next().map(Option::transpose).map_err(plain)).await?,
         };
         event.context("the database has ended the binlog's stream")
     }

@@ -12,6 +12,9 @@ use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
 use super::tls::{Mode, Tls};
+use crate::config::decoded;
+use crate::deadline::limited;
+use crate::source::Fault;
 
 /// `synchronous_standby_names` is matched against it.
 pub const APPLICATION: &str = "cacheaside-follow";
@@ -34,28 +37,27 @@ pub struct Address {
 
 impl Address {
     pub fn parse(url: &Url) -> Result<Self> {
-        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let mut address = Self {
             host: match url.host() {
                 Some(Host::Ipv6(ip)) => ip.to_string(),
-                _ => decode(url.host_str().unwrap_or("localhost")),
+                _ => decoded(url.host_str().unwrap_or("localhost")),
             },
             port: url.port().unwrap_or(5432),
-            user: decode(url.username()),
+            user: decoded(url.username()),
             password: percent_decode_str(url.password().unwrap_or_default()).collect(),
-            database: decode(url.path().trim_start_matches('/')),
+            database: decoded(url.path().trim_start_matches('/')),
             tls: Tls::default(),
         };
         for pair in url.query().unwrap_or_default().split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             match name {
-                "host" => address.host = decode(value),
-                "user" => address.user = decode(value),
+                "host" => address.host = decoded(value),
+                "user" => address.user = decoded(value),
                 "password" => address.password = percent_decode_str(value).collect(),
                 "sslmode" => address.tls.mode = Some(Mode::parse(value)?),
-                "sslrootcert" => address.tls.roots = Some(decode(value)),
-                "sslcert" => address.tls.certificate = Some(decode(value)),
-                "sslkey" => address.tls.key = Some(decode(value)),
+                "sslrootcert" => address.tls.roots = Some(decoded(value)),
+                "sslcert" => address.tls.certificate = Some(decoded(value)),
+                "sslkey" => address.tls.key = Some(decoded(value)),
                 // It is not named, since it may be the rest of a password with a `?` or `&` in it.
                 _ => bail!(
                     "the source takes only these parameters: host, user, password, sslmode, sslrootcert, sslcert, sslkey"
@@ -67,6 +69,14 @@ impl Address {
             address.database.clone_from(&address.user);
         }
         Ok(address)
+    }
+
+    /// Whether the options for TLS agree, and their files can be read.
+    pub fn check_tls(&self) -> Result<()> {
+        if self.host.starts_with('/') || self.tls.mode() == Mode::Disable {
+            return Ok(());
+        }
+        self.tls.client_config().map(drop)
     }
 
     pub async fn connect(&self) -> Result<Box<dyn Socket>> {
@@ -90,11 +100,12 @@ impl Address {
                 Ok(Box::new(connector.connect(self.host.clone().try_into()?, tcp).await?))
             }
             b'N' if self.tls.mode() == Mode::Prefer => Ok(Box::new(tcp)),
-            _ => bail!("the server does not offer TLS, and sslmode asks for it"),
+            b'N' => bail!(Fault::new("the server does not offer TLS, and sslmode asks for it")),
+            _ => bail!("the server has refused the connection"),
         }
     }
 }
 
 pub async fn in_time<T, E: Into<anyhow::Error>>(answer: impl Future<Output = Result<T, E>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, answer).await.context("PostgreSQL does not answer")?.map_err(Into::into)
+    limited(PATIENCE, answer).await
 }

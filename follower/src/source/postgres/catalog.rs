@@ -79,15 +79,15 @@ pub async fn tables(sql: &Sql, config: &Config) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
-/// The transactions that have written to these tables and are not yet visible: each keeps its locks until it is.
-pub async fn writers<'a>(sql: &Sql, tables: impl IntoIterator<Item = &'a Table>) -> Result<Vec<u32>> {
+/// The transactions that have written to this table and are not yet visible: each keeps its locks until it is.
+pub async fn writers(sql: &Sql, table: &Table) -> Result<Vec<u32>> {
     const QUERY: &str = "
         WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
         SELECT DISTINCT own.transactionid::text::oid FROM locks own JOIN locks held USING (virtualtransaction)
         WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock' AND held.relation = ANY ($1)
             AND held.database = (SELECT oid FROM pg_database WHERE datname = current_database())
             AND held.mode IN ('RowExclusiveLock', 'AccessExclusiveLock')";
-    let oids: Vec<u32> = tables.into_iter().flat_map(|table| &table.relations).map(|it| it.oid).collect();
+    let oids: Vec<u32> = table.relations.iter().map(|it| it.oid).collect();
     Ok(sql.rows(QUERY, &[&oids]).await?.iter().map(|row| row.get(0)).collect())
 }
 

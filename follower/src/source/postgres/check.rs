@@ -10,23 +10,20 @@ use super::publication::Publication;
 use super::replication::{Replication, ServerError};
 use super::slot::Slot;
 use super::sql::Sql;
+use crate::check::mistake;
 use crate::config::Config;
 use crate::rules::Rule;
 use crate::source::Fault;
 
 const OLDEST_VERSION: i32 = 15;
-const LONGEST_NAME: usize = 63;
 
 pub async fn check(config: &Config) -> Result<Vec<Fault>> {
-    let address = Address::parse(&config.source)?;
+    let address = Address::parse(&config.source).map_err(mistake)?;
+    address.check_tls().map_err(mistake)?;
     let sql = Sql::connect(&address).await?;
     let version: i32 = sql.row("SELECT current_setting('server_version_num')::int / 10000", &[]).await?.get(0);
     if version < OLDEST_VERSION {
         return Ok(vec![fault(format!("the server is PostgreSQL {version}, older than {OLDEST_VERSION}"), None)]);
-    }
-    if object_name(config).len() > LONGEST_NAME {
-        let problem = format!("`name` is too long: the slot {} may have {LONGEST_NAME} bytes", object_name(config));
-        return Ok(vec![fault(problem, None)]);
     }
     let mut faults = settings(&sql, config).await?;
     faults.extend(replication(&sql, &address).await?);
@@ -103,6 +100,7 @@ async fn replication(sql: &Sql, address: &Address) -> Result<Option<Fault>> {
             let most: i32 = sql.row("SELECT current_setting('max_wal_senders')::int", &[]).await?.get(0);
             with_restart("max_wal_senders", most + 10)
         }
+        Some("28000" | "28P01") => None,
         _ => return Err(error),
     };
     Ok(Some(fault(format!("the user cannot replicate: {error}"), mend)))
@@ -110,7 +108,9 @@ async fn replication(sql: &Sql, address: &Address) -> Result<Option<Fault>> {
 
 fn table_faults(rule: &Rule, table: &Table) -> Vec<Fault> {
     let Some(root) = table.relations.first() else {
-        return vec![fault(format!("there is no table {}.{}", catalog::schema_of(rule), rule.table), None)];
+        return vec![
+            fault(format!("there is no table {}.{}", catalog::schema_of(rule), rule.table), None).survivable(),
+        ];
     };
     let mut faults = Vec::new();
     let mut needed = Vec::new();
@@ -118,11 +118,15 @@ fn table_faults(rule: &Rule, table: &Table) -> Vec<Fault> {
         match table.column(name) {
             None => {
                 let names: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
-                faults.push(fault(format!("{} has no column {name}, only {}", root.name, names.join(", ")), None));
+                faults.push(
+                    fault(format!("{} has no column {name}, only {}", root.name, names.join(", ")), None).survivable(),
+                );
             }
             Some(column) if column.is_generated => {
-                faults
-                    .push(fault(format!("{}.{name} is a generated column, which the log leaves out", root.name), None));
+                faults.push(
+                    fault(format!("{}.{name} is a generated column, which the log leaves out", root.name), None)
+                        .survivable(),
+                );
             }
             Some(column) => {
                 faults.extend(rule.check_column(index, column.kind, &column.type_name));
@@ -156,5 +160,7 @@ fn leaf_fault(leaf: &Relation, needed: &[&String]) -> Option<Fault> {
         true => format!("ALTER TABLE {name} REPLICA IDENTITY USING INDEX a_unique_index_with_the_rules_columns;"),
         false => format!("ALTER TABLE {name} REPLICA IDENTITY FULL;"),
     };
-    Some(fault(problem, Some(mend)))
+    // Without a usable identity it is not published. With one that lacks a column, its changes are purges.
+    let is_survivable = !leaf.identity.is_empty() && !leaf.identity_has_virtual_column;
+    Some(Fault { is_survivable, ..fault(problem, Some(mend)) })
 }

@@ -6,8 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use pgwire_replication::Lsn;
 
 use super::address::{Address, in_time};
+use super::object_name;
 use super::position::Position;
-use super::probe::{Probe, wait_until_ended};
+use super::probe::Probe;
 use super::publication::Publication;
 use super::replication::Replication;
 use super::shared::Shared;
@@ -15,7 +16,6 @@ use super::slot::Slot;
 use super::sql::Sql;
 use super::stream::Stream;
 use super::watch::{Catalog, Watch};
-use super::{catalog, object_name};
 use crate::config::Config;
 use crate::source::Opened;
 
@@ -58,7 +58,7 @@ pub async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Res
                 |rule: usize| positions.iter().all(|it| it.fingerprint(rule) == Some(&catalog.fingerprints[rule]));
             (start, (0..config.rules.len()).filter(|&rule| !is_same(rule)).collect())
         }
-        Err(_) => (now(&sql, &catalog).await?, Vec::new()),
+        Err(_) => (flushed(&sql).await?, Vec::new()),
     };
 
     let options = format!("proto_version '1', publication_names '{publication}'");
@@ -69,7 +69,7 @@ pub async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Res
     ensure!(confirmed <= start, "the slot was moved by another process");
 
     let shared = Rc::new(Shared::new(config, server, start, confirmed));
-    let watch = Watch::start(&sql, &shared, catalog, &changed, is_dry_run).await?;
+    let watch = Watch::start(&sql, &shared, catalog, &changed, resumed.is_err(), is_dry_run).await?;
     Ok(Opened {
         // The new fingerprints must not be saved before the purges that they call for.
         position: match positions.iter().find(|_| !changed.is_empty()) {
@@ -77,7 +77,7 @@ pub async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Res
             None => shared.with_position(|position| position.to_string()),
         },
         gap: resumed.err().map(str::to_owned),
-        log: Stream { connection, shared: shared.clone(), is_dry_run },
+        log: Stream { connection, shared: shared.clone(), server_start: sql.server_start().await?, is_dry_run },
         probe: Probe::new(sql, shared, watch),
     })
 }
@@ -100,17 +100,6 @@ fn resume(saved: &[Position<'_>], server: &str, slot: Option<&Slot>, flushed: Ls
 
 async fn flushed(sql: &Sql) -> Result<Lsn> {
     Ok(sql.row("SELECT pg_current_wal_flush_lsn()::text", &[]).await?.get::<_, &str>(0).parse()?)
-}
-
-/// The end of the log, once everything before it is visible.
-async fn now(sql: &Sql, catalog: &Catalog) -> Result<Lsn> {
-    let lsn = flushed(sql).await?;
-    let writers = catalog::writers(sql, &*catalog.tables).await?;
-    if !writers.is_empty() {
-        log::info!("waiting for the transactions {writers:?} to end");
-    }
-    wait_until_ended(sql, writers).await?;
-    Ok(lsn)
 }
 
 async fn create_slot(sql: &Sql, connection: &mut Replication, name: &str, is_temporary: bool) -> Result<()> {

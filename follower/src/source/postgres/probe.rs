@@ -76,7 +76,7 @@ async fn snapshot(sql: &Sql) -> Result<Snapshot> {
     Snapshot::parse(row.get(0))
 }
 
-pub async fn wait_until_ended(sql: &Sql, mut xids: Vec<u32>) -> Result<()> {
+async fn wait_until_ended(sql: &Sql, mut xids: Vec<u32>) -> Result<()> {
     let mut polls = 0;
     while !xids.is_empty() {
         if polls >= EAGER_POLLS {
@@ -96,7 +96,9 @@ impl source::Probe<Vec<u32>> for Probe {
 
     async fn head(&mut self) -> Result<Offset> {
         self.move_slot();
-        self.flush_last_head().await?;
+        if !self.watch.is_dry_run {
+            self.flush_last_head().await?;
+        }
         let snapshot = snapshot(&self.sql).await?;
         let lsn = match &self.last_head {
             // No transaction has ended since.

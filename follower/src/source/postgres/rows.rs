@@ -10,7 +10,7 @@ use crate::value::{Kind, Value};
 
 /// Where a rule's columns are in the rows of one relation.
 pub struct Layout {
-    /// None for a column that these rows lack or have with another type, as before an ALTER.
+    /// None for a column that these rows lack or have with another type, as before an ALTER, or that does not fit the rule.
     places: Vec<Option<Place>>,
 }
 
@@ -23,12 +23,13 @@ struct Place {
 
 impl Layout {
     pub fn new(rule: &Rule, table: &Table, attributes: &[Attribute]) -> Self {
-        let place = |name: &String| {
-            let &Column { type_oid, kind, is_padded, .. } = table.column(name)?;
+        let place = |(at, name): (usize, &String)| {
+            let &Column { type_oid, kind, is_padded, .. } =
+                table.column(name).filter(|it| rule.check_column(at, it.kind, "").is_none())?;
             let index = attributes.iter().position(|it| it.name == name.as_bytes() && it.type_oid == type_oid)?;
             Some(Place { index, kind, is_identity: attributes[index].is_identity, is_padded })
         };
-        Self { places: rule.columns.iter().map(place).collect() }
+        Self { places: rule.columns.iter().enumerate().map(place).collect() }
     }
 
     pub fn add(&self, rule: &Rule, images: &Images<'_>, changes: &mut Changes) {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use tokio::task::JoinHandle;
@@ -10,16 +11,20 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, NoTls, Row, Statement};
 
 use super::address::{APPLICATION, Address, in_time};
+use crate::check::mistake;
 
 /// Its own commits wait for no standby, and it gives way to a migration that holds a lock.
 const SETTINGS: &str = "SET search_path = pg_catalog, pg_temp; SET synchronous_commit = local; SET lock_timeout = '2s'; \
                         SET default_transaction_isolation = 'read committed'; SET default_transaction_read_only = off; \
                         SET jit = off; SET plan_cache_mode = force_generic_plan";
 
+/// A wrong password, an unknown user or host, an unknown database, and no right to connect to it.
+const REFUSED_LOGIN: [&str; 4] = ["28P01", "28000", "3D000", "42501"];
+
 pub struct Sql {
     client: Client,
     statements: RefCell<HashMap<&'static str, Statement>>,
-    connection: JoinHandle<Result<(), tokio_postgres::Error>>,
+    connection: Task,
 }
 
 impl Sql {
@@ -29,10 +34,25 @@ impl Sql {
         // The socket has TLS already, if it is to have any.
         config.application_name(APPLICATION).ssl_mode(SslMode::Disable);
         let login = config.connect_raw(address.connect().await?, NoTls);
-        let (client, connection) = in_time(login).await.context("cannot log in to PostgreSQL")?;
-        let sql = Self { client, statements: RefCell::default(), connection: tokio::spawn(connection) };
+        let (client, connection) = match in_time(login).await.context("cannot log in to PostgreSQL") {
+            Err(error) if is_refused_login(&error) => return Err(mistake(error)),
+            outcome => outcome?,
+        };
+        let sql = Self { client, statements: RefCell::default(), connection: Task(tokio::spawn(connection)) };
         sql.execute(SETTINGS).await?;
         Ok(sql)
+    }
+
+    /// Says goodbye, so that the server logs no broken connection.
+    pub async fn close(self) {
+        let Self { client, mut connection, .. } = self;
+        drop(client);
+        _ = in_time(&mut connection.0).await;
+    }
+
+    /// When the server started, to the microsecond. It tells a server from its standbys, which share its identifier.
+    pub async fn server_start(&self) -> Result<SystemTime> {
+        Ok(self.row("SELECT pg_postmaster_start_time()", &[]).await?.get(0))
     }
 
     pub async fn execute(&self, statements: &str) -> Result<()> {
@@ -57,9 +77,17 @@ impl Sql {
     }
 }
 
-impl Drop for Sql {
+/// Drives the connection.
+struct Task(JoinHandle<Result<(), tokio_postgres::Error>>);
+
+impl Drop for Task {
     /// It would otherwise wait for ever on a server that has gone silent.
     fn drop(&mut self) {
-        self.connection.abort();
+        self.0.abort();
     }
+}
+
+fn is_refused_login(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref().and_then(tokio_postgres::Error::code);
+    code.is_some_and(|code| REFUSED_LOGIN.contains(&code.code()))
 }

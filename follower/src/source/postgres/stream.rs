@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use pgwire_replication::Lsn;
@@ -24,6 +24,7 @@ use super::slot::Slot;
 use super::sql::Sql;
 use crate::output::Output;
 use crate::source;
+use crate::source::moved::moved;
 
 /// Each status asks for an answer.
 const STATUS_PERIOD: Duration = Duration::from_secs(1);
@@ -37,18 +38,20 @@ const UNDECODABLE: [&str; 3] = ["42704", "22P05", "22021"];
 pub struct Stream {
     pub connection: Replication,
     pub shared: Rc<Shared>,
+    pub server_start: SystemTime,
     pub is_dry_run: bool,
 }
 
 impl source::Log<Vec<u32>> for Stream {
     async fn run(self, output: &Output<Vec<u32>>) -> anyhow::Error {
-        let Self { connection: Replication { reader, writer }, shared, is_dry_run } = self;
+        let Self { connection: Replication { reader, writer }, shared, server_start, is_dry_run } = self;
         // None while it is the follower that keeps the log waiting.
         let unanswered = Cell::new(None);
         let Err(error) = tokio::select! {
             result = read(reader, &shared, output, &unanswered) => result,
             result = send_status(writer, &shared, &unanswered) => result,
             result = report_news(&shared, output) => result,
+            error = moved(async || Ok(start_of_current_server(&shared).await? == server_start)) => Err(error),
         };
         if !is_dry_run
             && ServerError::code(&error).is_some_and(|code| UNDECODABLE.contains(&code))
@@ -99,6 +102,13 @@ async fn report_news(shared: &Shared, output: &Output<Vec<u32>>) -> Result<Infal
         shared.has_news.notified().await;
         shared.report(Lsn::ZERO, output);
     }
+}
+
+async fn start_of_current_server(shared: &Shared) -> Result<SystemTime> {
+    let sql = Sql::connect(&Address::parse(&shared.config.source)?).await?;
+    let start = sql.server_start().await;
+    sql.close().await;
+    start
 }
 
 /// Without the slot, the next session purges and starts from now.

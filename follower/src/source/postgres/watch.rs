@@ -38,9 +38,10 @@ impl Catalog {
 
 pub struct Watch {
     pub catalog: Catalog,
-    /// For each rule, the transactions that were writing when its table changed. The log may lack their rows.
+    /// For each rule, the transactions that were writing at a gap, or when its table changed. The log may
+    /// lack their rows.
     writers: Vec<Vec<u32>>,
-    is_dry_run: bool,
+    pub is_dry_run: bool,
 }
 
 impl Watch {
@@ -50,9 +51,16 @@ impl Watch {
         shared: &Shared,
         catalog: Catalog,
         changed: &[usize],
+        is_gap: bool,
         is_dry_run: bool,
     ) -> Result<Self> {
         let mut watch = Self { writers: vec![Vec::new(); catalog.tables.len()], catalog, is_dry_run };
+        // A commit from before the log's start may not be visible yet, and so needs a purge later than the gap's.
+        if is_gap && !is_dry_run {
+            for (writers, table) in watch.writers.iter_mut().zip(&*watch.catalog.tables) {
+                *writers = catalog::writers(sql, table).await?;
+            }
+        }
         watch.adopt(sql, shared, changed, Vec::new()).await?;
         Ok(watch)
     }
@@ -62,7 +70,7 @@ impl Watch {
         let mut doubts = Vec::new();
         for (rule, writers) in self.writers.iter_mut().enumerate() {
             if writers.extract_if(.., |xid| snapshot.has_ended(*xid)).count() > 0 {
-                doubts.push((rule, "a transaction that began before its table changed has ended"));
+                doubts.push((rule, "a transaction that began before a gap or a change of its table has ended"));
             }
         }
         let mut changed = Vec::new();
@@ -91,7 +99,7 @@ impl Watch {
         // The log must know the new tables first: a row that it passed over is then visible, or its writer is found.
         shared.set_tables(self.catalog.tables.clone());
         for &rule in changed {
-            self.writers[rule].extend(catalog::writers(sql, [&self.catalog.tables[rule]]).await?);
+            self.writers[rule].extend(catalog::writers(sql, &self.catalog.tables[rule]).await?);
             doubts.push((rule, "its table or the publication was altered"));
         }
         let fingerprints = self.catalog.fingerprints.iter().zip(&self.writers);

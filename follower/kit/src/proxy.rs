@@ -35,6 +35,11 @@ impl Proxy {
         self.port
     }
 
+    /// Sends new connections there, and leaves the open ones where they are.
+    pub fn redirect(&self, target: u16) {
+        self.route.lock().unwrap().target = target;
+    }
+
     /// Cuts every connection, and sends new ones there.
     pub fn switch(&self, target: u16) {
         let mut route = self.route.lock().unwrap();

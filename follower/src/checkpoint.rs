@@ -22,6 +22,10 @@ impl Fingerprint {
         format!("{} {position}", self.0)
     }
 
+    pub fn is_of_other_rules(&self, checkpoint: &str) -> bool {
+        checkpoint.split_once(' ').is_some_and(|(fingerprint, _)| fingerprint != self.0)
+    }
+
     /// The positions in the primaries' checkpoints, or why they cannot be resumed from.
     pub fn positions(&self, checkpoints: &[String]) -> Result<Vec<String>, &'static str> {
         if checkpoints.iter().all(|checkpoint| checkpoint == NONE) {

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use crate::check::{self, Findings, explain};
+use crate::checkpoint::Fingerprint;
 use crate::config::{Config, Redis};
 use crate::metrics::Metrics;
 use crate::session::Session;
@@ -78,6 +79,7 @@ impl Follower<'_> {
 
     /// The database is checked before taking charge, so that a follower that cannot follow keeps no other from it.
     async fn wait_for_turn<S: Source>(&self, sink: &Sink<'_>, mut is_checked: bool) -> Result<Vec<Clock>> {
+        let fingerprint = Fingerprint::of(self.config);
         let is_taken = |clock: &Clock| {
             clock.owner.as_ref().is_some_and(|owner| *owner != self.owner) && clock.idle_ms <= TAKEOVER_MS
         };
@@ -86,6 +88,15 @@ impl Follower<'_> {
             if clocks.iter().any(is_taken) {
                 if self.metrics.standby.set(1) == 0 {
                     log::info!("standing by: another follower named {:?} is at work", self.config.name);
+                }
+                // It stands by all the same, since that is also how new rules are rolled out.
+                let mut checkpoints = clocks.iter().flat_map(|clock| &clock.checkpoint);
+                let differs = checkpoints.any(|checkpoint| fingerprint.is_of_other_rules(checkpoint));
+                if self.metrics.faults.set(differs.into()) == 0 && differs {
+                    log::error!(
+                        "the follower at work has other rules, so these are not followed. \
+                         Stop it if these replace its own, or else give this file a `name`"
+                    );
                 }
                 is_checked = false;
                 sleep(STANDBY_POLL).await;

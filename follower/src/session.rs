@@ -5,7 +5,7 @@
 //! checkpoint, with the newest heartbeat whose head the sender has passed.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
@@ -140,7 +140,7 @@ impl<'a> Session<'a> {
     }
 
     async fn keep_sending<B: Default>(&self, output: &Output<B>, probe: &Mutex<impl Probe<B>>) -> Result<Infallible> {
-        let mut last_warning = None::<Instant>;
+        let mut last_warnings = BTreeMap::<String, Instant>::new();
         loop {
             let batch = output.take().await;
             if let Some(barrier) = batch.barrier {
@@ -151,9 +151,11 @@ impl<'a> Session<'a> {
             self.sink.apply(&batch.changes, self.metrics).await?;
             self.metrics.count(&batch.changes);
             // A table that is purged at every commit would flood the log.
-            if !batch.changes.doubts().is_empty() && last_warning.is_none_or(|at| at.elapsed() >= SAVE_EVERY) {
-                last_warning = Some(Instant::now());
-                batch.changes.doubts().iter().for_each(|(table, why)| log::warn!("purged for {table}: {why}"));
+            for (table, why) in batch.changes.doubts() {
+                if last_warnings.get(table).is_none_or(|at| at.elapsed() >= SAVE_EVERY) {
+                    last_warnings.insert(table.clone(), Instant::now());
+                    log::warn!("purged for {table}: {why}");
+                }
             }
             if let Some(reached) = batch.reached {
                 self.advance(|progress| {

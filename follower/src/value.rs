@@ -6,10 +6,8 @@ use std::borrow::Cow;
 pub enum Kind {
     Integer,
     Boolean,
-    /// Enums too. With `folds_case`, the database takes differently written texts for the same.
-    Text {
-        folds_case: bool,
-    },
+    /// Enums too.
+    Text(Folding),
     Binary,
     /// A type of the database's own, and not a binary column that holds one.
     Uuid,
@@ -19,6 +17,15 @@ pub enum Kind {
     DateTime,
     /// Floats, JSON, arrays and all else that has no one way to be written.
     Other,
+}
+
+/// The differences in spelling that the database overlooks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Folding {
+    None,
+    Case,
+    /// And perhaps case.
+    Accents,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -45,7 +45,7 @@ impl Changes {
         let mut own = Self::default();
         own.purge(rule, rule.prefixes(), why);
         if rule.is_traced {
-            own.describe(format!("doubt {} ({})", rule.name(), why.escape_debug()));
+            own.describe(format!("doubt {} ({})", rule.name(), crate::check::one_line(why)));
         }
         self.append(own);
     }

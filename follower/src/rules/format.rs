@@ -6,15 +6,19 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::civil::{self, DateTime};
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::Offset;
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 use uuid::Uuid;
 
 use super::{hex, python};
-use crate::value::{Kind, Value};
+use crate::value::{Folding, Kind, Value};
 
 #[derive(Default)]
 pub struct Format {
     spelling: Option<Spelling>,
     case: Option<Case>,
+    is_exact: bool,
+    is_unaccented: bool,
     is_python: bool,
     null: Option<String>,
     pub skips_null: bool,
@@ -43,11 +47,10 @@ enum Spelling {
 enum Case {
     Lower,
     Upper,
-    Exact,
 }
 
 const NAMES: &str = "uuid, uuid-swapped, hex, raw, bool, int, 08d, decimal, trimmed, iso, java, epoch, epoch-ms, \
-                     a pattern such as %Y-%m-%d, lower, upper, exact, python, null=TEXT and skip-null";
+                     a pattern such as %Y-%m-%d, lower, upper, unaccented, exact, python, null=TEXT and skip-null";
 
 impl Format {
     /// Names with colons between them. A time pattern may have colons itself, so it comes last.
@@ -66,7 +69,8 @@ impl Format {
         let is_repeated = match word.to_ascii_lowercase().replace('_', "-").as_str() {
             "lower" => self.case.replace(Case::Lower).is_some(),
             "upper" => self.case.replace(Case::Upper).is_some(),
-            "exact" => self.case.replace(Case::Exact).is_some(),
+            "exact" => std::mem::replace(&mut self.is_exact, true),
+            "unaccented" => std::mem::replace(&mut self.is_unaccented, true),
             "python" => std::mem::replace(&mut self.is_python, true),
             "skip-null" => std::mem::replace(&mut self.skips_null, true) || self.null.is_some(),
             name if name.starts_with("null=") => self.null.replace(word[5..].to_owned()).is_some() || self.skips_null,
@@ -86,7 +90,17 @@ impl Format {
                     "use another column, or a fixed tag with `under`".into(),
                 ));
             }
-            (Kind::Text { folds_case: true }, None) if self.case.is_none() => {
+            (Kind::Text(Folding::Accents), None) if !self.is_exact && !(self.is_unaccented && self.case.is_some()) => {
+                return Some((
+                    "is case-insensitive and ignores accents, so one row can be cached under many keys",
+                    format!(
+                        "write {{{column}:lower:unaccented}} if the application folds both, {{{column}:lower:exact}} \
+                         if it folds the case and never looks a row up by other accents than it has, or \
+                         {{{column}:exact}} if it always spells it as stored"
+                    ),
+                ));
+            }
+            (Kind::Text(Folding::Case), None) if self.case.is_none() && !self.is_exact => {
                 return Some((
                     "is case-insensitive, so one row can be cached under many keys",
                     format!(
@@ -95,7 +109,7 @@ impl Format {
                     ),
                 ));
             }
-            (Kind::Text { .. }, spelling) => (matches!(spelling, None | Some(Uuid)), &["", ":uuid"]),
+            (Kind::Text(_), spelling) => (matches!(spelling, None | Some(Uuid)), &["", ":uuid"]),
             (Kind::Integer, spelling) => (matches!(spelling, None | Some(Int | Bool | Padded(_))), &["", ":bool"]),
             (Kind::Boolean, spelling) => (matches!(spelling, None | Some(Int | Bool)), &["", ":int"]),
             (Kind::Uuid, spelling) => (matches!(spelling, None | Some(Uuid | Hex | Raw)), &["", ":hex"]),
@@ -152,7 +166,10 @@ impl Format {
         match self.case {
             Some(Case::Lower) => text = text.to_lowercase().into(),
             Some(Case::Upper) => text = text.to_uppercase().into(),
-            Some(Case::Exact) | None => {}
+            None => {}
+        }
+        if self.is_unaccented {
+            text = text.nfd().filter(|letter| !is_combining_mark(*letter)).nfc().collect();
         }
         if self.is_python {
             python::write_escaped(&text, after, out);

@@ -243,6 +243,16 @@ fn a_standby_leaves_the_log_alone_until_the_other_has_gone() {
 }
 
 #[test]
+fn a_standby_with_other_rules_reports_a_fault() {
+    let (server, _c, database) = start();
+    let first = database.spawn(&redis_field(&server), RULES);
+    first.catch_up();
+    let other = database.spawn(&redis_field(&server), "[tables.users]\nkeys = 'user:{id}'");
+    eventually("it says that its rules are not followed", || other.metrics.faults.get() == 1);
+    assert_eq!((first.metrics.faults.get(), other.metrics.standby.get()), (0, 1));
+}
+
+#[test]
 fn followers_of_different_names_both_work() {
     let (server, mut c, database) = start();
     let first = database.follow(&server);

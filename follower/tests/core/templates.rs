@@ -1,7 +1,7 @@
 //! From a row to its keys.
 
 use cacheaside_follow::rules::{Changes, Rule};
-use cacheaside_follow::value::{Kind, Value};
+use cacheaside_follow::value::{Folding, Kind, Value};
 
 use crate::script::config;
 
@@ -21,7 +21,7 @@ fn typed(kind: &str, text: &str) -> (Kind, Value<'static>) {
         "null" => (Kind::Date, Value::Null),
         "integer" => (Kind::Integer, Value::Integer(text.parse().unwrap())),
         "boolean" => (Kind::Boolean, Value::Boolean(text.parse().unwrap())),
-        "text" => (Kind::Text { folds_case: false }, Value::Text(text.to_owned().into())),
+        "text" => (Kind::Text(Folding::None), Value::Text(text.to_owned().into())),
         "binary" => (Kind::Binary, Value::Binary(bytes().into())),
         "uuid" => (Kind::Uuid, Value::Uuid(uuid::Uuid::parse_str(text).unwrap().into_bytes())),
         "decimal" => (Kind::Decimal, Value::Decimal(text.to_owned().into())),
@@ -75,6 +75,7 @@ fn each_format_writes_what_it_says() {
         ("{x:int}", "boolean", "true", "1"),
         ("{x:lower}", "text", "ÉCOLE", "école"),
         ("{ `x` : UPPER }", "text", "straße", "STRASSE"),
+        ("{x:lower:unaccented}", "text", "ÉCOLE 한", "ecole 한"),
         ("{x:lower:python}", "text", "A:B", "a%3Ab"),
         ("{x:uuid}", "text", &plain.to_uppercase(), UUID),
         ("{x:uuid}", "binary", &plain, UUID),
@@ -109,15 +110,16 @@ fn a_column_with_no_one_spelling_is_refused_with_the_formats_that_would_do() {
         ("{x:epoch}", Kind::Time, "{x:iso}"),
         ("{x}", Kind::DateTime, "{x:epoch}"),
         ("{x:python}", Kind::Other, "another column"),
-        ("{x:python}", Kind::Text { folds_case: true }, "{x:lower}"),
-        ("{x:lower}:{x}", Kind::Text { folds_case: true }, "{x:exact}"),
+        ("{x:python}", Kind::Text(Folding::Case), "{x:lower}"),
+        ("{x:lower}:{x}", Kind::Text(Folding::Case), "{x:exact}"),
+        ("{x:lower}", Kind::Text(Folding::Accents), "{x:lower:unaccented}"),
         ("{x:uuid}", Kind::Integer, "{x}"),
     ] {
         let fault = rule(&format!("keys = [\n'k:{field}']")).check_column(0, kind, "its type").expect(field);
         assert!(fault.mend.unwrap().contains(mend) && fault.problem.starts_with("column x of t (its type)"), "{field}");
         assert_eq!(fault.line, Some(5));
     }
-    assert_eq!(rule("keys = 'k:{x:exact}'").check_column(0, Kind::Text { folds_case: true }, ""), None);
+    assert_eq!(rule("keys = 'k:{x:exact}'").check_column(0, Kind::Text(Folding::Case), ""), None);
     assert!(rule("keys = 'k:{x}'\nversion = 'v'").check_column(1, Kind::DateTime, "").is_some());
 }
 

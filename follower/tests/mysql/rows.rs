@@ -85,7 +85,7 @@ fn text_is_read_in_its_character_set(w: &mut World) {
     let texts = [
         ("VARCHAR(300) COLLATE utf8mb4_bin", "", "'店😀'", "店😀"),
         ("CHAR(255) COLLATE utf8mb4_bin", "", "'a  '", "a"),
-        ("VARCHAR(9)", ":lower", "'MiXed'", "mixed"),
+        ("VARCHAR(9)", ":lower:unaccented", "'MiXéd'", "mixed"),
         ("TEXT COLLATE utf8mb3_bin", "", "''", ""),
         ("VARCHAR(9) COLLATE latin1_bin", "", "'€é'", "€é"),
         ("VARCHAR(9) COLLATE latin2_bin", "", "'łř'", "łř"),

@@ -9,13 +9,13 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 
 use super::cascade::{Change, ForeignKey, reach};
-use super::charset::{Collations, folds_case};
+use super::charset::{Collations, folding};
 use super::connection::{Connection, database, error_code, field, identifier};
 use super::server::Server;
 use super::words::{Quoting, Word, Words};
 use crate::config::Config;
 use crate::source::Offset;
-use crate::value::Kind;
+use crate::value::{Folding, Kind};
 
 /// Those that keep their own rows. The others show rows that are written elsewhere.
 const ENGINES: [&str; 7] = ["InnoDB", "MyISAM", "Aria", "MEMORY", "RocksDB", "ARCHIVE", "CSV"];
@@ -202,7 +202,7 @@ fn kind_of(type_name: &str, collation: Option<&str>) -> Kind {
         "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => Kind::Integer,
         "bit" if type_name == "bit(1)" => Kind::Boolean,
         "char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "enum" => {
-            Kind::Text { folds_case: collation.is_some_and(folds_case) }
+            Kind::Text(collation.map_or(Folding::None, folding))
         }
         "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => Kind::Binary,
         "uuid" => Kind::Uuid,

@@ -10,6 +10,8 @@ use super::bytes::big_endian;
 use super::connection::{Connection, field};
 use super::server::Server;
 
+use crate::value::Folding;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Charset {
     Binary,
@@ -56,12 +58,17 @@ impl Charset {
 #[derive(Clone, Copy)]
 pub struct Collation {
     pub charset: Charset,
-    pub folds_case: bool,
+    pub folding: Folding,
 }
 
-/// Whether a collation takes other cases or accents for the same text.
-pub fn folds_case(collation: &str) -> bool {
-    collation.split('_').any(|part| part == "ci" || part == "ai" || part == "w2")
+/// One that ignores case ignores accents too, unless its name says otherwise.
+pub fn folding(collation: &str) -> Folding {
+    let has = |word| collation.split('_').any(|part| part == word);
+    match has("ci") || has("ai") || has("w2") {
+        false => Folding::None,
+        true if has("as") || has("ascii") => Folding::Case,
+        true => Folding::Accents,
+    }
 }
 
 /// The server's collations, by the numbers that the log gives.
@@ -81,7 +88,7 @@ impl Collations {
             let text = |upper: &str, index| field::<String>(row, upper).or_else(|_| field(row, index)).ok();
             let charset = Charset::named(&text("CHARACTER_SET_NAME", 1)?);
             let id = field(row, "ID").or_else(|_| field(row, 0)).ok()?;
-            Some((id, Collation { charset, folds_case: folds_case(&text("COLLATION_NAME", 2)?) }))
+            Some((id, Collation { charset, folding: folding(&text("COLLATION_NAME", 2)?) }))
         };
         Ok(Self(rows.iter().filter_map(collation).collect()))
     }

@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::bytes::{Bytes, big_endian, little_endian};
 use super::charset::Collation;
-use crate::value::{Kind, Value};
+use crate::value::{Folding, Kind, Value};
 
 #[derive(Clone)]
 pub enum Decoder {
@@ -19,7 +19,7 @@ pub enum Decoder {
     Text(Collation),
     Enum {
         labels: Vec<String>,
-        folds_case: bool,
+        folding: Folding,
     },
     /// The log leaves out the zero bytes at the end of a fixed length.
     Binary {
@@ -42,7 +42,7 @@ impl Decoder {
         match *self {
             Self::Signed | Self::Unsigned | Self::Year => Kind::Integer,
             Self::Bit => Kind::Boolean,
-            Self::Text(Collation { folds_case, .. }) | Self::Enum { folds_case, .. } => Kind::Text { folds_case },
+            Self::Text(Collation { folding, .. }) | Self::Enum { folding, .. } => Kind::Text(folding),
             Self::Binary { .. } => Kind::Binary,
             Self::Uuid => Kind::Uuid,
             Self::Decimal { .. } => Kind::Decimal,

@@ -198,7 +198,7 @@ fn set_collation(column: &mut Column, collation: Option<Collation>) {
 }
 
 fn enum_decoder(labels: &[&[u8]], collation: Option<Collation>) -> Option<Decoder> {
-    let Collation { charset, folds_case } = collation?;
+    let Collation { charset, folding } = collation?;
     let labels = labels.iter().map(|label| charset.decode(label).map(String::from)).collect::<Option<_>>()?;
-    Some(Decoder::Enum { labels, folds_case })
+    Some(Decoder::Enum { labels, folding })
 }

@@ -8,7 +8,7 @@ use super::sql::Sql;
 use super::{object_name, types};
 use crate::config::Config;
 use crate::rules::Rule;
-use crate::value::Kind;
+use crate::value::{Folding, Kind};
 
 /// It has no relations if it does not exist.
 pub struct Table {
@@ -147,8 +147,8 @@ impl From<&Row> for Column {
             type_oid: row.get("type_oid"),
             type_name: row.get("type_name"),
             kind: match is_citext || row.get("is_enum") {
-                true => Kind::Text { folds_case: is_citext },
-                false => types::kind_of(base, row.get("folds_case")),
+                true => Kind::Text(if is_citext { Folding::Case } else { Folding::None }),
+                false => types::kind_of(base, row.get("is_nondeterministic")),
             },
             is_padded: base == Type::BPCHAR.oid(),
             is_generated: row.get("is_generated"),

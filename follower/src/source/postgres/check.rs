@@ -1,5 +1,7 @@
 //! What must hold of the server and the tables, each with the statement that mends it.
 
+use std::sync::Once;
+
 use anyhow::Result;
 use postgres_protocol::escape::escape_identifier;
 
@@ -57,12 +59,22 @@ fn with_restart(setting: &str, value: impl std::fmt::Display) -> Option<String> 
 async fn settings(sql: &Sql, config: &Config) -> Result<Vec<Fault>> {
     const QUERY: &str = "
         SELECT pg_is_in_recovery(), current_setting('wal_level'), current_setting('synchronous_standby_names'),
-            current_setting('max_replication_slots')::int, (SELECT count(*)::int FROM pg_replication_slots)";
+            current_setting('max_replication_slots')::int, (SELECT count(*)::int FROM pg_replication_slots),
+            current_setting('max_slot_wal_keep_size') = '-1'";
     let row = sql.row(QUERY, &[]).await?;
     let (wal_level, most_slots, slots): (&str, i32, i32) = (row.get(1), row.get(3), row.get(4));
     let mut faults = Vec::new();
     if row.get(0) {
         faults.push(fault("the server is a standby, and `source` must name the primary", None));
+    }
+    if row.get(5) {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            log::warn!(
+                "while the follower is stopped, its slot keeps WAL without limit. \
+                 To set one: ALTER SYSTEM SET max_slot_wal_keep_size = '10GB'; SELECT pg_reload_conf();"
+            )
+        });
     }
     if wal_level != "logical" {
         faults.push(fault(format!("wal_level is {wal_level}"), with_restart("wal_level", "logical")));

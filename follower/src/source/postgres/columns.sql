@@ -6,7 +6,7 @@ WITH RECURSIVE typed AS (
 )
 SELECT attname::text AS name, atttypid AS type_oid, format_type(atttypid, atttypmod) AS type_name, base,
     typtype = 'e' AS is_enum, typname = 'citext' AS is_citext, attgenerated <> '' AS is_generated,
-    NOT coalesce(collisdeterministic, true) AS folds_case
+    NOT coalesce(collisdeterministic, true) AS is_nondeterministic
 FROM typed
 JOIN pg_type t ON t.oid = base AND typtype <> 'd'
 JOIN pg_attribute a ON attrelid = $1 AND a.attnum = typed.attnum

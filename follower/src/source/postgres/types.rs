@@ -4,14 +4,16 @@ use std::borrow::Cow;
 
 use tokio_postgres::types::Type;
 
-use crate::value::{Kind, Value};
+use crate::value::{Folding, Kind, Value};
 
 /// The kind of a type that is not a domain, an enum or `citext`.
-pub fn kind_of(oid: u32, folds_case: bool) -> Kind {
+pub fn kind_of(oid: u32, is_nondeterministic: bool) -> Kind {
     match Type::from_oid(oid) {
         Some(Type::INT2 | Type::INT4 | Type::INT8 | Type::OID) => Kind::Integer,
         Some(Type::BOOL) => Kind::Boolean,
-        Some(Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME) => Kind::Text { folds_case },
+        Some(Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME) => {
+            Kind::Text(if is_nondeterministic { Folding::Accents } else { Folding::None })
+        }
         Some(Type::BYTEA) => Kind::Binary,
         Some(Type::UUID) => Kind::Uuid,
         Some(Type::NUMERIC) => Kind::Decimal,
@@ -31,7 +33,7 @@ fn parse(kind: Kind, text: &str) -> Option<Value<'_>> {
     Some(match kind {
         Kind::Integer => Value::Integer(text.parse::<i64>().ok()?.into()),
         Kind::Boolean => Value::Boolean(text == "t"),
-        Kind::Text { .. } => Value::Text(Cow::Borrowed(text)),
+        Kind::Text(_) => Value::Text(Cow::Borrowed(text)),
         Kind::Binary => Value::Binary(hex(text.strip_prefix("\\x")?).collect::<Option<_>>()?),
         Kind::Uuid => {
             let mut uuid = [0; 16];

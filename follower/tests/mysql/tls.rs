@@ -30,7 +30,7 @@ fn expect_refusal(w: &World, url: &str, cause: &str) {
 
 on!(mariadb => certificates_are_verified_both_ways);
 fn certificates_are_verified_both_ways(w: &mut World) {
-    expect_refusal(w, &format!("{}?ssl-mode=required", w.url()), "SSL");
+    expect_refusal(w, &format!("{}?ssl-mode=required", w.url()), "does not offer TLS");
 
     let (ours, others) = (Certificates::new(), Certificates::new());
     let options = [("ca", "cert.pem"), ("cert", "cert.pem"), ("key", "key.pem")];

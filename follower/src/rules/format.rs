@@ -90,7 +90,7 @@ impl Format {
                     "use another column, or a fixed tag with `under`".into(),
                 ));
             }
-            (Kind::Text(Folding::Accents), None) if !self.is_exact && !(self.is_unaccented && self.case.is_some()) => {
+            (Kind::Text(Folding::Accents), None) if !(self.is_exact || self.is_unaccented && self.case.is_some()) => {
                 return Some((
                     "is case-insensitive and ignores accents, so one row can be cached under many keys",
                     format!(

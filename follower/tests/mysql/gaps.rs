@@ -164,7 +164,7 @@ fn a_dropped_table_or_column_stops_no_other_rule(w: &mut World) {
 
 on!(mariadb => a_checkpoint_is_saved_while_catching_up);
 fn a_checkpoint_is_saved_while_catching_up(w: &mut World) {
-    let checkpoint = |w: &mut World| w.cache.run("CACHEASIDE.FOLLOW CLOCK default").items()[2].bulk().map(Vec::from);
+    let checkpoint = |w: &mut World| w.cache.run("CACHEASIDE.FOLLOW CLOCK default").items()[2].bulk();
     w.follow(&[SHOPS, ITEMS, NUMBERS], BOTH_RULES);
     w.follower().stop();
     let before = checkpoint(w);

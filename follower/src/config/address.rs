@@ -88,9 +88,20 @@ pub fn parse(field: &Field<'_>, schemes: &[(&str, &str)]) -> Result<Url, Fault> 
 
 /// Whether the text has `?name=`. The last @ may then be an option's, with a password where the host should be.
 fn has_option(text: &str) -> bool {
-    let is_name = |name: &str| !name.is_empty() && name.chars().all(|it| it.is_ascii_alphabetic() || "_-".contains(it));
     text.contains("&password=")
         || text.split('?').skip(1).any(|rest| rest.split_once('=').is_some_and(|it| is_name(it.0)))
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|it| it.is_ascii_alphabetic() || "_-".contains(it))
+}
+
+/// It is named unless it may be the rest of a password with a `?` or `&` in it.
+pub fn unknown_option(url: &Url, name: &str, known: &str) -> anyhow::Error {
+    let mut earlier = url.query_pairs().take_while(|(other, _)| other != name);
+    let is_safe = is_name(name) && !url.username().is_empty() && earlier.all(|(other, _)| other != "password");
+    let name = if is_safe { format!(" `{name}`") } else { String::new() };
+    anyhow::anyhow!("the source has an unknown option{name}: use {known}")
 }
 
 pub fn decoded(part: &str) -> String {

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use toml::de::DeValue;
 
-pub(crate) use self::address::decoded;
+pub(crate) use self::address::{decoded, unknown_option};
 pub use self::redis::{Login, Redis};
 use crate::rules::{self, Rule};
 use crate::source::Fault;

@@ -66,7 +66,10 @@ fn a_mistake_in_the_source_is_a_fault_with_its_line_and_no_password() {
         (format!("mysql://{place}"), "no user"),
         (format!("postgres://{place}"), "no user"),
         (format!("mysql://cache@{place}?hunter2=1"), "unknown option"),
-        (format!("postgres://cache@{place}?hunter2=1"), "only these parameters"),
+        (format!("postgres://cache@{place}?hunter2=1"), "unknown option"),
+        (format!("mysql://cache@{place}?useSSL=true"), "unknown option `useSSL`"),
+        (format!("postgres://cache@{place}?connect_timeout=1"), "unknown option `connect_timeout`"),
+        (format!("postgres://cache@{place}?password=a&rest=b"), "unknown option: "),
         (format!("mysql://cache@{place}?ssl-ca=no.pem"), "no.pem"),
         (format!("postgres://cache@{place}?sslrootcert=no.pem"), "no.pem"),
     ] {

@@ -125,3 +125,17 @@ fn a_dry_run_shows_an_alter_and_writes_nothing() {
     eventually("it shows the second", || dry.output().matches("doubt shops").count() == 2);
     assert_eq!(next_xid(), before + 1);
 }
+
+#[test]
+fn a_new_partition_without_the_full_identity_costs_purges_and_stops_nothing() {
+    let mut w = World::new();
+    w.db.run(
+        "CREATE TABLE sales (id int PRIMARY KEY, city int) PARTITION BY RANGE (id);
+         CREATE TABLE low PARTITION OF sales FOR VALUES FROM (0) TO (10); ALTER TABLE low REPLICA IDENTITY FULL",
+    );
+    let f = w.follow(&format!("{SHOPS}[tables.sales]\nkeys = ['city:{{city}}']"));
+    w.db.run("CREATE TABLE high PARTITION OF sales FOR VALUES FROM (10) TO (20); INSERT INTO sales VALUES (11, 1)");
+    w.db.restart();
+    w.expect(&f, "UPDATE sales SET city = 2", &["city:1", "city:3"], &["shop:2"]);
+    assert_eq!(f.metric("faults"), 1.0);
+}

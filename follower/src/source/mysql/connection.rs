@@ -10,7 +10,7 @@ use mysql_async::{ClientIdentity, Conn, DriverError, OptsBuilder, Row, SslOpts};
 use url::{Host, Url};
 
 use crate::check::mistake;
-use crate::config::decoded;
+use crate::config::{decoded, unknown_option};
 use crate::deadline::limited;
 use crate::rules::hex;
 use crate::source::Fault;
@@ -102,8 +102,7 @@ fn tls(url: &Url) -> Result<(Option<SslOpts>, bool)> {
             "ssl-cert" => &mut certificate,
             "ssl-key" => &mut key,
             "ssl-name" => &mut name,
-            // It is not quoted, since a password with a `?` in it ends up here.
-            _ => bail!("the source has an unknown option: use ssl-mode, ssl-ca, ssl-cert, ssl-key or ssl-name"),
+            _ => return Err(unknown_option(url, &option, "ssl-mode, ssl-ca, ssl-cert, ssl-key or ssl-name")),
         } = Some(value.into_owned());
     }
     let read = |path: String| std::fs::read(PathBuf::from(&path)).with_context(|| format!("could not read {path}"));

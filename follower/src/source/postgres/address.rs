@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 use url::{Host, Url};
 
 use super::tls::{Mode, Tls};
-use crate::config::decoded;
+use crate::config::{decoded, unknown_option};
 use crate::deadline::limited;
 use crate::source::Fault;
 
@@ -21,6 +21,8 @@ pub const APPLICATION: &str = "cacheaside-follow";
 
 /// How long the server may take over anything that waits for nobody.
 const PATIENCE: Duration = Duration::from_secs(10);
+
+const OPTIONS: &str = "host, user, password, sslmode, sslrootcert, sslcert or sslkey";
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
@@ -58,10 +60,7 @@ impl Address {
                 "sslrootcert" => address.tls.roots = Some(decoded(value)),
                 "sslcert" => address.tls.certificate = Some(decoded(value)),
                 "sslkey" => address.tls.key = Some(decoded(value)),
-                // It is not named, since it may be the rest of a password with a `?` or `&` in it.
-                _ => bail!(
-                    "the source takes only these parameters: host, user, password, sslmode, sslrootcert, sslcert, sslkey"
-                ),
+                _ => return Err(unknown_option(url, name, OPTIONS)),
             }
         }
         ensure!(!address.user.is_empty(), "the source names no user, as in postgres://cache@db/shop");

@@ -12,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,7 +20,7 @@ use crate::checkpoint::{self, Fingerprint};
 use crate::config::Config;
 use crate::deadline::within;
 use crate::metrics::Metrics;
-use crate::output::Output;
+use crate::output::{Batch, Output};
 use crate::rules::Changes;
 use crate::sink::{Clock, Commit, Sink};
 use crate::source::{Log, Offset, Opened, Probe, Source};
@@ -30,6 +31,8 @@ pub(crate) const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// Well within the three seconds after which a standby takes over.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
 const WAITING_BEATS: usize = 64;
+/// Redis works on one batch while the next is read, waited for and encoded. They are counted as done in order.
+const BATCHES_IN_FLIGHT: usize = 2;
 
 /// A new PostgreSQL slot waits for every running transaction.
 pub(crate) const OPEN_TIMEOUT: Duration = Duration::from_secs(600);
@@ -140,15 +143,21 @@ impl<'a> Session<'a> {
     }
 
     async fn keep_sending<B: Default>(&self, output: &Output<B>, probe: &Mutex<impl Probe<B>>) -> Result<Infallible> {
-        let mut last_warnings = BTreeMap::<String, Instant>::new();
-        loop {
-            let batch = output.take().await;
-            if let Some(barrier) = batch.barrier {
+        // One wait at a time, since a batch from the middle of a transaction relies on the wait of the one before.
+        let visible = stream::repeat(()).then(|()| async {
+            let mut batch = output.take().await;
+            if let Some(barrier) = batch.barrier.take() {
                 let mut probe = probe.lock().await;
                 within(VISIBLE_TIMEOUT, "waiting for a commit to be visible", probe.wait_until_visible(barrier))
                     .await?;
             }
-            self.sink.apply(&batch.changes, self.metrics).await?;
+            anyhow::Ok(batch)
+        });
+        let apply = |batch: Batch<B>| async { self.sink.apply(&batch.changes, self.metrics).await.map(|()| batch) };
+        let mut applied = std::pin::pin!(visible.map_ok(apply).try_buffered(BATCHES_IN_FLIGHT));
+        let mut last_warnings = BTreeMap::<String, Instant>::new();
+        loop {
+            let batch = applied.next().await.expect("batches never end")?;
             self.metrics.count(&batch.changes);
             // A table that is purged at every commit would flood the log.
             for (table, why) in batch.changes.doubts() {

@@ -13,12 +13,6 @@ fi
 
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cacheaside/$name
 if [ ! -x "$prefix/bin/mysqld" ]; then
-  install=(micromamba create -y -q -p "$prefix" -c conda-forge "mysql-server=${name#mysql-}")
-  if ! command -v micromamba >/dev/null; then
-    echo "$name is missing. Install micromamba, then run: ${install[*]}" >&2
-    exit 1
-  fi
-  echo "Installing $name into $prefix" >&2
-  "${install[@]}" >&2
+  "$(dirname "$0")/conda.sh" "$name" "$prefix" "mysql-server=${name#mysql-}"
 fi
 echo "$prefix/bin/mysqld"

@@ -22,12 +22,6 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}
 [ "$(id -u)" != 0 ] || cache=/var/cache
 prefix=$cache/cacheaside/postgresql-$version
 if [ ! -x "$prefix/bin/initdb" ]; then
-  install=(micromamba create -y -q -p "$prefix" -c conda-forge "postgresql=$version")
-  if ! command -v micromamba >/dev/null; then
-    echo "PostgreSQL $version is missing. Install micromamba, then run: ${install[*]}" >&2
-    exit 1
-  fi
-  echo "Installing PostgreSQL $version into $prefix" >&2
-  "${install[@]}" >&2
+  "$(dirname "$0")/conda.sh" "PostgreSQL $version" "$prefix" "postgresql=$version"
 fi
 echo "$prefix/bin"

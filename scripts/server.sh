@@ -16,16 +16,11 @@ fi
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cacheaside/$name
 if [ ! -x "$prefix/bin/$program" ]; then
   if [ "$name" = valkey-8.1 ]; then
-    install=("$(dirname "$0")/unpack-debian.sh" trixie "$program" "$prefix")
+    echo "Installing $name into $prefix" >&2
+    "$(dirname "$0")/unpack-debian.sh" trixie "$program" "$prefix" >&2
   else
-    install=(micromamba create -y -q -p "$prefix" -c conda-forge "$program=$version")
-    if ! command -v micromamba >/dev/null; then
-      echo "$name is missing. Install micromamba, then run: ${install[*]}" >&2
-      exit 1
-    fi
+    "$(dirname "$0")/conda.sh" "$name" "$prefix" "$program=$version"
   fi
-  echo "Installing $name into $prefix" >&2
-  "${install[@]}" >&2
 fi
 if ! has_version "$prefix/bin/$program"; then
   echo "$prefix/bin/$program does not run as $name. Remove $prefix, then try again." >&2

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let topology = Topology::parse(&nodes);
     assert!(topology.other_primaries.len() <= nodes.matches("master").count());
     let mut bench = Bench::default();
-    bench.cache.saw_topology(&topology, bench.now);
+    bench.cache.saw_topology(&topology, true, bench.now);
 
     let Some(message) = Message::decode(bytes) else { return };
     assert_eq!(message.encode(), bytes);

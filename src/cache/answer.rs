@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::entry::Value;
+use super::near::WatcherId;
 use super::stats::Counter;
 use super::types::{Instant, Millis, Token, Version};
 
@@ -61,6 +62,8 @@ pub(super) struct Freshness {
     pub left: Millis,
     /// It is time for EARLY to refresh it.
     pub is_ending: bool,
+    /// How long until it is.
+    pub before_ending: Millis,
     /// At least as stale.
     pub is_served: bool,
 }
@@ -68,7 +71,8 @@ pub(super) struct Freshness {
 impl Freshness {
     #[inline(always)]
     pub fn new(left: Millis, of: Millis, value: &Value<'_>, is_served: bool) -> Self {
-        Self { left, is_ending: left < 2 * value.load_took && 2 * left < of, is_served }
+        let ending = (2 * value.load_took).min(of.div_ceil(2));
+        Self { left, is_ending: left < ending, before_ending: left.saturating_sub(ending), is_served }
     }
 
     #[inline(always)]
@@ -80,6 +84,7 @@ impl Freshness {
         Self {
             left: self.left.min(other.left),
             is_ending: self.is_ending || other.is_ending,
+            before_ending: self.before_ending.min(other.before_ending),
             is_served: self.is_served && other.is_served,
         }
     }
@@ -91,6 +96,7 @@ pub struct ReadOptions {
     pub lease: Option<Millis>,
     pub max_age: Option<Millis>,
     pub min_version: Option<Version>,
+    pub near: Option<WatcherId>,
     pub bound: bool,
     pub no_stale: bool,
     pub early: bool,

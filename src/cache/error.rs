@@ -26,6 +26,8 @@ pub enum Code {
     FilterFull,
     Standby,
     Checkpoint,
+    NoWatcher,
+    MaxWatchers,
     Internal,
 }
 
@@ -39,6 +41,8 @@ impl Code {
             Self::FilterFull => "FILTERFULL",
             Self::Standby => "STANDBY",
             Self::Checkpoint => "CHECKPOINT",
+            Self::NoWatcher => "NOWATCHER",
+            Self::MaxWatchers => "MAXWATCHERS",
             Self::Internal => "INTERNAL",
         }
     }

@@ -24,6 +24,12 @@ pub const PURGE_BYTES: usize = 64 << 20;
 /// Notes of evicted holds and versions.
 pub const NOTE_BYTES: usize = 64 << 20;
 pub const LEAST_NOTE_BYTES: usize = 256 << 10;
+pub const WATCHERS: usize = 4096;
+/// Notes of which watchers hold which keys.
+pub const HOLDER_BYTES: usize = 64 << 20;
+/// One watcher's unsent news.
+pub const NEWS_BYTES: usize = 64 << 10;
+pub const ALL_NEWS_BYTES: usize = 16 << 20;
 /// The greatest token or version.
 pub const NUMBER: u64 = i64::MAX as u64;
 

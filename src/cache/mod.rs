@@ -4,7 +4,7 @@
 //! | lives in | what | survives a restart |
 //! |---|---|---|
 //! | the key | its `entry` | yes |
-//! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes` and their `journal`, notes of the `evicted` | no |
+//! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes` and their `journal`, notes of the `evicted`, `near` caches' watchers | no |
 //! | `Cache` | what each `follow`er has said | in part |
 //!
 //! A plain `hit` changes nothing. Everything else that concerns one key is a `visit`. `events` takes what happens from
@@ -24,6 +24,7 @@ mod journal;
 pub mod limits;
 mod loads;
 mod maps;
+mod near;
 mod policy;
 mod purge;
 mod report;
@@ -44,6 +45,7 @@ pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use events::Provenance;
 pub use follow::{Commit, Record};
 pub use loads::{Batch, Ending, Wakeup};
+pub use near::{Keep, NEAR_LEASE, NearWakeup, News, Polled, WatcherId, Written, no_watcher};
 pub use policy::PolicySet;
 pub use purge::{Pass, Purge, SweepWork, Sweeper};
 pub use report::Report;
@@ -76,6 +78,7 @@ pub struct Cache {
     pub cluster_purges: cluster::purges::ClusterPurges,
     pub filters: filter::Filters,
     pub followers: follow::Followers,
+    pub near: near::Near,
     /// What the server can still take before it evicts.
     pub free_memory: usize,
     /// A child shares the server's memory, and each page that is written to is copied.
@@ -116,6 +119,7 @@ impl Cache {
             changes: changes::Changes::new(hasher(), now),
             evicted: evicted::Evicted::new(hasher()),
             journal: journal::Journal::new(hasher(), now),
+            near: near::Near::new(hasher(), now),
             tokens: tokens::Tokens::new(random.u64(..)),
             origin: random.u64(..),
             followers: follow::Followers::new(random.u64(1 << 62..1 << 63)),
@@ -130,6 +134,7 @@ impl Cache {
         self.policies.replace(set, &self.totals);
         self.policies_since = self.purges.advance();
         self.loads.schedule_all_waiters();
+        self.near.drop_all(None);
     }
 
     /// The key's row has changed, or may have been inserted.
@@ -144,6 +149,7 @@ impl Cache {
     fn all_changed(&mut self, db: Option<Db>, at: Instant) {
         self.changes.note_all(db, at);
         self.journal.note_all(db, at);
+        self.near.drop_all(db);
     }
 
     /// Whether every command on the key since then has come to this node.

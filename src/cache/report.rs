@@ -1,4 +1,4 @@
-//! What INSPECT, LEASES, STATS, FILTER LIST, FOLLOW LIST and INFO show. Nothing here changes anything that a reader could see.
+//! What INSPECT, LEASES, STATS, FILTER LIST, FOLLOW LIST, NEAR LIST and INFO show. Nothing here changes anything that a reader could see.
 
 use serde_json::{Value as Json, json};
 
@@ -196,6 +196,19 @@ impl Cache {
         Report::List(rows.collect())
     }
 
+    /// Without their ids, by which they could be closed.
+    pub fn list_watchers(&self, db: Db, now: Instant) -> Report<'_> {
+        let rows = self.near.list(db, now).map(|watcher| {
+            Report::map([
+                ("client", Report::Int(watcher.client.0)),
+                ("idle_ms", Report::Int(watcher.idle)),
+                ("lease_left_ms", Report::Int(watcher.lease_left)),
+                ("behind", Report::Int(watcher.is_behind.into())),
+            ])
+        });
+        Report::List(rows.collect())
+    }
+
     /// No follower reports to a replica, so none is late there.
     pub fn lag_totals(&self, is_primary: bool, now: Instant) -> [(&'static str, u64); 2] {
         let bounded = self.policies.all.iter().filter_map(|policy| Some((&policy.prefix, policy.bound()?)));
@@ -216,6 +229,7 @@ impl Cache {
             ("evicted_note_bytes", self.evicted.bytes()),
             ("journal_bytes", self.journal.bytes()),
             ("follower_bytes", self.followers.bytes()),
+            ("near_bytes", self.near.bytes()),
         ];
         let gauges = [
             ("tokens", self.loads.tokens()),
@@ -235,6 +249,7 @@ impl Cache {
             ("purges_dropped", self.purges_dropped),
             ("evicted_notes_merged", self.evicted.merges),
         ]);
+        fields.extend(self.near.totals());
         fields.extend(gauges.into_iter().chain(tables).map(|(name, gauge)| (name, gauge as u64)));
         fields
     }

@@ -33,16 +33,25 @@ impl Cache {
 
     /// When `step` or the cluster's purges next have something to do, as far as that is urgent.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.loads.next_deadline().into_iter().chain(self.cluster_purges.next_retry()).min()
+        self.loads
+            .next_deadline()
+            .into_iter()
+            .chain(self.cluster_purges.next_retry())
+            .chain(self.near.next_deadline())
+            .min()
     }
 
     /// Does one thing that needs no key, and says whether there was one.
     pub fn step(&mut self, now: Instant) -> bool {
-        self.loads.step(&self.settings, now) || self.trim_purges(now) || self.journal.trim(&self.settings, now)
+        self.near.step(now)
+            || self.loads.step(&self.settings, now)
+            || self.trim_purges(now)
+            || self.journal.trim(&self.settings, now)
     }
 
-    /// Frees a share of the notes of evicted entries that are over.
+    /// Frees a share of the notes that are over, of evicted entries and of copies.
     pub fn expire_notes(&mut self, now: Instant) {
+        self.near.expire(now);
         for (key, ran_out_at) in self.evicted.expire_some(now) {
             self.row_changed(key.borrow(), None, ran_out_at);
         }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use crate::cache::limits::{self, HOUR, TEN_YEARS};
-use crate::cache::{Error, Millis, Result, Token, Version, Writer, quoted, refuse};
+use crate::cache::{Error, Millis, Result, Token, Version, WatcherId, Writer, quoted, refuse};
 
 /// The longest option, with room to spare.
 const WORD_BYTES: usize = 16;
@@ -106,6 +106,10 @@ impl<'a, A: AsRef<[u8]>> Args<'a, A> {
 
     pub fn version(&mut self, name: &str) -> Result<Version> {
         self.number(name, 0, limits::NUMBER).map(Version)
+    }
+
+    pub fn watcher(&mut self, name: &str) -> Result<WatcherId> {
+        self.number(name, 0, limits::NUMBER).map(WatcherId)
     }
 
     /// The number after `BY`.

@@ -2,7 +2,9 @@
 
 use super::args::{AN_HOUR, Args};
 use super::parse::{self, Reach, Reading};
-use crate::cache::{Authority, Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, refuse};
+use crate::cache::{
+    Authority, Batch, EntryBytes, Instant, Key, ReadOptions, Reader, Result, Strength, Visit, WatcherId, refuse,
+};
 use crate::host::{self, Access, Allowed, Arg, Caller, Ctx, Keyspace, OpenKey, with_cache};
 
 pub type Request<'r, 'a> = Args<'r, Arg<'a>>;
@@ -59,7 +61,22 @@ fn reply_hit(
     options: &ReadOptions,
     now: Instant,
 ) -> bool {
+    if let Some(watcher) = options.near {
+        return reply_near_hit(ctx, (key, stored), options, watcher, now);
+    }
     with_cache(|cache| cache.hit(key, stored, options, now).map(|answer| ctx.reply_answer(&answer))).is_some()
+}
+
+#[inline(never)]
+fn reply_near_hit(
+    ctx: Ctx,
+    (key, stored): (Key<'_>, Option<EntryBytes<&mut [u8]>>),
+    options: &ReadOptions,
+    watcher: WatcherId,
+    now: Instant,
+) -> bool {
+    let hit = with_cache(|cache| cache.near_hit(key, stored, options, watcher, now));
+    hit.map(|(answer, copy)| ctx.reply_near_answer(&answer, copy)).is_some()
 }
 
 #[inline(never)]

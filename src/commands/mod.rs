@@ -5,6 +5,7 @@ mod filter;
 mod follow;
 mod handlers;
 mod inspect;
+mod near;
 pub mod parse;
 mod table;
 

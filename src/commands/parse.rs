@@ -1,6 +1,7 @@
 //! The grammar of the commands that have options. Nothing here touches the server.
 
 use super::args::{A_DECADE, AN_HOUR, Args, once};
+use crate::cache::cluster::topology::SLOTS;
 use crate::cache::{
     Authority, Commit, Instant, Invalidation, Millis, Purge, Put, ReadOptions, Record, Result, Strength, Tags, Token,
     Write, Writer, limits, quoted, refuse,
@@ -12,7 +13,7 @@ pub enum Reading {
     Batch,
 }
 
-/// `[BLOCK ms] [LEASE ms] [BOUND] [NOSTALE] [MAXAGE ms] [MINVERSION v] [EARLY] [RELOAD]`
+/// `[BLOCK ms] [LEASE ms] [BOUND] [NOSTALE] [MAXAGE ms] [MINVERSION v] [EARLY] [RELOAD] [NEAR id]`
 #[inline]
 pub fn read_options(mut args: Args<'_, impl AsRef<[u8]>>, reading: Reading) -> Result<ReadOptions> {
     let mut options = ReadOptions::default();
@@ -25,11 +26,12 @@ pub fn read_options(mut args: Args<'_, impl AsRef<[u8]>>, reading: Reading) -> R
             b"LEASE" => once(&mut options.lease, "LEASE", args.millis("LEASE", 0, AN_HOUR))?,
             b"MAXAGE" => once(&mut options.max_age, "MAXAGE", args.number("MAXAGE", 0, limits::NUMBER))?,
             b"MINVERSION" => once(&mut options.min_version, "MINVERSION", args.version("MINVERSION"))?,
+            b"NEAR" => once(&mut options.near, "NEAR", args.watcher("NEAR"))?,
             b"BOUND" => options.bound = true,
             b"NOSTALE" => options.no_stale = true,
             b"EARLY" => options.early = true,
             b"RELOAD" => options.reload = true,
-            _ => return word.unknown("BLOCK, LEASE, BOUND, NOSTALE, MAXAGE, MINVERSION, EARLY and RELOAD"),
+            _ => return word.unknown("BLOCK, LEASE, BOUND, NOSTALE, MAXAGE, MINVERSION, EARLY, RELOAD and NEAR"),
         }
     }
     Ok(options)
@@ -200,6 +202,19 @@ pub fn purge<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<(Purge<'a>, Rea
         check_count("PREFIX", purge.prefixes.len())?;
     }
     purge.check().map(|()| (purge, reach))
+}
+
+/// `[PRIMARIES n] [WAIT]`
+pub fn purge_sync(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Option<usize>, bool)> {
+    let (mut primaries, mut waits) = (None, false);
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"PRIMARIES" => once(&mut primaries, "PRIMARIES", args.count("PRIMARIES", SLOTS))?,
+            b"WAIT" => waits = true,
+            _ => return word.unknown("PRIMARIES and WAIT"),
+        }
+    }
+    Ok((primaries, waits))
 }
 
 /// `capacity [ERROR rate]`

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::args::Args;
-use super::{filter, follow, handlers, inspect};
+use super::{filter, follow, handlers, inspect, near};
 use crate::host::{self, Call, Command, Count, Ctx, Keys, Kind, Param, Rights};
 
 /// The server passes a command no data of ours, so each needs a function of its own.
@@ -50,6 +50,7 @@ const fn flag(word: &'static CStr, name: &'static CStr) -> Param {
 const KEY: Param = plain(c"key", Kind::Key);
 const TOKEN: Param = plain(c"token", Kind::Integer);
 const BUILD: Param = plain(c"id", Kind::Integer);
+const WATCHER: Param = plain(c"id", Kind::Integer);
 const PREFIX: Param = plain(c"prefix", Kind::Text);
 const NAME: Param = plain(c"name", Kind::Text);
 const CHECKPOINT: Param = plain(c"checkpoint", Kind::Text);
@@ -59,6 +60,7 @@ const VERSION: Param = number(c"VERSION", c"version");
 const HOLD: Param = number(c"HOLD", c"token");
 const BY: Param = number(c"BY", c"writer");
 const SOFT: Param = flag(c"SOFT", c"soft");
+const WAIT: Param = flag(c"WAIT", c"wait");
 const TAGS: Param = repeated(option(c"TAG", c"tag", Kind::Text));
 const UNITS: &[Param] = &[worded(c"EX", c"seconds", Kind::Integer), worded(c"PX", c"ms", Kind::Integer)];
 const EXPIRY: Param = plain(c"expiry", Kind::OneOf(UNITS));
@@ -72,6 +74,7 @@ const READ_OPTIONS: &[Param] = &[
     number(c"MAXAGE", c"ms"),
     flag(c"EARLY", c"early"),
     flag(c"RELOAD", c"reload"),
+    number(c"NEAR", c"id"),
 ];
 const WRITE_OPTIONS: &[Param] = &[
     number(c"TOKEN", c"token"),
@@ -234,6 +237,94 @@ pub const COMMANDS: &[Command] = &[
         arity: -1,
         keys: Keys::None,
         params: &[&[TAGS, repeated(option(c"PREFIX", c"prefix", Kind::Text)), SOFT, flag(c"LOCAL", c"local"), BY]],
+    },
+    Command {
+        name: c"cacheaside.sync",
+        handler: handler!(near::sync),
+        summary: c"Says how long near caches may still use a copy from before a write, or waits for them.",
+        complexity: c"O(1), plus the polls that it wakes",
+        flags: c"write fast",
+        acl: c"write fast",
+        arity: -2,
+        keys: Keys::First(Rights::Delete),
+        params: &[&[KEY, WAIT]],
+    },
+    Command {
+        name: c"cacheaside.syncpurge",
+        handler: handler!(near::sync_purge),
+        summary: c"Says how long near caches may still use a copy from before a purge, or waits for them.",
+        complexity: c"O(1), plus the polls that it wakes",
+        flags: c"write fast",
+        acl: c"write fast",
+        arity: -1,
+        keys: Keys::None,
+        params: &[&[number(c"PRIMARIES", c"count"), WAIT]],
+    },
+    Command {
+        name: c"cacheaside.near",
+        handler: None,
+        summary: c"A container for the commands of near caches.",
+        complexity: c"Depends on the subcommand",
+        flags: c"",
+        acl: c"slow",
+        arity: -2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.near|open",
+        handler: handler!(near::open),
+        summary: c"Makes a watcher, which hears of changes to the values that it reads.",
+        complexity: c"O(1)",
+        flags: c"write",
+        acl: c"write",
+        arity: 2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.near|poll",
+        handler: handler!(near::poll),
+        summary: c"Confirms a watcher's news, waits for more, and renews its lease.",
+        complexity: c"O(N) in the news",
+        flags: c"write",
+        acl: c"write",
+        arity: 4,
+        keys: Keys::None,
+        params: &[&[WATCHER, plain(c"answers", Kind::Integer)]],
+    },
+    Command {
+        name: c"cacheaside.near|close",
+        handler: handler!(near::close),
+        summary: c"Ends a watcher that has stopped using its copies.",
+        complexity: c"O(1)",
+        flags: c"write",
+        acl: c"write",
+        arity: 3,
+        keys: Keys::None,
+        params: &[&[WATCHER]],
+    },
+    Command {
+        name: c"cacheaside.near|list",
+        handler: handler!(near::list),
+        summary: c"Lists the watchers.",
+        complexity: c"O(N) in the number of watchers",
+        flags: c"",
+        acl: c"read dangerous",
+        arity: 2,
+        keys: Keys::None,
+        params: &[],
+    },
+    Command {
+        name: c"cacheaside.near|help",
+        handler: handler!(near::help),
+        summary: c"Lists the subcommands.",
+        complexity: c"O(1)",
+        flags: c"",
+        acl: c"slow",
+        arity: 2,
+        keys: Keys::None,
+        params: &[],
     },
     Command {
         name: c"cacheaside.filter",

@@ -29,6 +29,7 @@ pub use data::keyspace::Keyspace;
 pub use data::replication::{follower as replicate_follower, follower_drop as replicate_follower_drop, inherit};
 pub use drivers::blocking::wait_for_answer;
 pub use drivers::command::{Call, Count, run};
+pub use drivers::near::{close as close_watcher, open as open_watcher, poll, sync};
 pub use drivers::purge::{purge_everywhere, purge_here};
 pub use drivers::topology::read_unless_recent as check_slots;
 pub use setup::commands::{Command, Keys, Kind, Param, Rights};

@@ -68,7 +68,7 @@ fn a_slot_counts_as_owned_from_the_first_look_that_saw_it() {
     let mut look_and_load = |epoch: u32, slots: &str| {
         server.now = server.now + 1000;
         let nodes = format!("id 127.0.0.1:1@2 myself,master - 0 0 {epoch} connected {slots}\n");
-        server.cache.saw_topology(&topology::Topology::parse(&nodes), server.now);
+        server.cache.saw_topology(&topology::Topology::parse(&nodes), true, server.now);
         server.now = server.now + 100;
         let name = format!("{{a}}{}", server.now.0);
         [200, 50]

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 
 use crc::{CRC_16_XMODEM, Crc};
 
-use crate::cache::types::Instant;
+use crate::cache::types::{Instant, Millis};
 
-const SLOTS: usize = 16_384;
+pub const SLOTS: usize = 16_384;
 const NOT_OWNED: Instant = Instant(u64::MAX);
 
 pub fn slot_of(key: &[u8]) -> usize {
@@ -29,6 +29,8 @@ pub struct Peer {
 #[derive(Default)]
 pub struct Topology {
     pub other_primaries: Vec<Peer>,
+    /// Those with slots, this node included.
+    primaries: usize,
     config_epoch: u64,
     owned: Vec<RangeInclusive<usize>>,
     /// Some of their keys are served elsewhere already.
@@ -44,6 +46,9 @@ impl Topology {
                 continue;
             };
             let has = |flag| flags.split(',').any(|other| other == flag);
+            // One that only imports has given out no copies.
+            topology.primaries +=
+                usize::from(slots.iter().any(|slots| slots.starts_with(|c: char| c.is_ascii_digit())));
             if has("myself") {
                 topology.config_epoch = epoch.parse().unwrap_or_default();
                 slots.iter().flat_map(|slots| slots.split(' ')).for_each(|word| _ = topology.add_slots(word));
@@ -75,21 +80,26 @@ impl Topology {
 /// No event announces a gained slot on every server, so ownership counts from the first look that saw it.
 pub struct Ownership {
     since: Vec<Instant>,
+    pub last_gain: Instant,
+    /// In the whole cluster, with slots.
+    pub primaries: usize,
     /// The own node's part of the last look.
     seen: (u64, Vec<RangeInclusive<usize>>, Vec<usize>),
 }
 
 impl Default for Ownership {
     fn default() -> Self {
-        Self { since: vec![NOT_OWNED; SLOTS], seen: Default::default() }
+        Self { since: vec![NOT_OWNED; SLOTS], last_gain: Instant::NEVER_SET, primaries: 0, seen: Default::default() }
     }
 }
 
 impl Ownership {
-    pub fn update(&mut self, topology: &Topology, now: Instant) {
-        let Topology { config_epoch, owned, migrating, .. } = topology;
+    /// Says whether a slot may have been lost.
+    pub fn update(&mut self, topology: &Topology, now: Instant) -> bool {
+        let Topology { config_epoch, owned, migrating, primaries, .. } = topology;
+        self.primaries = *primaries;
         if (&self.seen.0, &self.seen.1, &self.seen.2) == (config_epoch, owned, migrating) {
-            return;
+            return false;
         }
         // Gaining a slot raises the epoch, which is all that shows of one that left and came back between two looks.
         let is_unbroken = self.seen.0 == *config_epoch;
@@ -99,6 +109,16 @@ impl Ownership {
         }
         migrating.iter().for_each(|slot| self.since[*slot] = NOT_OWNED);
         self.seen = (*config_epoch, owned.clone(), migrating.clone());
+        let changes = || before.iter().zip(&self.since).filter(|(before, since)| before != since);
+        if changes().any(|(_, since)| *since != NOT_OWNED) {
+            self.last_gain = now;
+        }
+        changes().any(|(before, _)| *before != NOT_OWNED)
+    }
+
+    /// The time has jumped ahead.
+    pub fn postpone(&mut self, by: Millis) {
+        self.since.iter_mut().chain([&mut self.last_gain]).for_each(|since| *since = *since + by);
     }
 
     /// Whether every command on the key since then has come to this node.

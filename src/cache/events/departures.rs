@@ -7,7 +7,7 @@ use crate::cache::purge::Missed;
 use crate::cache::types::{Instant, Key};
 
 impl Cache {
-    /// Says whether the key has waiters to serve.
+    /// Says whether the key has waiters to serve or watchers to tell.
     ///
     /// A replica and an AOF are told of an eviction by a DEL, so one that `is_replayed` is taken for an eviction.
     pub fn unlinked(
@@ -47,7 +47,7 @@ impl Cache {
         if is_early {
             stored.mark_moved();
         }
-        self.loads.entry_changed(key)
+        self.near.value_ended(key, now) | self.loads.entry_changed(key)
     }
 
     /// Comes after `unlinked`.

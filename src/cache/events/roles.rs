@@ -23,6 +23,7 @@ impl Cache {
     /// Starts the overlap. `inherit` is called too.
     pub fn promoted(&mut self, now: Instant) {
         self.promoted_at = Some(now);
+        self.near.promoted(now);
         self.followers.begin_run(now);
     }
 
@@ -34,17 +35,27 @@ impl Cache {
 
     pub fn demoted(&mut self, now: Instant) {
         self.loads.demoted(now);
+        self.near.demoted();
         self.followers.begin_run(now);
         self.filters.stop(Stop::Failover, now, |_| true);
     }
 
-    pub fn saw_topology(&mut self, topology: &Topology, now: Instant) {
-        self.ownership.get_or_insert_default().update(topology, now);
+    /// `is_serving` if the cluster is up, and the node is not in a pause, in which its slots may be changing hands.
+    pub fn saw_topology(&mut self, topology: &Topology, is_serving: bool, now: Instant) {
+        // An atomic migration takes entries away without a word.
+        if self.ownership.get_or_insert_default().update(topology, now) {
+            self.near.drop_all(None);
+        }
+        if is_serving {
+            self.near.saw_slots(now);
+        }
     }
 
     /// The time has jumped ahead with the wall clock, so what came just before seems longer ago than it is.
     pub fn clock_jumped(&mut self, by: Millis, now: Instant) {
         self.all_changed(None, now);
         self.promoted_at = self.promoted_at.map(|at| at + by);
+        self.ownership.iter_mut().for_each(|ownership| ownership.postpone(by));
+        self.near.clock_jumped(by);
     }
 }

@@ -55,6 +55,7 @@ impl Cache {
         while self.trim_purges(now) {}
         self.filters.stop_overlapping(&purge.prefixes, now);
         self.loads.purged(purge);
+        self.near.purged(purge, now);
         self.sweep_share(purge.names())
     }
 

@@ -173,7 +173,11 @@ impl<'c, 'a> Visit<'c, 'a> {
     #[inline(always)]
     fn finish(mut self) -> Rewrite {
         self.serve_waiters();
-        let Self { cache, now, entry, loads, event, .. } = self;
+        let Self { cache, key, now, entry, loads, event, .. } = self;
+        // Watchers heard of a purge when it was made.
+        if event.is_some_and(|event| event != Event::Purged) {
+            cache.near.value_ended(key, now);
+        }
         let is_leased = loads.has_unfenced_leases();
         let keep_until = entry.keep_until().max(loads.needs_entry_until());
         cache.loads.put_back(loads, &entry, &cache.settings, now);

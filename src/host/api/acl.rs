@@ -148,6 +148,10 @@ impl Allowed {
         Self(patterns.clone().all(|pattern| pattern != b"~*").then(|| Matcher::with(patterns)))
     }
 
+    pub fn covers_everything(&self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn covers(&self, name: &[u8]) -> bool {
         self.0.is_none_or(|matcher| matcher.matches(name, Permission::Read))
     }

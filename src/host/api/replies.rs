@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use super::context::Ctx;
-use crate::cache::{Answer, Error, Outcome, Report, Status};
+use crate::cache::{Answer, Error, Keep, Outcome, Polled, Report, Status};
 
 impl Ctx {
     #[inline]
@@ -12,8 +12,7 @@ impl Ctx {
     }
 
     pub fn reply_words(self, words: &[&CStr]) {
-        self.reply_array(words.len());
-        words.iter().for_each(|word| self.reply_word(word));
+        self.reply_each(words.iter(), |word| self.reply_word(word));
     }
 
     #[inline]
@@ -49,6 +48,35 @@ impl Ctx {
     #[inline(always)]
     pub fn reply_answer(self, answer: &Answer<impl AsRef<[u8]>>) {
         self.reply_array(5);
+        self.reply_fields(answer);
+    }
+
+    pub fn reply_near_answer(self, answer: &Answer<&[u8]>, keep: Option<Keep>) {
+        let Some(Keep { length, tags }) = keep else { return self.reply_answer(answer) };
+        self.reply_array(7);
+        self.reply_fields(answer);
+        self.reply_int(length as i64);
+        self.reply_each(tags.iter(), |tag| self.reply_number(Some(*tag)));
+    }
+
+    pub fn reply_polled(self, Polled { lease, news }: &Polled) {
+        self.reply_array(5);
+        self.reply_int(*lease as i64);
+        self.reply_int(news.drops_all.into());
+        self.reply_each(news.keys.iter(), |key| self.reply_bytes(Some(key)));
+        self.reply_each(news.purges.iter().flat_map(|purged| &purged.tags), |tag| self.reply_number(Some(*tag)));
+        self.reply_each(news.purges.iter().flat_map(|purged| &purged.prefixes), |prefix| {
+            self.reply_bytes(Some(prefix))
+        });
+    }
+
+    fn reply_each<T>(self, items: impl Iterator<Item = T> + Clone, reply: impl FnMut(T)) {
+        self.reply_array(items.clone().count());
+        items.for_each(reply);
+    }
+
+    #[inline(always)]
+    fn reply_fields(self, answer: &Answer<impl AsRef<[u8]>>) {
         self.reply_word(match answer.status {
             Status::Hit => c"hit",
             Status::Stale => c"stale",
@@ -78,10 +106,7 @@ impl Ctx {
             Report::Real(number) => _ = ask!(self, RedisModule_ReplyWithDouble(*number)),
             Report::Number(number) => self.reply_number(Some(*number)),
             Report::Bytes(bytes) => self.reply_bytes(Some(bytes)),
-            Report::List(items) => {
-                self.reply_array(items.len());
-                items.iter().for_each(|item| self.reply_report(item));
-            }
+            Report::List(items) => self.reply_each(items.iter(), |item| self.reply_report(item)),
             Report::Map(fields) => {
                 ask!(self, RedisModule_ReplyWithMap(fields.len() as _));
                 for (name, report) in fields {

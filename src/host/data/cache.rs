@@ -11,11 +11,11 @@ use crate::host::api::{clock, timer};
 /// How often to look whether a write pause has ended.
 const PAUSE_POLL: Millis = 10;
 
-pub static CACHE: Global<Cache> = Global::made_by(|| Cache::new(random_seed(), clock::now()).into());
+pub static CACHE: Global<Cache> = Global::made_by(|| Cache::new(random_number(), clock::now()).into());
 /// The time of a command that needs following up, or 0.
 static FOLLOW_UP: AtomicU64 = AtomicU64::new(0);
 
-fn random_seed() -> u64 {
+pub fn random_number() -> u64 {
     let mut seed = [0; 8];
     // SAFETY: the server fills exactly that many bytes.
     unsafe { api!(RedisModule_GetRandomBytes(seed.as_mut_ptr(), seed.len())) };

@@ -11,7 +11,10 @@ use std::{mem, ptr};
 
 use redis_module::raw;
 
-use crate::cache::{Answer, ClientId, Code, Ending, Error, Instant, Result, Status, Token};
+use crate::cache::{
+    Answer, ClientId, Code, Ending, Error, Instant, Millis, NEAR_LEASE, NearWakeup, Polled, Result, Status, Token,
+    WatcherId, no_watcher,
+};
 use crate::host::api::clock;
 use crate::host::api::context::Ctx;
 use crate::host::api::state::{Global, guard};
@@ -21,11 +24,15 @@ use crate::host::data::cache::{schedule, take_follow_up, with_cache};
 pub enum Reason {
     Read,
     Purge(Token),
+    Poll(WatcherId),
+    Sync(Token),
 }
 
 pub enum Reply {
     Read(Result<Answer<Rc<[u8]>>>),
     Purge(Result<()>),
+    Poll(Result<Polled>),
+    Sync(Millis),
 }
 
 impl Reply {
@@ -33,7 +40,9 @@ impl Reply {
         match self {
             Self::Read(Ok(answer)) => ctx.reply_answer(answer),
             Self::Purge(Ok(())) => ctx.reply_word(c"OK"),
-            Self::Read(Err(error)) | Self::Purge(Err(error)) => ctx.reply_error(error),
+            Self::Poll(Ok(polled)) => ctx.reply_polled(polled),
+            Self::Sync(left) => ctx.reply_int(*left as i64),
+            Self::Read(Err(error)) | Self::Purge(Err(error)) | Self::Poll(Err(error)) => ctx.reply_error(error),
         }
     }
 }
@@ -115,13 +124,21 @@ pub fn wake(client: ClientId, reason: Reason, reply: Reply) {
     });
 }
 
-/// Wakes the readers that have been answered, and sets the timer for what is left to do.
+/// Wakes the clients that have been answered, and sets the timer for what is left to do.
 pub fn follow_up(now: Instant) {
     take_follow_up();
     schedule(now);
-    let woken = with_cache(|cache| cache.loads.take_woken());
-    if !woken.is_empty() {
+    let (woken, near) = with_cache(|cache| (cache.loads.take_woken(), cache.near.take_woken()));
+    if !woken.is_empty() || !near.is_empty() {
         CLIENTS.with(|clients| {
+            for wakeup in near {
+                match wakeup {
+                    NearWakeup::Poll(client, id, polled) => {
+                        clients.answer(client, Reason::Poll(id), Reply::Poll(polled))
+                    }
+                    NearWakeup::Sync(client, ticket) => clients.answer(client, Reason::Sync(ticket), Reply::Sync(0)),
+                }
+            }
             woken.into_iter().for_each(|(client, answer)| clients.answer(client, Reason::Read, Reply::Read(answer)));
             clients.send_wave();
         });
@@ -147,6 +164,8 @@ fn give_up(client: ClientId, reason: Reason) -> Reply {
             Code::Unconfirmed,
             "stopped waiting before every primary had confirmed the purge".into(),
         ))),
+        Reason::Poll(_) => Reply::Poll(Err(no_watcher("the poll was interrupted"))),
+        Reason::Sync(_) => Reply::Sync(NEAR_LEASE),
     }
 }
 

@@ -4,6 +4,7 @@ pub mod background;
 pub mod blocking;
 pub mod command;
 pub mod events;
+pub mod near;
 pub mod purge;
 mod sweep;
 mod task;

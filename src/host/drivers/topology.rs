@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cache::cluster::topology::{Peer, Topology};
 use crate::cache::{Code, Error, Result};
 use crate::host::api::clock;
-use crate::host::api::context::Ctx;
+use crate::host::api::context::{Ctx, Flags};
 use crate::host::api::nodes::{self, Role};
 use crate::host::api::state::Global;
 use crate::host::data::cache::with_cache;
@@ -14,11 +14,14 @@ use crate::host::data::cache::with_cache;
 /// Readings that commands ask for are this many times their own length apart, so they take at most 5% of a core.
 const REST_FACTOR: u32 = 19;
 const SHORTEST_REST: Duration = Duration::from_millis(2);
+/// A reading's age comes off each near lease.
+const NEAR_REST: Duration = Duration::from_millis(50);
 
 struct Reading {
     other_primaries: Vec<Peer>,
     roles: Vec<Role>,
-    recent_until: std::time::Instant,
+    began: std::time::Instant,
+    rest: Duration,
 }
 
 static READING: Global<Option<Reading>> = Global::new();
@@ -28,20 +31,36 @@ pub fn read(ctx: Ctx) {
     // SAFETY: it looks up no key.
     let nodes = unsafe { ctx.call(c"CLUSTER", b"NODES") };
     let topology = Topology::parse(&String::from_utf8_lossy(nodes.as_deref().unwrap_or_default()));
-    with_cache(|cache| cache.saw_topology(&topology, clock::now()));
+    let is_serving = with_cache(|cache| cache.near.has_watchers()) && !ctx.writes_are_paused() && is_up(ctx);
+    with_cache(|cache| cache.saw_topology(&topology, is_serving, clock::now()));
     let reading = nodes.map(|_| Reading {
         other_primaries: topology.other_primaries,
         roles: nodes::roles(ctx),
-        recent_until: began + SHORTEST_REST.max(began.elapsed() * REST_FACTOR),
+        began,
+        rest: began.elapsed() * REST_FACTOR,
     });
     READING.with(|last| *last = reading);
 }
 
+fn is_up(ctx: Ctx) -> bool {
+    // SAFETY: it looks up no key.
+    let info = unsafe { ctx.call(c"CLUSTER", b"INFO") };
+    String::from_utf8_lossy(&info.unwrap_or_default()).contains("cluster_state:ok")
+}
+
 /// For a decision that rests on the slots being as last read.
 pub fn read_unless_recent(ctx: Ctx) {
-    let is_recent =
-        || READING.with(|last| last.as_ref().is_some_and(|last| std::time::Instant::now() < last.recent_until));
-    if ctx.flags().in_cluster() && !is_recent() {
+    read_if_older(ctx, ctx.flags(), SHORTEST_REST);
+}
+
+/// For one that allows for the reading's age.
+pub fn read_for_near(ctx: Ctx, flags: Flags) {
+    read_if_older(ctx, flags, NEAR_REST);
+}
+
+fn read_if_older(ctx: Ctx, flags: Flags, age: Duration) {
+    let is_recent = |last: &Reading| last.began.elapsed() < age.max(last.rest);
+    if flags.in_cluster() && !READING.with(|last| last.as_ref().is_some_and(is_recent)) {
         read(ctx);
     }
 }

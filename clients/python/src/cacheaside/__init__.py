@@ -5,6 +5,8 @@ awaits them. `_threads` gives them a runtime that blocks instead of suspending, 
 
 A read goes from `_reads` through `_link` to Redis, and on a miss to `_loads`. `_writes` sends
 invalidations. Both ask `_views` about the caller's transactions, which `_frameworks` reports.
+
+`_near` keeps copies inside the process, and `_syncs` makes each writer wait for everybody's.
 """
 
 from . import _frameworks

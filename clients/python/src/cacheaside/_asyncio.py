@@ -15,6 +15,7 @@ from collections.abc import (
 )
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 import redis.asyncio as redis
@@ -173,6 +174,10 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
             self._spare = self._spare or _SpareLoop()
             return self._spare.loop
 
+    @staticmethod
+    def _run_apart(job: Callable[[Runtime], Job[None]]) -> None:
+        asyncio.run(job(_Asyncio()))
+
     def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
         async def send() -> None:
             await self._engine().writes.send(changes, committed=True)
@@ -212,7 +217,10 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     ) -> Any:
         """See `Cache.get`."""
         plan, tags = self._defaults.split(options, loader)
-        return (await self._engine().reads.get(key, loader, plan, tags)).value
+        reads = self._engine().reads
+        if plan.near and (entry := reads.from_copy(key, plan)):
+            return entry.value
+        return (await reads.get(key, loader, plan, tags)).value
 
     @overload
     async def get_entry(
@@ -234,7 +242,10 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     ) -> Entry[Any]:
         """See `Cache.get_entry`."""
         plan, tags = self._defaults.split(options, loader)
-        return await self._engine().reads.get(key, loader, plan, tags)
+        reads = self._engine().reads
+        if plan.near and (entry := reads.from_copy(key, plan)):
+            return entry
+        return await reads.get(key, loader, plan, tags)
 
     @overload
     async def get_many(
@@ -292,8 +303,12 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             async def read(*args: Any, **kwargs: Any) -> Any:
-                call = binding.call(self._defaults, args, kwargs)
-                return (await self._engine().reads.get(*call)).value
+                name, plan = binding.key_of(args, kwargs), binding.plan(self._defaults, args)
+                reads = self._engine().reads
+                if plan.near and (entry := reads.from_copy(name, plan)):
+                    return entry.value
+                loader = partial(function, *args, **kwargs)
+                return (await reads.get(name, loader, plan, binding.tags(args, kwargs))).value
 
             return binding.wrap(read, self.invalidate)
 
@@ -347,6 +362,9 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
             await asyncio.to_thread(spare.stop)
         self._backlog.stop(self._engines.get(loop))
         await self._close_engines(loop)
+        self._near.stop()
+        if self._near.is_running:
+            await asyncio.to_thread(self._near.join)
         self._backlog.report()
 
     async def __aenter__(self) -> Self:

@@ -11,6 +11,7 @@ from ._link import Link
 from ._outages import first_word, is_denied, is_outage
 from ._runtime import Runtime
 from ._stats import log
+from ._syncs import Unsynced
 
 _LIMIT = 10_000
 _FIRST_PAUSE = 0.05
@@ -121,7 +122,9 @@ class Backlog:
         try:
             sent = {key: each for key in keys if (each := self.keys.get(key))}
             commands = [each.command for both in sent.values() for each in both]
-            replies = await link.send_all(commands)
+            replies = await link.write(commands, unsynced := Unsynced())
+            # Reads avoid these keys until no copy of them is left, here too.
+            await link.sync(unsynced)
             failed = {c[1] for c, reply in zip(commands, replies, strict=True) if _failed(reply)}
             with self._lock:
                 for key, both in sent.items():
@@ -134,7 +137,8 @@ class Backlog:
     async def _purge_again(self, link: Link) -> None:
         try:
             for purge, avoided in list(self.purges.items()):
-                reply = await link.send_to_any(purge.command)
+                reply = await link.purge(purge.command, unsynced := Unsynced())
+                await link.sync(unsynced)
                 with self._lock:
                     if self.purges.get(purge) is not avoided:
                         continue

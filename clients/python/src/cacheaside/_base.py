@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack, cast
-from weakref import WeakSet
+from weakref import WeakSet, finalize
 
 from . import _views as views
 from ._backlog import Backlog
@@ -15,8 +15,9 @@ from ._decorator import codec_behind
 from ._engine import Engine, Limits
 from ._errors import CacheError
 from ._keys import Namespace
+from ._near import Near, disown_all
 from ._options import Defaults, Options, Plan
-from ._runtime import Runtime
+from ._runtime import Job, Runtime
 from ._stats import Counters, Stats
 from ._target import Target, target_of
 from ._transactions import Awaiter
@@ -34,6 +35,7 @@ class Settings(Options, total=False):
     enabled: bool
     max_fallback_loads: int
     max_waiting: int
+    near_bytes: int
 
 
 class Base(ABC, Generic[Client]):
@@ -52,6 +54,7 @@ class Base(ABC, Generic[Client]):
         self._defaults = Defaults(Namespace(None), {})
         self._counters = Counters()
         self._backlog = Backlog(self._start_retrying)
+        self._renew_near()
         self._engines: dict[Hashable, Engine] = {}
         self._idle_engines: dict[Hashable, Engine] = {}
         self._replaced: list[tuple[Hashable, Engine]] = []
@@ -70,7 +73,7 @@ class Base(ABC, Generic[Client]):
         timeout = self._timeout
         if "timeout" in given:
             timeout = millis("timeout", given.pop("timeout")) / 1000
-        names = given.keys() & {"max_fallback_loads", "max_waiting"}
+        names = given.keys() & {"max_fallback_loads", "max_waiting", "near_bytes"}
         limits = replace(self._limits, **{name: given.pop(name) for name in names})
         namespace = self._defaults.namespace
         if "namespace" in given:
@@ -91,11 +94,22 @@ class Base(ABC, Generic[Client]):
             # Calls may still be running on them, so they are closed with the cache.
             engines, self._engines = self._engines, {}
             self._replaced += engines.items()
+            self._retire_near()
+            self._renew_near()
         self._defaults, self.enabled = defaults, enabled
 
     @property
     def stats(self) -> Stats:
-        return self._counters.snapshot()
+        store = self._near.store
+        return self._counters.snapshot(near_copies=len(store), near_bytes=int(store.currsize))
+
+    def _new_near(self) -> Near:
+        return Near(self._limits.near_bytes, self._counters, self._run_apart)
+
+    def _renew_near(self) -> None:
+        self._near = self._new_near()
+        # Its threads keep it alive, but not this object.
+        self._retire_near: Callable[[], object] = finalize(self, self._near.retire)
 
     def _engine_at(self, place: Hashable) -> Engine:
         """`place` is an event loop, or None for threads."""
@@ -113,6 +127,7 @@ class Base(ABC, Generic[Client]):
             self._new_runtime(place),
             self._counters,
             self._backlog if self.enabled else Backlog(lambda: None),
+            self._near if self.enabled else self._new_near(),
             self._send_later,
             lambda: self._defaults.namespace,
         )
@@ -134,6 +149,11 @@ class Base(ABC, Generic[Client]):
     @abstractmethod
     def _new_runtime(self, place: Hashable) -> Runtime: ...
 
+    @staticmethod
+    @abstractmethod
+    def _run_apart(job: Callable[[Runtime], Job[None]]) -> None:
+        """Runs a job to its end on the calling thread, with a runtime of its own."""
+
     @abstractmethod
     def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
         """Sends what waited for a transaction, from the blocking code that ended it."""
@@ -149,18 +169,21 @@ class Base(ABC, Generic[Client]):
         for engine in engines:
             engine.disown()
         # Their finalizers would act on connections and event loops that are the parent's.
-        _inherited.extend(engines)
+        _inherited.extend([*engines, self._near])
         self._engines, self._idle_engines, self._replaced = {}, {}, []
         self._counters = Counters()
         self._backlog.after_fork()
+        self._retire_near()
+        self._renew_near()
 
 
 _caches: WeakSet[Base[Any]] = WeakSet()
-_inherited: list[Engine] = []
+_inherited: list[Engine | Near] = []
 
 
 def _after_fork() -> None:
     views.forget()
+    disown_all()
     for cache in list(_caches):
         cache._after_fork()
 

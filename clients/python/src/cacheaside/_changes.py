@@ -44,15 +44,18 @@ class Changes:
     holds: list[Command] = field(default_factory=list)
     invalidations: list[Invalidation] = field(default_factory=list)
     purges: list[Purge] = field(default_factory=list)
+    puts: list[Command] = field(default_factory=list)
     stores: list[Command] = field(default_factory=list)
+    """The write-backs of loads, which end no copy."""
 
     def __bool__(self) -> bool:
-        return bool(self.holds or self.invalidations or self.purges or self.stores)
+        return bool(self.holds or self.invalidations or self.purges or self.puts or self.stores)
 
     def extend(self, other: "Changes") -> None:
         self.holds += other.holds
         self.invalidations += other.invalidations
         self.purges += other.purges
+        self.puts += other.puts
         self.stores += other.stores
 
     def in_doubt(self) -> "Changes":

@@ -20,6 +20,8 @@ class Codec:
 
     encode: Callable[[Any], bytes]
     decode: Callable[[bytes], Any]
+    immutable: bool = False
+    """A promise that nobody changes what it decodes, so hits on a near copy may share that."""
 
     @staticmethod
     def of(kind: Any) -> "Codec":

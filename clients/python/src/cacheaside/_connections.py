@@ -8,8 +8,13 @@ nothing else is sent on it until the lease has ended.
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from math import inf
+from time import monotonic
 from typing import Any
 
+from redis import exceptions as errors
+
+from ._outages import FAILURES
 from ._runtime import Command, Runtime
 from ._target import copied
 
@@ -59,6 +64,41 @@ class Connections:
             else:
                 await self._runtime.disconnect(connection)
         await self._runtime.send(connection, commands)
+
+    async def exchange(
+        self,
+        connection: Any,
+        commands: Sequence[Command],
+        until: float = inf,
+        patience: float = inf,
+    ) -> list[Any]:
+        """A reply or an error for each command. It hands the connection back.
+
+        The replies are due by `until`, and each within `patience`. With neither, within the
+        connection's time-out.
+        """
+        runtime = self._runtime
+        replies: list[Any] = []
+        try:
+            await self.send(connection, commands)
+            for _ in commands:
+                try:
+                    if (seconds := min(until - monotonic(), patience)) == inf:
+                        reply = await runtime.resolve(
+                            connection.read_response(disable_decoding=True)
+                        )
+                    elif (reply := await runtime.receive(connection, max(seconds, 0.001))) is None:
+                        raise errors.TimeoutError("no answer in time")
+                except errors.ResponseError as error:
+                    reply = error
+                replies.append(reply)
+        except BaseException as error:
+            await self.discard(connection)
+            if not isinstance(error, FAILURES):
+                raise
+            return replies + [error] * (len(commands) - len(replies))
+        self.idle.append(connection)
+        return replies
 
     async def discard(self, connection: Any) -> None:
         """Hands it back closed, which also ends any lease that it has won."""

@@ -100,7 +100,7 @@ class Binding:
         # Through another decorator a method is not bound, and would take an argument for `self`.
         if self._takes_self and self._class_name and args and not self._is_self(args[0]):
             raise TypeError(f"this method is not bound: pass its {self._class_name} first")
-        return self._key_of(args, kwargs)
+        return self.key_of(args, kwargs)
 
     def _is_self(self, value: Any) -> bool:
         kind = value if isinstance(value, type) else value.__class__
@@ -116,14 +116,10 @@ class Binding:
             planned = self._planned[receiver] = defaults, plan
         return planned[1]
 
-    def call(
-        self, defaults: Defaults, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Key, Callable[[], Any], Plan, Keys]:
-        loader = partial(self._function, *args, **kwargs)
-        tags = self._fill_tags(args, kwargs) if self._tags else ()
-        return self._key_of(args, kwargs), loader, self.plan(defaults, args), tags
+    def tags(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Keys:
+        return self._fill_tags(args, kwargs) if self._tags else ()
 
-    def _key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+    def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
         if isinstance(self._key, Template):
             return self._key.fill(self._arguments(args, kwargs))
         return self._key(*args, **kwargs)

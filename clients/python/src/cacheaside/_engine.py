@@ -10,6 +10,7 @@ from ._filters import Filters
 from ._keys import Namespace
 from ._link import Link, NoLink
 from ._loads import Loads
+from ._near import Near
 from ._reads import Reads
 from ._redis_link import RedisLink
 from ._runtime import Runtime
@@ -23,9 +24,10 @@ from ._writes import Writes
 class Limits:
     max_fallback_loads: int = 8
     max_waiting: int = 64
+    near_bytes: int = 64 * 2**20
 
     def __post_init__(self) -> None:
-        for name, least in ("max_fallback_loads", 0), ("max_waiting", 1):
+        for name, least in ("max_fallback_loads", 0), ("max_waiting", 1), ("near_bytes", 1):
             if (value := getattr(self, name)) < least:
                 raise ValueError(f"{name} is at least {least}, not {value!r}")
 
@@ -38,11 +40,12 @@ class Engine:
         runtime: Runtime,
         counters: Counters,
         backlog: Backlog,
+        near: Near,
         send_later: Send,
         namespace: Callable[[], Namespace],
     ) -> None:
         """With no target, it is that of a cache that is switched off."""
-        redis = target and RedisLink(target, runtime, counters, limits.max_waiting)
+        redis = target and RedisLink(target, runtime, counters, limits.max_waiting, near)
         self._servers = redis and redis.servers
         self.runtime = runtime
         self.link: Link = redis or NoLink()
@@ -50,7 +53,7 @@ class Engine:
         self._loads = loads = Loads(link, runtime, counters, send_later, limits.max_fallback_loads)
         self.writes = writes = Writes(link, runtime, counters, backlog, send_later, namespace)
         coalescer = Coalescer(runtime, counters)
-        self.reads = Reads(link, runtime, counters, backlog, loads, writes, coalescer)
+        self.reads = Reads(link, runtime, counters, backlog, loads, writes, coalescer, near)
         self.filters = Filters(link, runtime, namespace)
 
     async def close(self) -> None:

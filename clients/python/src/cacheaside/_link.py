@@ -1,15 +1,23 @@
 """What the cache needs of Redis. A command that fails has its error in place of a reply."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
 from ._connections import Pin
 from ._runtime import Command
+from ._servers import Servers
+from ._syncs import Unsynced
 
 Answer = list[Any]
-"""GET's five-part reply: status, value, token, version, age. A `Pin` may follow."""
+"""GET's five-part reply: status, value, token, version, age. A `Pin` may follow.
+
+So may the two parts that let a hit be kept as a copy.
+"""
+
+Naming = Callable[[Servers, str, Sequence[bytes]], Command]
+"""Gives the option that names a watcher, for a command that reads these keys from this server."""
 
 HIT, STALE, MISS, WAIT, UNAVAILABLE = b"hit", b"stale", b"miss", b"wait", b"unavailable"
 GET, MGET = "CACHEASIDE.GET", "CACHEASIDE.MGET"
@@ -31,10 +39,12 @@ class Lease(NamedTuple):
 
 
 class Link(Protocol):
-    async def read(self, key: bytes, options: Command) -> Answer | None:
+    async def read(self, key: bytes, options: Command, near: Naming | None = None) -> Answer | None:
         """GET, or None in an outage."""
 
-    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+    async def read_many(
+        self, keys: Sequence[bytes], options: Command, near: Naming | None = None
+    ) -> dict[bytes, Any]:
         """MGET: an answer or an error for each key, so that no token is lost to another's error."""
 
     async def wait(self, key: bytes, options: Command, seconds: float) -> Answer | None:
@@ -49,6 +59,17 @@ class Link(Protocol):
     async def send_to_any(self, command: Command, optional: bool = False) -> Any:
         """A command with no key, to any primary that answers."""
 
+    async def write(
+        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+    ) -> list[Any]:
+        """`send_all`, for commands that end copies. Call `sync` before the writer returns."""
+
+    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+        """The same for `send_to_any`."""
+
+    async def sync(self, unsynced: Unsynced) -> None:
+        """Waits until no process can use a copy that those writes have ended."""
+
     async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
         """RELEASE or FAIL, even if the caller is cancelled."""
 
@@ -60,10 +81,12 @@ class Link(Protocol):
 class NoLink(Link):
     """For a cache that is switched off: every read misses, and every write is confirmed."""
 
-    async def read(self, key: bytes, options: Command) -> Answer:
+    async def read(self, key: bytes, options: Command, near: Naming | None = None) -> Answer:
         return [MISS, None, None, None, -1]
 
-    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+    async def read_many(
+        self, keys: Sequence[bytes], options: Command, near: Naming | None = None
+    ) -> dict[bytes, Any]:
         return {key: await self.read(key, options) for key in keys}
 
     async def wait(self, key: bytes, options: Command, seconds: float) -> Answer:
@@ -74,6 +97,17 @@ class NoLink(Link):
 
     async def send_to_any(self, command: Command, optional: bool = False) -> Any:
         return 0
+
+    async def write(
+        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+    ) -> list[Any]:
+        return await self.send_all(commands)
+
+    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+        return 0
+
+    async def sync(self, unsynced: Unsynced) -> None:
+        pass
 
     async def end(self, leases: Iterable[Lease], name: str, options: Command = ()) -> None:
         pass

@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     min_version: int | None
     early: bool
     background: bool
+    near: bool
 
 
 def _timed(word: bytes, name: str, time: Seconds | None, least: int = 1) -> Command:
@@ -78,6 +79,7 @@ class Plan:
         min_version: int | None = None,
         early: bool = False,
         background: bool = False,
+        near: bool = False,
     ) -> None:
         if jitter is not None and (type(jitter) is not int or not 0 <= jitter <= 100):
             raise ValueError(f"jitter is a whole percentage, not {jitter!r}")
@@ -93,6 +95,7 @@ class Plan:
         self.min_version = min_version
         self.max_age = None if max_age is None else millis("max_age", max_age, 0)
         self.background = background
+        self.near = near
         self.backoff = _timed(b"BACKOFF", "backoff", backoff, 0)
         self.lease = _timed(b"LEASE", "lease", lease, 0)
         self.extend_for = millis("extend_for", extend_for, 0) / 1000

@@ -16,6 +16,7 @@ from ._errors import Unavailable, UnsupportedValue, WaitTimeout
 from ._keys import readable
 from ._link import HIT, MISS, STALE, UNAVAILABLE, WAIT, Answer, Lease, Link, leases_in
 from ._loads import RELEASE, Filled, Loads, Source
+from ._near import Claim, Near
 from ._options import Plan
 from ._outages import raise_mistakes
 from ._runtime import Command, Runtime
@@ -45,6 +46,15 @@ class Reads:
     loads: Loads
     writes: Writes
     coalescer: Coalescer
+    near: Near
+
+    def from_copy(self, key: Key, plan: Plan) -> Entry[Any] | None:
+        """Comes before `get`, and is no coroutine, as running one would add half to a hit."""
+        if views.is_deriving():
+            return None
+        name = plan.namespace.add(key)
+        in_doubt = views.views.get() or self.backlog.keys or self.backlog.purges
+        return None if in_doubt and self.avoids(name, plan) else self.near.read(name, plan)
 
     async def get(self, key: Key, loader: Callable[[], Any], plan: Plan, tags: Keys) -> Entry[Any]:
         """A plain hit ends here, as the layers below would add a tenth to it."""
@@ -54,7 +64,14 @@ class Reads:
             options = plan.unleased.read
         in_doubt = in_view or self.backlog.keys or self.backlog.purges
         if not (in_doubt and self.avoids(name, plan)):
-            answer = await self.link.read(name, options)
+            if plan.near and not views.is_deriving():
+                claim = Claim(self.near)
+                try:
+                    answer = await self.link.read(name, options, claim)
+                finally:
+                    self.near.keep(claim, [(name, answer)])
+            else:
+                answer = await self.link.read(name, options)
             if answer and answer[2] is None and answer[0] == HIT:
                 try:
                     return _cached(answer, plan.decode(answer[1]))
@@ -76,8 +93,17 @@ class Reads:
     ) -> dict[Any, Any]:
         check_batch(items, plan)
         ids = ids_by_key(items, key_of, plan)
-        found = await _Read(self, batch_source(ids, loader, self.runtime), plan).many(list(ids))
+        found = self._from_copies(ids, plan) if plan.near else {}
+        if left := [key for key in ids if key not in found]:
+            found |= await _Read(self, batch_source(ids, loader, self.runtime), plan).many(left)
         return {item: found[key].value for key, item in ids.items() if found[key].value is not None}
+
+    def _from_copies(self, keys: Iterable[bytes], plan: Plan) -> dict[bytes, Entry[Any]]:
+        if views.is_deriving():
+            return {}
+        if views.views.get() or self.backlog.keys or self.backlog.purges:
+            keys = [key for key in keys if not self.avoids(key, plan)]
+        return {key: entry for key in keys if (entry := self.near.read(key, plan))}
 
     async def preload(
         self, items: Iterable[Any], loader: BatchLoader, key_of: KeyOf, batch_size: int, plan: Plan
@@ -323,7 +349,14 @@ class _Read:
     ) -> tuple[dict[bytes, Any], list[Lease]]:
         """Each key's answer, or the outage that it met, and the leases among the answers."""
         options = await self._options()
-        answers = await self._link.read_many(keys, (*options, *more)) if keys else {}
+        near, answers = self._reads.near, {}
+        claim = Claim(near) if self._plan.near and not (more or views.is_deriving()) else None
+        try:
+            if keys:
+                answers = await self._link.read_many(keys, (*options, *more), claim)
+        finally:
+            if claim:
+                near.keep(claim, answers.items())
         leases = leases_in((key, answers[key]) for key in keys)
         try:
             raise_mistakes(answers.values())

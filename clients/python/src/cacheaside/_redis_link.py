@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -11,12 +11,26 @@ from redis import exceptions as errors
 from redis.crc import key_slot
 
 from ._connections import Connections, Pin
-from ._link import GET, MGET, UNAVAILABLE, WAIT, Answer, Lease, Link, has_token, leases_in, unpin
-from ._outages import FAILURES, Breaker, is_outage, is_silence
+from ._link import (
+    GET,
+    MGET,
+    UNAVAILABLE,
+    WAIT,
+    Answer,
+    Lease,
+    Link,
+    Naming,
+    has_token,
+    leases_in,
+    unpin,
+)
+from ._near import Near
+from ._outages import FAILURES, Breaker, first_word, is_outage, is_silence
 from ._pool import PoolQueue, is_full
-from ._runtime import Command, Runtime
+from ._runtime import Command, Job, Runtime
 from ._servers import Servers
 from ._stats import Counters, log
+from ._syncs import SYNCPURGE, Syncs, Unsynced
 from ._target import Target
 
 _POLL = 0.05
@@ -31,9 +45,11 @@ _PROBE_EVERY = 1.0
 
 class RedisLink(Link):
     def __init__(
-        self, target: Target, runtime: Runtime, counters: Counters, max_waiting: int
+        self, target: Target, runtime: Runtime, counters: Counters, max_waiting: int, near: Near
     ) -> None:
-        self.servers = Servers(target, runtime, max_waiting)
+        self.servers = Servers(target, runtime, max_waiting, near.stop)
+        self._near = near
+        self._syncs = Syncs(self.servers, runtime, counters)
         self._runtime = runtime
         self._timeout = target.timeout
         self._breaker = Breaker(counters)
@@ -46,6 +62,79 @@ class RedisLink(Link):
         return self._breaker.is_open(self.node(key))
 
     async def send_all(self, commands: Sequence[Command], optional: bool = False) -> list[Any]:
+        return await self._by_node(self._send, commands, optional)
+
+    async def write(
+        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+    ) -> list[Any]:
+        async def send(node: str, writes: list[Command]) -> list[Any]:
+            return await self._write(node, writes, self._syncs.after(writes), unsynced)
+
+        return await self._by_node(send, commands, optional)
+
+    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+        if not self.servers.clustered:
+            if error := await self._prepare(optional):
+                return error
+            [node] = self.servers.primaries()
+            if optional and not self._breaker.admits(node):
+                return _skipped()
+            return (await self._write(node, [command], [(SYNCPURGE,)], unsynced))[0]
+        reply = await self.send_to_any(command, optional)
+        if not isinstance(reply, Exception):
+            await self._syncs.ask_primaries(unsynced)
+        elif first_word(reply) == "UNCONFIRMED":
+            # This process goes on taking hits, as the nodes that can be reached have purged.
+            unsynced.wait_out_lease()
+        return reply
+
+    async def sync(self, unsynced: Unsynced) -> None:
+        await self._syncs.wait(unsynced)
+        if self.servers.clustered and self.servers.ready_until == math.inf:
+            self._near.check_primaries(self.servers)
+
+    async def _write(
+        self, node: str, writes: list[Command], syncs: list[Command], unsynced: Unsynced
+    ) -> list[Any]:
+        """A SYNC counts only if it ran after the write, so the two share a connection of ours.
+
+        The client may redirect or repeat a command, so after it the SYNC takes a round of its own.
+        """
+        replies: list[Any] = [_skipped()] * len(writes)
+        pool = None if node in self._breaker.silences else self.servers.connections(node, False)
+        if pool and (connection := pool.take()):
+            replies = await pool.exchange(connection, writes + syncs)
+            replies, answers = replies[: len(writes)], replies[len(writes) :]
+            if not any(map(self._needs_client, replies)):
+                self._breaker.record(node, replies)
+                if not all(isinstance(reply, Exception) for reply in replies):
+                    for sync, answer in zip(syncs, answers, strict=True):
+                        unsynced.note(node, sync, answer)
+                return replies
+        again = [index for index, reply in enumerate(replies) if self._needs_client(reply)]
+        for index, reply in zip(
+            again, await self._send(node, [writes[i] for i in again]), strict=True
+        ):
+            replies[index] = reply
+        if all(isinstance(reply, Exception) for reply in replies):
+            return replies
+        if any(map(is_silence, replies)):
+            unsynced.wait_out_lease()
+            return replies
+        for sync, answer in zip(syncs, await self._send(node, syncs), strict=True):
+            unsynced.note(self.node(sync[1]) if self.servers.clustered else node, sync, answer)
+        return replies
+
+    def _needs_client(self, reply: Any) -> bool:
+        """The connection may just have been stale, or the slot may have moved."""
+        return isinstance(reply, Exception if self.servers.clustered else errors.ConnectionError)
+
+    async def _by_node(
+        self,
+        send: Callable[[str, list[Command]], Job[list[Any]]],
+        commands: Sequence[Command],
+        optional: bool,
+    ) -> list[Any]:
         if not commands:
             return []
         if error := await self._prepare(optional):
@@ -53,7 +142,8 @@ class RedisLink(Link):
         by_node = defaultdict(list)
         for index, command in enumerate(commands):
             by_node[self.node(command[1])].append(index)
-        send = self._send_unless_silent if optional else self._send
+        if optional:
+            send = partial(self._unless_silent, send)
         jobs = [send(node, [commands[i] for i in each]) for node, each in by_node.items()]
         results = [await jobs[0]] if len(jobs) == 1 else await self._runtime.gather(jobs)
         replies: dict[int, Any] = {}
@@ -61,10 +151,15 @@ class RedisLink(Link):
             replies.update(zip(indexes, result, strict=True))
         return [replies[index] for index in range(len(commands))]
 
-    async def _send_unless_silent(self, node: str, commands: list[Command]) -> list[Any]:
+    async def _unless_silent(
+        self,
+        send: Callable[[str, list[Command]], Job[list[Any]]],
+        node: str,
+        commands: list[Command],
+    ) -> list[Any]:
         if not self._breaker.admits(node):
             return [_skipped()] * len(commands)
-        return await self._send(node, commands)
+        return await send(node, commands)
 
     async def send_to_any(self, command: Command, optional: bool = False) -> Any:
         if error := await self._prepare(optional):
@@ -158,16 +253,21 @@ class RedisLink(Link):
         self._breaker.record(node, replies)
         return replies
 
-    async def read(self, key: bytes, options: Command) -> Answer | None:
+    async def read(self, key: bytes, options: Command, near: Naming | None = None) -> Answer | None:
         if monotonic() < self.servers.ready_until or not (reply := await self._prepare(True)):
-            [reply] = await self._read(self.servers.node(key), [(GET, key, *options)])
+            node = self.servers.node(key)
+            if near:
+                options += near(self.servers, node, (key,))
+            [reply] = await self._read(node, [(GET, key, *options)])
         if isinstance(reply, list):
             return reply
         if is_outage(reply):
             return None
         raise reply
 
-    async def read_many(self, keys: Sequence[bytes], options: Command) -> dict[bytes, Any]:
+    async def read_many(
+        self, keys: Sequence[bytes], options: Command, near: Naming | None = None
+    ) -> dict[bytes, Any]:
         if error := await self._prepare(optional=True):
             return dict.fromkeys(keys, error)
         by_slot = defaultdict(list)
@@ -177,7 +277,9 @@ class RedisLink(Link):
         for group in by_slot.values():
             for start in range(0, len(group), _MAX_MGET):
                 part = group[start : start + _MAX_MGET]
-                by_node[self.node(part[0])].append((MGET, len(part), *part, *options))
+                node = self.node(part[0])
+                named = near(self.servers, node, part) if near else ()
+                by_node[node].append((MGET, len(part), *part, *options, *named))
         replies: dict[bytes, Any] = {}
         try:
             for node, commands in by_node.items():

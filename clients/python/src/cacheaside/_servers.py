@@ -1,6 +1,6 @@
 """Knows which server has a key, and owns the clients and connections that reach it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import inf
 from time import monotonic
 from typing import Any
@@ -20,8 +20,12 @@ _MAX_READERS = 64
 class Servers:
     """A server is known by a name, which is empty for as long as it cannot be told."""
 
-    def __init__(self, target: Target, runtime: Runtime, max_waiting: int) -> None:
-        self._target = target
+    def __init__(
+        self, target: Target, runtime: Runtime, max_waiting: int, switched: Callable[[], None]
+    ) -> None:
+        """`switched` is told when Sentinel names another primary."""
+        self._switched = switched
+        self.target = target
         self._runtime = runtime
         self._max_waiting = max_waiting
         self._sentinel = target.sentinels and Sentinel(target.sentinels, runtime, target.timeout)
@@ -49,7 +53,7 @@ class Servers:
             self.ready_until = monotonic() + ASK_EVERY / 4
             return
         # One caller finds a cluster's nodes for all.
-        if not await self._connecting.take(self._target.timeout):
+        if not await self._connecting.take(self.target.timeout):
             raise errors.TimeoutError("the cluster has not named its nodes yet")
         try:
             self._use("Redis")
@@ -61,9 +65,10 @@ class Servers:
 
     def _use(self, name: str, **address: Any) -> None:
         if name not in self._clients:
-            self._clients.setdefault(name, self._target.connect(**address))
+            self._clients.setdefault(name, self.target.connect(**address))
         if self._name not in ("", name):
             log.info("the primary is now %s", name)
+            self._switched()
         self._name = name
 
     def node(self, key: bytes) -> str:
@@ -78,16 +83,22 @@ class Servers:
     def primaries(self) -> list[str]:
         if not self.clustered:
             return [self._name]
-        return [node.name for node in self.client.get_primaries()]
+        # A watcher's thread asks too, while the client may be changing them.
+        nodes = list(self.client.nodes_manager.nodes_cache.values())
+        return [node.name for node in nodes if node.server_type == "primary"]
+
+    async def find_primaries(self) -> None:
+        """Has a cluster name its nodes again."""
+        await self._runtime.resolve(self.client.nodes_manager.initialize())
 
     def connections(self, node: str, blocking: bool) -> Connections | None:
         pools = self.waiters if blocking else self.readers
-        if node not in pools and (model := self._pool(node)):
-            size = self._max_waiting if blocking else min(_MAX_READERS, self._target.pool_size)
+        if node not in pools and (model := self.model(node)):
+            size = self._max_waiting if blocking else min(_MAX_READERS, self.target.pool_size)
             pools.setdefault(node, Connections(model, size, self._runtime))
         return pools.get(node)
 
-    def _pool(self, node: str) -> Any:
+    def model(self, node: str) -> Any:
         """What makes the client's connections to a server."""
         if not self.clustered:
             return self._clients[node].connection_pool

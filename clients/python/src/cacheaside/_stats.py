@@ -24,6 +24,13 @@ class Stats:
     unavailable: int = 0
     coalesced: int = 0
     failed_invalidations: int = 0
+    near_hits: int = 0
+    near_failures: int = 0
+    near_waits: int = 0
+    near_copies: int = 0
+    """How many there are now."""
+    near_bytes: int = 0
+    """What they take now."""
 
 
 Name = Literal[
@@ -35,6 +42,8 @@ Name = Literal[
     "unavailable",
     "coalesced",
     "failed_invalidations",
+    "near_failures",
+    "near_waits",
 ]
 
 
@@ -43,6 +52,8 @@ class Counters:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._quiet_until: dict[Name, float] = {}
+        self.near_hits = 0
+        """Counted without the lock, which would add a tenth to each."""
 
     def add(self, name: Name) -> None:
         with self._lock:
@@ -55,6 +66,6 @@ class Counters:
             self._quiet_until[name] = monotonic() + _LOG_EVERY
             log.warning(message, *arguments)
 
-    def snapshot(self) -> Stats:
+    def snapshot(self, **gauges: int) -> Stats:
         with self._lock:
-            return Stats(**self._counts)
+            return Stats(**self._counts, **gauges, near_hits=self.near_hits)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterato
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context
+from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 from weakref import WeakSet
 
@@ -125,6 +126,10 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     def _new_runtime(self, place: Hashable) -> Runtime:
         return _Threads()
 
+    @staticmethod
+    def _run_apart(job: Callable[[Runtime], Job[None]]) -> None:
+        _run(job(_Threads()))
+
     def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
         _run(self._engine().writes.send(changes, committed=True))
 
@@ -142,7 +147,10 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     def get(self, key: Key, loader: Callable[[], Any], **options: Unpack[Options]) -> Any:
         """The key's value, from `loader` if need be. None means "no such row", and is cached."""
         plan, tags = self._defaults.split(options, loader)
-        return _run(self._engine_at(None).reads.get(key, loader, plan, tags)).value
+        reads = self._engine_at(None).reads
+        if plan.near and (entry := reads.from_copy(key, plan)):
+            return entry.value
+        return _run(reads.get(key, loader, plan, tags)).value
 
     @overload
     def get_entry(
@@ -161,7 +169,10 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     ) -> Entry[Any]:
         """`get`, with the value's status, version and age."""
         plan, tags = self._defaults.split(options, loader)
-        return _run(self._engine().reads.get(key, loader, plan, tags))
+        reads = self._engine().reads
+        if plan.near and (entry := reads.from_copy(key, plan)):
+            return entry
+        return _run(reads.get(key, loader, plan, tags))
 
     @overload
     def get_many(
@@ -221,8 +232,12 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
             binding = Binding(function, key, ignore, self._defaults, options)
 
             def read(*args: Any, **kwargs: Any) -> Any:
-                call = binding.call(self._defaults, args, kwargs)
-                return _run(self._engine_at(None).reads.get(*call)).value
+                name, plan = binding.key_of(args, kwargs), binding.plan(self._defaults, args)
+                reads = self._engine_at(None).reads
+                if plan.near and (entry := reads.from_copy(name, plan)):
+                    return entry.value
+                loader = partial(function, *args, **kwargs)
+                return _run(reads.get(name, loader, plan, binding.tags(args, kwargs))).value
 
             return binding.wrap(read, self.invalidate)
 
@@ -272,6 +287,8 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         self._backlog.stop(self._engines.get(None))
         for engine in self._take_engines(None):
             _run(engine.close())
+        self._near.stop()
+        self._near.join()
         self._backlog.report()
 
     def __enter__(self) -> Self:

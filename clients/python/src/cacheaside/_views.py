@@ -141,6 +141,15 @@ def forget() -> None:
     _rollbacks.set(None)
 
 
+def is_deriving() -> bool:
+    """Whether what the caller reads may go into a stored value: in a loader or a `writing` block.
+
+    A task that a loader started stays so, as a later load may take what it has worked out.
+    """
+    block = _rollbacks.get()
+    return bool(_loads.get() or (block and block.blocks))
+
+
 def running_loads() -> list["Load"]:
     """The loads that the caller is inside."""
     return [load for load in _loads.get() if load.running]

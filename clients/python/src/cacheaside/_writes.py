@@ -15,6 +15,7 @@ from ._options import Defaults, Options, Plan, versioned
 from ._outages import first_word, is_outage, raise_mistakes
 from ._runtime import Command, Runtime
 from ._stats import Counters, log
+from ._syncs import Unsynced
 from ._transactions import Rollbacks, Send, defer
 from ._values import Key, Keys, Loaded, Seconds, check_version, millis
 
@@ -32,7 +33,7 @@ class Write:
         self._holds: Holds = {}
         self._held_until = 0.0
         self._versions: dict[bytes, int | None] = {}
-        self._stores: dict[bytes, Command] = {}
+        self._puts: dict[bytes, Command] = {}
         self._rollbacks = Rollbacks()
         self._rollbacks_at_start = 0
         self._rollbacks_before: dict[bytes, int] = {}
@@ -42,7 +43,7 @@ class Write:
         check_version(version)
         name = self._defaults.namespace.add(key)
         self._versions[name] = version
-        self._stores.pop(name, None)
+        self._puts.pop(name, None)
         self._rollbacks_before[name] = max(self._rollbacks.made_up_for, self._rollbacks_at_start)
 
     def set(self, key: Key, value: Any, *, version: int, **options: Unpack[Options]) -> None:
@@ -53,7 +54,7 @@ class Write:
         name = self._defaults.namespace.add(key)
         store = (*plan.store(name, _encode(plan, value), Loaded(value)), *versioned(version))
         self.invalidate(key, version=version)
-        self._stores[name] = store
+        self._puts[name] = store
 
     def _unheld(self) -> list[bytes]:
         run_out = monotonic() >= self._held_until
@@ -64,12 +65,12 @@ class Write:
         for key, before in list(self._rollbacks_before.items()):
             if before < self._rollbacks.count:
                 self._versions[key] = None
-                self._stores.pop(key, None)
+                self._puts.pop(key, None)
         invalidations = [
             Invalidation(key, version=self._versions.get(key), hold=self._holds.get(key))
             for key in self._holds | self._versions
         ]
-        return Changes(invalidations=invalidations, stores=list(self._stores.values()))
+        return Changes(invalidations=invalidations, puts=list(self._puts.values()))
 
 
 def _encode(plan: Plan, value: Any) -> bytes | None:
@@ -108,7 +109,15 @@ class Writes:
 
     async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
         write._held_until = monotonic() + millis("hold", hold) / 1000
-        write._holds = await self._take_holds(self._namespace().add_all(keys), hold)
+        unsynced = Unsynced()
+        write._holds = await self._take_holds(self._namespace().add_all(keys), hold, unsynced)
+        try:
+            await self._link.sync(unsynced)
+            if unsynced.refusal:
+                raise unsynced.refusal
+        except BaseException:
+            await self._runtime.shield(self._end_holds(write._holds))
+            raise
         write._rollbacks = views.watch_rollbacks()
         write._rollbacks_at_start = write._rollbacks.count
         self._open.add(write)
@@ -117,15 +126,15 @@ class Writes:
         """An error may have come after the commit, so the keys are invalidated all the same."""
         self._open.discard(write)
         write._rollbacks.blocks -= 1
+        unsynced = Unsynced()
         if views.open_transactions():
             # That may not be the one that made the change, and may stay open for long.
-            write._holds |= await self._take_holds(write._unheld(), HOLD)
+            write._holds |= await self._take_holds(write._unheld(), HOLD, unsynced)
         changes = write._changes().in_doubt() if error else write._changes()
         if write._rollbacks.commit_failed:
             changes = changes.interim()
         try:
-            if not self._defer(changes):
-                await self.send(changes)
+            await self._send_or_defer(changes, unsynced)
         except InvalidationError as failure:
             if not error:
                 raise
@@ -135,14 +144,21 @@ class Writes:
         check_version(version)
         names = self._namespace().add_all(keys)
         holds: Holds = {}
+        unsynced = Unsynced()
         if views.open_transactions():
             if soft:
                 # A hold would remove the value that is to be served as stale.
                 await self._try(Changes(invalidations=[Invalidation(key, soft) for key in names]))
             else:
-                holds = await self._take_holds(names, HOLD)
+                holds = await self._take_holds(names, HOLD, unsynced)
         changes = Changes([], [Invalidation(key, soft, version, holds.get(key)) for key in names])
-        return 0 if self._defer(changes) else await self.send(changes)
+        return await self._send_or_defer(changes, unsynced)
+
+    async def _send_or_defer(self, changes: Changes, held: Unsynced) -> int:
+        count = 0 if self._defer(changes) else await self.send(changes)
+        # Only now, so that a caller that is cancelled meanwhile loses no invalidation.
+        await self._link.sync(held)
+        return count
 
     async def hold(self, keys: Keys, time: Seconds) -> None:
         names = self._namespace().add_all(keys)
@@ -178,10 +194,10 @@ class Writes:
             defer(transactions, changes, self._send_later)
         return bool(transactions)
 
-    async def _take_holds(self, keys: Sequence[bytes], time: Seconds) -> Holds:
+    async def _take_holds(self, keys: Sequence[bytes], time: Seconds, unsynced: Unsynced) -> Holds:
         """An outage does not stop the database write. A mistake does."""
         commands = _hold_commands(keys, time)
-        replies = await self._runtime.shield(self._link.send_all(commands, optional=True))
+        replies = await self._runtime.shield(self._link.write(commands, unsynced, optional=True))
         holds = {
             key: None if isinstance(reply, Exception) else reply
             for key, reply in zip(keys, replies, strict=True)
@@ -189,8 +205,7 @@ class Writes:
         try:
             raise_mistakes(reply for reply in replies if first_word(reply) != "MAXHOLDS")
         except Exception:
-            taken = [Invalidation(key, hold=token) for key, token in holds.items() if token]
-            await self._link.send_all([each.command for each in taken])
+            await self._end_holds(holds)
             raise
         # A hold is also the first invalidation, and the last may be a long transaction away.
         if views.open_transactions():
@@ -200,19 +215,40 @@ class Writes:
             )
         return holds
 
+    async def _end_holds(self, holds: Holds) -> None:
+        """For a write that will not take place."""
+        taken = [Invalidation(key, hold=token) for key, token in holds.items() if token]
+        await self._link.send_all([each.command for each in taken])
+
     async def send(self, changes: Changes, committed: bool = False) -> int:
         """Returns how many invalidations had something to affect. It outlives a cancellation."""
         return await self._runtime.shield(self._send(changes, committed))
 
     async def _send(self, changes: Changes, committed: bool = False, optional: bool = False) -> int:
+        unsynced = Unsynced()
+        try:
+            count = await self._deliver(changes, unsynced, committed, optional)
+        except Exception:
+            # The keys that were confirmed are as good as in a write that returned.
+            await self._link.sync(unsynced)
+            raise
+        await self._link.sync(unsynced)
+        if refusal := unsynced.refusal:
+            message = f"the write took effect, but had to wait out the near lease: {refusal}"
+            raise InvalidationError(message) from refusal
+        return count
+
+    async def _deliver(
+        self, changes: Changes, unsynced: Unsynced, committed: bool, optional: bool
+    ) -> int:
         # What is owed if a command fails: a hold's delay cannot be made up for.
         owed = [Invalidation(command[1]) for command in changes.holds]
         owed += dict.fromkeys(changes.invalidations)
         commands = changes.holds + [each.command for each in owed[len(changes.holds) :]]
         purges = list(dict.fromkeys(changes.purges))
         try:
-            replies = await self._link.send_all(commands, optional)
-            purged = [await self._link.send_to_any(purge.command, optional) for purge in purges]
+            replies = await self._link.write(commands, unsynced, optional)
+            purged = [await self._link.purge(purge.command, unsynced, optional) for purge in purges]
         except BaseException as error:
             self._backlog.add(owed)
             for purge in purges:
@@ -220,7 +256,8 @@ class Writes:
             raise
         self._confirm(_failures(owed, replies), _failures(purges, purged))
         try:
-            raise_mistakes(await self._link.send_all(changes.stores))
+            stored = await self._link.write(changes.puts, unsynced)
+            raise_mistakes(stored + await self._link.send_all(changes.stores))
         except Exception:
             if not committed:
                 raise

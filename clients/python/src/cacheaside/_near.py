@@ -1,0 +1,242 @@
+"""The near cache: copies inside this process, which a write ends before it returns.
+
+docs/near-protocol.md has the rules. One lock makes storing a copy and applying news atomic. A hit
+takes none: it reads the lease, and only then whether its copy still stands.
+"""
+
+import atexit
+import threading
+from collections.abc import Callable, Iterable
+from contextvars import Context
+from dataclasses import replace
+from functools import partial
+from math import inf
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from ._connections import disown
+from ._immutable import is_immutable, size_of
+from ._link import Answer
+from ._options import Plan
+from ._runtime import Command, Job, Runtime
+from ._servers import Servers
+from ._stats import Counters
+from ._store import Copy, Grant, Store
+from ._values import Entry
+from ._watcher import PATIENCE, News, Watcher, clock
+
+RunApart = Callable[[Callable[[Runtime], Job[None]]], None]
+"""Runs a job to its end on the calling thread, with a runtime of its own."""
+
+_PAUSE = 0.25
+_SWEEP_EVERY = 0.1
+# A watcher that no read has named for so long is closed.
+_IDLE = 60.0
+
+_entry: Callable[[tuple[Any, ...]], Entry[Any]] = partial(tuple.__new__, Entry)
+
+
+class Claim:
+    """Goes around one read from Redis, and keeps those of its hits that no news has overtaken."""
+
+    def __init__(self, near: "Near") -> None:
+        self._near = near
+        self.sent = clock()
+        self.grants: dict[bytes, Grant] = {}
+
+    def __call__(self, servers: Servers, node: str, keys: Iterable[bytes]) -> Command:
+        """The option for a command that is about to read these keys."""
+        return self._near.register(self, servers, node, keys)
+
+
+class Near:
+    """One for each cache, whatever threads and event loops use it."""
+
+    def __init__(self, limit: int, counters: Counters, run_apart: RunApart) -> None:
+        self.store = Store(limit)
+        self._counters = counters
+        self._run_apart = run_apart
+        self._lock = threading.Lock()
+        self._watchers: dict[str, Watcher] = {}
+        self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._paused_until: dict[str, float] = {}
+        self._claims: set[Claim] = set()
+        self._primaries: WeakKeyDictionary[Servers, set[str]] = WeakKeyDictionary()
+        """As each event loop, or the threads, last saw them."""
+        self._named = self._swept = -inf
+        self._retired = False
+        _nears.add(self)
+
+    def read(self, key: bytes, plan: Plan) -> Entry[Any] | None:
+        try:
+            copy = self.store[key]
+        except KeyError:
+            return None
+        now = clock()
+        # In this order: the lease may have been renewed by the news of this copy's end.
+        if now >= copy.grant.until or now >= copy.expires or copy.grant.ended:
+            return None
+        age = now - copy.born
+        if plan.max_age is not None and age * 1000 > plan.max_age:
+            return None
+        least = plan.min_version
+        if least is not None and (copy.version is None or copy.version < least):
+            return None
+        if copy.codec is plan.codec or copy.data is None:
+            value = copy.value
+        else:
+            try:
+                value = plan.codec.decode(copy.data)
+            except Exception:
+                return None  # The read from Redis meets it again, and replaces the entry.
+            if not copy.decoded:
+                self._share(copy, plan, value)
+        self._counters.near_hits += 1
+        return _entry((value, "hit", copy.version, age))
+
+    def _share(self, copy: Copy, plan: Plan, value: Any) -> None:
+        """Spares later hits the decoding, if no caller can change the value."""
+        copy.decoded = True
+        if plan.codec.immutable or is_immutable(value):
+            shared = replace(copy, codec=plan.codec, value=value, value_size=size_of(value))
+            with self._lock:
+                if self.store.get(copy.key) is copy and shared.size <= self.store.maxsize:
+                    self.store.add(shared)
+
+    def register(self, claim: Claim, servers: Servers, node: str, keys: Iterable[bytes]) -> Command:
+        with self._lock:
+            self._named = claim.sent
+            if servers not in self._primaries:
+                self._compare(servers)
+            watcher = self._watchers.get(node)
+            if watcher is None or watcher.grant.ended:
+                self._start(servers, node)
+            elif option := watcher.option:
+                self._claims.add(claim)
+                claim.grants.update(dict.fromkeys(keys, watcher.grant))
+                return option
+        return ()
+
+    def keep(self, claim: Claim, answers: Iterable[tuple[bytes, Answer | Any]]) -> None:
+        """Ends the claim, so call it even if the read has failed."""
+        with self._lock:
+            self._claims.discard(claim)
+            for key, answer in answers:
+                grant = claim.grants.get(key)
+                if grant and not grant.ended and isinstance(answer, list) and len(answer) == 7:
+                    _, data, _, version, age, keep, tags = answer
+                    version = None if version is None else int(version)
+                    born, expires = claim.sent - age / 1000, claim.sent + keep / 1000
+                    self.store.add(Copy(key, grant, data, version, born, expires, (*{*tags},)))
+
+    def _start(self, servers: Servers, node: str) -> None:
+        if self._retired or clock() < self._paused_until.get(node, -inf):
+            return
+        if not (model := servers.model(node)):
+            return
+        watcher = Watcher(self, servers.target, node, model)
+        run = partial(Context().run, self._run_apart, watcher.run)
+        thread = threading.Thread(target=run, name="cacheaside-near", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:
+            return  # The interpreter is ending, or has no more threads.
+        self._watchers[node] = watcher
+        self._threads.add(thread)
+
+    def apply(self, grant: Grant, news: News, until: float) -> None:
+        store, now = self.store, clock()
+        with self._lock:
+            for servers in list(self._primaries):
+                self._compare(servers)
+            for claim in self._claims:
+                if news.everything or news.tags or news.prefixes:
+                    claim.grants.clear()
+                for key in news.keys:
+                    claim.grants.pop(key, None)
+            store.drop(news.keys)
+            for tag in news.tags:
+                store.drop_tag(grant, tag)
+            for prefix in [b""] if news.everything else news.prefixes:
+                store.drop_prefix(grant, prefix)
+            if now >= self._swept + _SWEEP_EVERY:
+                self._swept = now
+                store.sweep(now)
+            grant.until = until
+            if now >= self._named + _IDLE:
+                grant.ended = True
+
+    def end(self, watcher: Watcher, error: Exception | None) -> None:
+        watcher.grant.ended = True
+        node, now = watcher.node, clock()
+        with self._lock:
+            self.store.drop_prefix(watcher.grant, b"")
+            if self._watchers.get(node) is watcher:
+                del self._watchers[node]
+            paused = self._paused_until
+            self._paused_until = {each: until for each, until in paused.items() if until > now}
+            if error:
+                self._paused_until[node] = now + _PAUSE
+        if error:
+            message = "the near cache has lost %s, and its copies from there: %s"
+            self._counters.warn("near_failures", message, node, error)
+
+    def check_primaries(self, servers: Servers) -> None:
+        """Ends the watchers if these have changed, as one that was replaced may still answer."""
+        if self._watchers:
+            with self._lock:
+                self._compare(servers)
+
+    def _compare(self, servers: Servers) -> None:
+        primaries, known = set(servers.primaries()), self._primaries.get(servers)
+        if primaries != known:
+            self._primaries[servers] = primaries
+            # Another event loop's first look is a change only if it lacks a watched server.
+            if known is not None or self._watchers.keys() - primaries:
+                self.stop()
+
+    def stop(self) -> None:
+        """Ends the use of all copies. It takes no lock, so the garbage collector may call it."""
+        for watcher in list(self._watchers.values()):
+            watcher.grant.ended = True
+
+    def retire(self) -> None:
+        """`stop`, for good."""
+        self._retired = True
+        self.stop()
+
+    @property
+    def is_running(self) -> bool:
+        return len(self._threads) > 0
+
+    def join(self) -> None:
+        """After `stop`, waits until the watchers have told their servers."""
+        with self._lock:
+            threads = list(self._threads)
+        give_up = clock() + PATIENCE
+        for thread in threads:
+            thread.join(give_up - clock())
+
+    def disown(self) -> None:
+        """In a forked child, which must neither use the copies nor close the watchers."""
+        self._lock, self._threads = threading.Lock(), WeakSet()
+        self.retire()
+        for watcher in self._watchers.values():
+            disown(watcher.pool.made if watcher.pool else ())
+
+
+_nears: WeakSet[Near] = WeakSet()
+
+
+def disown_all() -> None:
+    for near in list(_nears):
+        near.disown()
+
+
+@atexit.register
+def _close_all() -> None:
+    nears = list(_nears)
+    for near in nears:
+        near.retire()
+    for near in nears:
+        near.join()

@@ -1,0 +1,99 @@
+"""The near cache's copies, within a number of bytes, and what finds them when news comes.
+
+First in, first out, so that a lookup changes nothing and needs no lock. A copy lasts five seconds
+at most, so the order of use would tell little more. Everything else needs the caller's lock.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
+from math import inf
+from operator import attrgetter
+from typing import Any
+
+from cachetools import FIFOCache
+
+from ._codecs import Codec
+
+# Bytes of the objects and table slots behind each, with the tables at their emptiest.
+_COPY_OVERHEAD = 720
+_TAG_OVERHEAD = 400
+
+
+@dataclass(slots=True, eq=False)
+class Grant:
+    """One watcher's right to use copies, and an index of them."""
+
+    until: float = -inf
+    """When its lease ends."""
+    ended: bool = False
+    keys: list[bytes] = field(default_factory=list)
+    """Sorted, so that those with one prefix are together."""
+    tagged: dict[bytes, set[bytes]] = field(default_factory=dict)
+
+
+@dataclass(slots=True, eq=False)
+class Copy:
+    key: bytes
+    grant: Grant
+    data: bytes | None
+    version: int | None
+    born: float
+    """When its age was 0."""
+    expires: float
+    """Set to the past as it leaves the store, for a reader that has already looked it up."""
+    tags: tuple[bytes, ...]
+    decoded: bool = False
+    codec: Codec | None = None
+    """The codec that made `value`, if callers may share that."""
+    value: Any = None
+    value_size: int = 0
+
+    @property
+    def size(self) -> int:
+        size = _COPY_OVERHEAD + len(self.key) + len(self.data or b"") + self.value_size
+        return size + sum(_TAG_OVERHEAD + len(tag) for tag in self.tags)
+
+
+class Store(FIFOCache[bytes, Copy]):
+    def __init__(self, limit: int) -> None:
+        super().__init__(limit, attrgetter("size"))
+
+    def add(self, copy: Copy) -> None:
+        key, grant = copy.key, copy.grant
+        self.pop(key, None)
+        if copy.size <= self.maxsize:
+            insort(grant.keys, key)
+            for tag in copy.tags:
+                grant.tagged.setdefault(tag, set()).add(key)
+            self[key] = copy
+
+    def __delitem__(self, key: bytes) -> None:
+        copy = self[key]
+        copy.expires = -inf
+        super().__delitem__(key)
+        keys, tagged = copy.grant.keys, copy.grant.tagged
+        del keys[bisect_left(keys, key)]
+        for tag in copy.tags:
+            tagged[tag].remove(key)
+            if not tagged[tag]:
+                del tagged[tag]
+
+    def drop(self, keys: Iterable[bytes]) -> None:
+        for key in keys:
+            self.pop(key, None)
+
+    def drop_tag(self, grant: Grant, tag: bytes) -> None:
+        self.drop(list(grant.tagged.get(tag, ())))
+
+    def drop_prefix(self, grant: Grant, prefix: bytes) -> None:
+        keys = grant.keys
+        start = bisect_left(keys, prefix)
+        end = bisect_left(keys, True, start, key=lambda key: not key.startswith(prefix))
+        # From the end, which moves the fewest keys.
+        self.drop(reversed(keys[start:end]))
+
+    def sweep(self, now: float) -> None:
+        """One that ends early stays until those that came before it have ended too."""
+        self.drop(list(takewhile(lambda key: self[key].expires <= now, self)))

@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: "No follower keeps {{ $labels.instance }} within max-lag-ms, so its reads go to the database."
 
+      - alert: CacheasideWritersWaitForNearCache
+        expr: rate(redis_script_values{key="cacheaside_near_waits_expired"}[2m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Writers to {{ $labels.instance }} keep waiting out a near cache's lease. CACHEASIDE.NEAR LIST shows whose."
+
       - alert: CacheasideInternalError
         expr: increase(redis_script_values{key="cacheaside_internal_errors"}[1h]) > 0
         labels: {severity: warning}

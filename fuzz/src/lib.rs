@@ -3,13 +3,14 @@
 use cacheaside::cache::entry::codec;
 use cacheaside::cache::{
     Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, PolicySet, Reader, Result,
-    Store, Token, Visit,
+    Store, Token, Visit, WatcherId, Written,
 };
 use cacheaside::commands::args::{AN_HOUR, Args};
 use cacheaside::commands::parse::{self, Reading};
 
 pub const KEY: Key<'static> = Key { db: Db(0), name: b"user:1" };
 
+const WATCHER: WatcherId = WatcherId(1);
 const START: Instant = Instant(1_800_000_000_000);
 
 pub struct Bench {
@@ -115,6 +116,20 @@ impl Bench {
                 let (length, by) = parse::hold(args)?;
                 self.last_token = self.visit(&(), |visit, ()| visit.hold(length, by))?;
             }
+            b"OPEN" => {
+                self.cache.near.close(WATCHER, self.now);
+                self.cache.near.open(WATCHER, KEY.db, args.word().is_some(), ClientId(0), self.now)?;
+            }
+            b"POLL" => _ = self.cache.poll(WATCHER, args.number("n", 0, 100)?, ClientId(0), true, self.now)?,
+            b"SYNC" => {
+                let (primaries, waits) = parse::purge_sync(args)?;
+                let waiter = waits.then_some((ClientId(0), self.last_token));
+                self.cache.sync(Written::Purge { primaries }, waiter, self.now)?;
+            }
+            b"TIMER" => {
+                self.cache.expire_notes(self.now);
+                while self.cache.step(self.now) {}
+            }
             b"PURGE" => _ = self.cache.purge(&parse::purge(args)?.0, self.now),
             b"FILTER" => {
                 let (capacity, rate) = parse::filter_size(args)?;
@@ -146,7 +161,12 @@ impl Bench {
 
     fn get(&mut self, args: Args<'_, &[u8]>, reading: Reading) -> Result<()> {
         let options = parse::read_options(args, reading)?;
-        if self.cache.hit(KEY, lend(&mut self.stored), &options, self.now).is_none() {
+        let stored = lend(&mut self.stored);
+        let is_hit = match options.near {
+            Some(id) => self.cache.near_hit(KEY, stored, &options, id, self.now).is_some(),
+            None => self.cache.hit(KEY, stored, &options, self.now).is_some(),
+        };
+        if !is_hit {
             self.clients += 1;
             let client = ClientId(self.clients);
             let mut reader = Reader { options: &options, client, batch: &mut Batch::default() };

@@ -6,6 +6,7 @@ mod failover;
 mod journal;
 mod judge;
 mod lag;
+mod near;
 mod pacing;
 mod promises;
 mod purges;

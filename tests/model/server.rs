@@ -136,6 +136,15 @@ impl Server {
         self.try_get(name, options, client).unwrap()
     }
 
+    /// A read that names a watcher, and does not block.
+    pub fn get_near(&mut self, name: &str, options: &ReadOptions, id: WatcherId) -> (Reply, Option<Keep>) {
+        self.exists(name);
+        match self.cache.near_hit(key(name), stored(&mut self.keys, name), options, id, self.now) {
+            Some((answer, keep)) => (answer.into(), keep),
+            None => (self.get(name, options, ClientId(0)).unwrap(), None),
+        }
+    }
+
     pub fn peek(&mut self, name: &str) -> Reply {
         self.exists(name);
         self.cache.peek(key(name), stored(&mut self.keys, name), self.now).into()
@@ -177,6 +186,11 @@ impl Server {
             self.delete(name);
             self.cache.was_evicted(key(name));
         }
+    }
+
+    /// As an atomic slot migration does it, with no callback.
+    pub fn trim(&mut self, name: &str) {
+        self.keys.remove(name);
     }
 
     pub fn flush(&mut self) {

@@ -6,7 +6,7 @@ use crate::cache::*;
 
 const READS: [&str; 2] = ["PEEK app:k", "INSPECT app:k"];
 
-const WRITES: [&str; 13] = [
+const WRITES: [&str; 14] = [
     "GET app:k",
     "MGET 2 app:k app:l",
     "SET app:k v FORCE",
@@ -20,7 +20,11 @@ const WRITES: [&str; 13] = [
     "FAIL app:k 1",
     "INVALIDATE app:k",
     "HOLD app:k PX 1",
+    "SYNC app:k",
 ];
+
+/// Writes that name no key, and that every application needs.
+const NEAR: [&str; 4] = ["SYNCPURGE", "NEAR OPEN", "NEAR POLL 1 0", "NEAR CLOSE 1"];
 
 const KEYLESS_WRITES: [&str; 9] = [
     "PURGE TAG t PREFIX app:",
@@ -34,7 +38,7 @@ const KEYLESS_WRITES: [&str; 9] = [
     "FOLLOW DROP f",
 ];
 
-const KEYLESS_READS: [&str; 4] = ["FILTER LIST", "LEASES", "FOLLOW CLOCK f", "FOLLOW LIST"];
+const KEYLESS_READS: [&str; 5] = ["NEAR LIST", "FILTER LIST", "LEASES", "FOLLOW CLOCK f", "FOLLOW LIST"];
 
 fn login(server: &Server, rules: &str) -> Conn {
     let mut c = server.connect();
@@ -47,11 +51,11 @@ fn is_denied(reply: &Reply) -> bool {
     reply.is_error() && reply.error().starts_with("NOPERM")
 }
 
-/// Asserts which of READS, WRITES, KEYLESS_WRITES and KEYLESS_READS are allowed.
+/// Asserts which of READS, WRITES with NEAR, KEYLESS_WRITES and KEYLESS_READS are allowed.
 #[track_caller]
 fn assert_allowed(server: &Server, rules: &str, allowed: [bool; 4]) {
     let mut c = login(server, rules);
-    let groups: [&[&str]; 4] = [&READS, &WRITES, &KEYLESS_WRITES, &KEYLESS_READS];
+    let groups: [&[&str]; 4] = [&READS, &[&WRITES[..], &NEAR].concat(), &KEYLESS_WRITES, &KEYLESS_READS];
     for (lines, allowed) in groups.into_iter().zip(allowed) {
         for line in lines {
             let reply = c.run(format!("CACHEASIDE.{line}"));
@@ -76,8 +80,8 @@ fn categories_apply_from_7_2() {
     assert!(is_denied(&app.call("APPLY", "k header")) && is_denied(&app.call("INHERIT", "STALE")));
 
     let names: Vec<String> = c.run("COMMAND LIST FILTERBY MODULE cacheaside").to();
-    let does_nothing = ["cacheaside.filter", "cacheaside.filter|help", "cacheaside.follow", "cacheaside.follow|help"];
-    for name in names.iter().filter(|name| !does_nothing.contains(&name.as_str())) {
+    let does_nothing = |name: &String| name.ends_with("|help") || names.contains(&format!("{name}|help"));
+    for name in names.iter().filter(|name| !does_nothing(name)) {
         let categories: Vec<String> = c.run(format!("COMMAND INFO {name}")).items()[0].items()[6].to();
         assert!(categories.iter().any(|category| category == "@read" || category == "@write"), "{name}");
     }

@@ -49,6 +49,9 @@ fn a_missing_argument_is_refused() {
         "INVALIDATE",
         "HOLD",
         "INSPECT",
+        "SYNC",
+        "NEAR POLL 1",
+        "NEAR CLOSE",
     ];
     assert_refused(&lines.map(|line| (line, "argument")));
 }
@@ -66,6 +69,10 @@ fn an_unknown_option_is_named() {
         "FAIL k $T",
         "INVALIDATE k",
         "HOLD k EX 5",
+        "SYNC k",
+        "SYNCPURGE WAIT",
+        "NEAR CLOSE",
+        "NEAR POLL 1",
     ];
     assert_refused(&lines.map(|line| (format!("{line} BOGUS"), "BOGUS")));
 }
@@ -79,7 +86,8 @@ fn a_surplus_argument_is_refused() {
 #[test]
 fn a_malformed_number_names_its_option() {
     let options = [
-        ("GET cold", "BLOCK LEASE MAXAGE MINVERSION"),
+        ("GET cold", "BLOCK LEASE MAXAGE MINVERSION NEAR"),
+        ("SYNCPURGE", "PRIMARIES"),
         ("MGET 2 cold colder", "LEASE MAXAGE"),
         ("SET k x VERSION 2", "TOKEN SINCE"),
         ("SET k x SINCE $T", "BACKDATE AFTER BY HOLD VERSION MAXTTL"),

@@ -7,9 +7,9 @@ use testkit::{Conn, Reply, cmd};
 use crate::cache::*;
 
 /// A call, its keys, and the words that the hint must show.
-const COMMANDS: [(&str, &str, &str); 18] = [
-    ("GET k NOSTALE", "k", "BLOCK LEASE BOUND NOSTALE MAXAGE MINVERSION EARLY RELOAD"),
-    ("MGET 2 a b LEASE 5", "a b", "LEASE BOUND NOSTALE MAXAGE EARLY RELOAD"),
+const COMMANDS: [(&str, &str, &str); 21] = [
+    ("GET k NOSTALE", "k", "BLOCK LEASE BOUND NOSTALE MAXAGE MINVERSION EARLY RELOAD NEAR"),
+    ("MGET 2 a b LEASE 5", "a b", "LEASE BOUND NOSTALE MAXAGE EARLY RELOAD NEAR"),
     ("PEEK k", "k", ""),
     ("SET k v FORCE TAG t", "k", WRITE_OPTIONS),
     ("SETNULL k FORCE", "k", WRITE_OPTIONS),
@@ -22,6 +22,9 @@ const COMMANDS: [(&str, &str, &str); 18] = [
     ("HOLD k EX 1", "k", "EX PX BY"),
     ("INSPECT k JSON", "k", "JSON"),
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
+    ("SYNC k WAIT", "k", "WAIT"),
+    ("SYNCPURGE", "", "PRIMARIES WAIT"),
+    ("NEAR POLL 1 0", "", ""),
     ("FILTER ADD 1 k", "", "ERROR EX PX"),
     ("FOLLOW CLOCK f", "", "AT PREFIX"),
     ("LEASES p", "", "COUNT"),
@@ -115,7 +118,7 @@ fn clients_that_read_only_first_last_and_step_find_the_key() {
 #[test]
 fn flags_send_writes_to_the_primary_and_refuse_no_hit_or_invalidation_for_memory() {
     let (_server, mut c) = start();
-    let writes = "get mget set setnull mark check extend release fail invalidate hold purge";
+    let writes = "get mget set setnull mark check extend release fail invalidate hold purge sync syncpurge";
     for command in writes.split(' ').chain(["peek", "inspect"]) {
         let flags: Vec<String> = info(&mut c, &name(command))[2].to();
         let has = |flag: &str| flags.iter().any(|other| other == flag);

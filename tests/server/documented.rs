@@ -95,3 +95,10 @@ fn every_field_of_follow_list_has_a_row() {
     c.call("FOLLOW", "APPLY default none PREFIX shop:").ok();
     assert_eq!(rows(MONITORING, "FOLLOW LIST"), fields(&c.call("FOLLOW", "LIST").items()[0]));
 }
+
+#[test]
+fn every_field_of_near_list_has_a_row() {
+    let (_server, mut c) = start();
+    let list = &c.atomically(&["CACHEASIDE.NEAR OPEN", "CACHEASIDE.NEAR LIST"])[1];
+    assert_eq!(rows(MONITORING, "NEAR LIST"), fields(&list.items()[0]));
+}

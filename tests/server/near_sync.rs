@@ -135,20 +135,23 @@ fn an_atomic_migration_is_news() {
 
 #[test]
 fn a_purge_must_be_synced_on_every_primary() {
-    let cluster = Cluster::start(3, 0);
+    let mut cluster = Cluster::start(3, 0);
     let (_, mut watcher) = cluster_with_a_copy(&cluster);
     let mut other = cluster.connect(1);
     other.call("PURGE", "PREFIX k").ok();
     assert_eq!(watcher.news().prefixes, ["k"]);
     assert_names(&other.call("SYNCPURGE", "PRIMARIES 2"), "UNCONFIRMED");
     assert_eq!(other.call("SYNCPURGE", "PRIMARIES 3 WAIT").int(), 0);
+    let empty = cluster.add_node(Server::builder());
+    assert_names(&cluster.connect(empty).call("SYNCPURGE", "PRIMARIES 3"), "UNCONFIRMED");
 }
 
 #[test]
 fn a_node_whose_cluster_is_down_renews_nothing() {
-    let cluster = Cluster::start(2, 0);
+    let cluster = Cluster::start_with(2, 0, |_, node| node.config("cluster-require-full-coverage yes"));
     let (key, mut watcher) = cluster_with_a_copy(&cluster);
     eventually("a lease is granted", || watcher.poll().0 > 0);
     cluster.connect(0).run(format!("CLUSTER DELSLOTS {}", slot(key))).ok();
-    eventually("the lease comes to nothing", || watcher.poll().0 == 0);
+    // The server may answer a poll that blocks with CLUSTERDOWN.
+    eventually("the lease comes to nothing", || watcher.poll_at_once().0 == 0);
 }

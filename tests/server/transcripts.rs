@@ -102,7 +102,7 @@ fn print(reply: &Reply) -> Vec<Line> {
 }
 
 fn print_array(items: &[Reply]) -> Vec<Line> {
-    let is_read = matches!(items, [Reply(Value::SimpleString(_)), _, _, _, Reply(Value::Int(0..))]);
+    let is_read = matches!(items, [Reply(Value::SimpleString(_)), _, _, _, Reply(Value::Int(0..)), ..]);
     let width = items.len().to_string().len();
     let mut lines = Vec::new();
     for (item, index) in items.iter().zip(1..) {

@@ -54,11 +54,15 @@ impl Watcher {
         News::parse(&self.conn.run(poll))
     }
 
-    /// What a poll answers at once.
+    #[track_caller]
+    pub fn poll_at_once(&mut self) -> (i64, News) {
+        let poll = self.next_poll();
+        News::parse(&self.conn.atomically(&[&poll])[0])
+    }
+
     #[track_caller]
     pub fn news(&mut self) -> News {
-        let poll = self.next_poll();
-        News::parse(&self.conn.atomically(&[&poll])[0]).1
+        self.poll_at_once().1
     }
 
     /// Reads, and gives the time and the tags if the value may be kept.

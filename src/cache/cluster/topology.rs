@@ -82,7 +82,7 @@ pub struct Ownership {
     since: Vec<Instant>,
     pub last_gain: Instant,
     /// In the whole cluster, with slots.
-    pub primaries: usize,
+    primaries: usize,
     /// The own node's part of the last look.
     seen: (u64, Vec<RangeInclusive<usize>>, Vec<usize>),
 }
@@ -114,6 +114,11 @@ impl Ownership {
             self.last_gain = now;
         }
         changes().any(|(before, _)| *before != NOT_OWNED)
+    }
+
+    /// Whether a writer that asks this node and others, `count` in all, would miss a primary with slots.
+    pub fn outnumbers(&self, count: usize) -> bool {
+        count < self.primaries || self.seen.1.is_empty()
     }
 
     /// The time has jumped ahead.

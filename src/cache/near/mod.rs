@@ -265,8 +265,8 @@ impl Cache {
         let a_lease_ago = now.back(NEAR_LEASE);
         let has_served = match (written, &self.ownership) {
             (Written::Key(key), _) => self.has_served(key, a_lease_ago),
-            (Written::Purge { primaries: Some(asked) }, Some(known)) if asked < known.primaries => {
-                refuse!(Unconfirmed: "{} primaries have slots, not {asked}: read the slots again", known.primaries)
+            (Written::Purge { primaries: Some(asked) }, Some(known)) if known.outnumbers(asked) => {
+                refuse!(Unconfirmed: "your {asked} primaries are not all those with slots: read the slots again")
             }
             (Written::Purge { .. }, known) => known.as_ref().is_none_or(|known| known.last_gain < a_lease_ago),
         };

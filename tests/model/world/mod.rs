@@ -245,6 +245,7 @@ impl World {
         let asked =
             Waiting { client: ClientId(self.clients), arrived: self.server.now, lease, is_bound: self.chance(3) };
         let options = ReadOptions {
+            near: None,
             block: self.random.bool().then(|| self.random.u64(1..LONGEST_WAIT)),
             lease: Some(if self.is(Sabotage::ShortenLeases) { lease.div_ceil(2) } else { lease }),
             max_age: self.chance(10).then(|| self.random.u64(..TTL)),

@@ -1,5 +1,6 @@
 import itertools
 import json
+from collections import deque
 
 import pytest
 
@@ -36,10 +37,21 @@ def server(request):
     return server
 
 
+@pytest.fixture(scope="session")
+def spare_servers():
+    """Started ahead, as writers wait out a near lease on a server that has only just started."""
+    spares = deque()
+    yield spares
+    for server in spares:
+        server.__exit__()
+
+
 @pytest.fixture
-def own_server():
+def own_server(spare_servers):
     """One that the test may stop or reconfigure."""
-    with Server() as server:
+    while len(spare_servers) < 6:
+        spare_servers.append(Server())
+    with spare_servers.popleft() as server:
         yield server
 
 

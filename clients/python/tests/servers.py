@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -138,6 +139,64 @@ class Sentinels(ExitStack):
         until(started)
         ask = "SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.service
         until(lambda: int(admin.execute_command(*ask)[1]) == self.replica.port)
+
+
+class Proxy(ExitStack):
+    """Stands before one server, and can hold back what that server sends."""
+
+    clustered = False
+
+    def __init__(self, server):
+        super().__init__()
+        listener = self.enter_context(socket.create_server((HOST, 0)))
+        self.port = listener.getsockname()[1]
+        self.url = f"redis://{HOST}:{self.port}"
+        self.held = 0
+        """How many replies it has held back."""
+        self._holds = None
+        self._sockets = [listener]
+        self.callback(self._hang_up)
+        threading.Thread(target=self._accept, args=(listener, server.port), daemon=True).start()
+
+    def hold(self, word=b""):
+        """Holds back the replies to commands with this word in them. By default, goes silent."""
+        self._holds = word
+
+    def release(self):
+        self._holds = None
+
+    def _accept(self, listener, port):
+        with suppress(OSError):
+            while True:
+                ends = listener.accept()[0], socket.create_connection((HOST, port))
+                self._sockets += ends
+                request = [b""]
+                for end, other in ends, ends[::-1]:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    arguments = end, other, request, end is ends[1]
+                    threading.Thread(target=self._pass, args=arguments, daemon=True).start()
+
+    def _pass(self, source, sink, request, replying):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                if not replying:
+                    request[0] = data
+                elif self._is_held(request[0]):
+                    self.held += 1
+                    while self._is_held(request[0]):
+                        time.sleep(0.002)
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_RDWR)
+
+    def _is_held(self, request):
+        word = self._holds
+        return word is not None and word in request
+
+    def _hang_up(self):
+        self.release()
+        for each in list(self._sockets):
+            with suppress(OSError), each:
+                each.shutdown(socket.SHUT_RDWR)
 
 
 class MariaDB(ExitStack):

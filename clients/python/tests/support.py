@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import subprocess
 import sys
 import threading
 import time
@@ -169,6 +170,54 @@ def let_time_pass():
 
 def peek(server, key):
     return tuple(server.admin.execute_command("CACHEASIDE.PEEK", key)[:2])
+
+
+def copied(cache, key, value, **options):
+    """Reads until a copy answers. On a loaded machine a lease can lapse at any moment."""
+    read = functools.partial(cache.get_entry, key, lambda: value, near=True, **options)
+    return from_copies(cache, read)
+
+
+def from_copies(cache, read, count=1):
+    """Repeats a read until that many copies answer it, and returns what it gave then."""
+
+    def attempt():
+        before = cache.stats.near_hits
+        result = read()
+        return [result] if cache.stats.near_hits == before + count else None
+
+    return until(attempt)[0]
+
+
+def near_info(server, field):
+    return sum(node.admin.info("cacheaside")[f"cacheaside_near_{field}"] for node in server.nodes)
+
+
+class FrozenWatcher:
+    """Stands for a process that holds a copy, and then stops polling."""
+
+    def __init__(self, server, key):
+        call = (server.owner(key) if server.clustered else server).admin.execute_command
+        name = call("CACHEASIDE.NEAR", "OPEN")
+        store = "CACHEASIDE.SET", key, '"old"', "FORCE", "TAG", "frozen"
+        until(lambda: call(*store) and len(call("CACHEASIDE.GET", key, "NEAR", name)) == 7)
+        sent = time.monotonic()
+        self.until = sent + call("CACHEASIDE.NEAR", "POLL", name, 0)[0] / 1000
+
+    @property
+    def may_use_its_copy(self):
+        return time.monotonic() < self.until
+
+
+@contextmanager
+def python(program, *arguments):
+    command = [sys.executable, "-c", program, *arguments]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def filters(server):

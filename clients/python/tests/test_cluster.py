@@ -4,7 +4,7 @@ import pytest
 
 from cacheaside import InvalidationError
 from servers import HOST, Cluster, Server, free_ports, until
-from support import Asyncio, Threads, blocked, start
+from support import Asyncio, FrozenWatcher, Threads, blocked, copied, from_copies, start
 
 
 @pytest.fixture
@@ -29,6 +29,25 @@ def test_a_dead_node_costs_only_its_own_keys(cluster, caches):
     for cache in caches:
         assert cache.get_many(keys, lambda ids: dict.fromkeys(ids, "source")) == expected
         assert {key: cache.get(key, lambda: "source") for key in keys} == expected
+
+
+def test_a_dead_node_costs_only_its_own_copies(cluster, caches):
+    keys = [f"key{n}" for n in range(12)]
+    dead = cluster.nodes[1]
+    others = [key for key in keys if cluster.owner(key) is not dead]
+
+    def read(cache, value):
+        return cache.get_many(keys, lambda ids: dict.fromkeys(ids, value), near=True)
+
+    for cache in caches:
+        from_copies(cache, lambda cache=cache: read(cache, "cached"), len(keys))
+    dead.stop()
+    for cache in caches:
+        until(lambda cache=cache: cache.stats.near_failures)
+        found = from_copies(cache, lambda cache=cache: read(cache, "source"), len(others))
+        assert found == {key: "cached" if key in others else "source" for key in keys}
+    caches[0].invalidate(others[0])
+    assert caches[1].get(others[0], lambda: "new", near=True) == "new"
 
 
 def test_a_silent_node_delays_no_other_nodes_invalidations_or_hits(cluster):
@@ -64,18 +83,35 @@ def test_waiters_follow_a_slot_that_moves(cluster, caches):
     old.admin.execute_command("CACHEASIDE.GET", "k", "LEASE", 600_000)
     reads = [start(cache.get, "k", lambda: "value", wait=50) for cache in caches]
     until(lambda: blocked(cluster) == 2)
+    move(cluster, "k", old, new)
+    assert [read.result() for read in reads] == ["value"] * 2
+    assert [cache.stats.fallback_loads for cache in caches] == [0, 0]
 
+
+def test_a_write_that_is_redirected_still_waits_for_copies(cluster, caches):
+    old = cluster.owner("k")
+    [new] = [node for node in cluster.nodes if node is not old]
+    for cache in caches:
+        copied(cache, "k", "old")
+    move(cluster, "k", old, new)
+    cluster.admin.nodes_manager.initialize()
+    for cache in caches:
+        frozen = FrozenWatcher(cluster, "k")
+        assert cache.invalidate("k") == 1
+        assert not frozen.may_use_its_copy
+        assert [each.get("k", lambda: "new", near=True) for each in caches] == ["new"] * 2
+
+
+def move(cluster, key, old, new):
     def set_slot(node, state, other):
         name = other.admin.execute_command("CLUSTER", "MYID")
-        node.admin.execute_command("CLUSTER", "SETSLOT", cluster.admin.keyslot("k"), state, name)
+        node.admin.execute_command("CLUSTER", "SETSLOT", cluster.admin.keyslot(key), state, name)
 
     set_slot(new, "IMPORTING", old)
     set_slot(old, "MIGRATING", new)
-    old.admin.migrate(HOST, new.port, "k", 0, 10_000)
+    old.admin.migrate(HOST, new.port, key, 0, 10_000)
     set_slot(new, "NODE", new)
     set_slot(old, "NODE", new)
-    assert [read.result() for read in reads] == ["value"] * 2
-    assert [cache.stats.fallback_loads for cache in caches] == [0, 0]
 
 
 def test_a_purge_finds_the_new_primary_after_a_failover(cluster, caches):
@@ -99,6 +135,32 @@ def test_a_purge_finds_the_new_primary_after_a_failover(cluster, caches):
         for cache in caches:
             cache.purge(tags="t")
         assert new.admin.info("cacheaside")["cacheaside_purges"] >= 2
+
+
+def test_a_new_primary_is_waited_for_and_ends_the_watchers_of_the_old_view(cluster, caches):
+    def watchers():
+        return {each[1] for each in kept.admin.execute_command("CACHEASIDE.NEAR", "LIST")}
+
+    old = cluster.owner("k")
+    [kept] = [node for node in cluster.nodes if node is not old]
+    other = next(key for key in "abcdefgh" if cluster.owner(key) is kept)
+    for cache in caches:
+        copied(cache, other, 1)
+    before = watchers()
+    port, bus = free_ports(2)
+    with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
+        for node in cluster.nodes:
+            node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
+        until(lambda: b"cluster_state:ok" in new.admin.execute_command("CLUSTER", "INFO"))
+        move(cluster, "k", old, new)
+        for node in cluster.nodes:
+            until(lambda node=node: new.port in primaries(node))
+        for cache in caches:
+            frozen = FrozenWatcher(new, "k")
+            cache.purge(tags="frozen")
+            assert not frozen.may_use_its_copy
+        until(lambda: not before & watchers())
+        assert len(before) == 2
 
 
 def primaries(node):

@@ -16,7 +16,7 @@ from django.urls import path
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable, UnsupportedValue
 from servers import HOST, until
-from support import ABORT, blocked, calls, let_time_pass, peek, start
+from support import ABORT, blocked, calls, from_copies, let_time_pass, peek, start
 
 pymysql.install_as_MySQLdb()
 DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
@@ -125,6 +125,21 @@ def test_a_request_stores_what_it_loads_at_its_first_miss(has_read):
 
     assert request(action).json() == request(action).json() == [100] * 100
     assert loads == [1]
+
+
+def test_a_request_takes_copies_until_it_changes_their_rows():
+    def near():
+        return cache.get("price:1", lambda: Item.objects.get(pk=1).price, near=True)
+
+    def action():
+        Item.objects.count()
+        before = from_copies(cache, near)
+        set_price(120)
+        price.invalidate(1)
+        return before, near()
+
+    assert request(action).json() == [100, 120]
+    assert request(near).json() == 120
 
 
 def test_requests_that_have_read_nothing_share_one_load(server):

@@ -1,25 +1,9 @@
 """Forks and imports, each in an interpreter of its own."""
 
-import subprocess
-import sys
-from contextlib import contextmanager
-
 import pytest
 
 from servers import until
-from support import blocked, never
-
-
-@contextmanager
-def python(program, *arguments):
-    command = [sys.executable, "-c", program, *arguments]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
+from support import blocked, never, python
 
 # The child ends when the test closes its input.
 FORK = """

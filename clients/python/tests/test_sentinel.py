@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from servers import Sentinels, until
-from support import Asyncio, Threads, blocked, calls, never, start
+from support import Asyncio, Threads, blocked, calls, copied, near_info, never, start
 
 
 @pytest.fixture
@@ -35,6 +35,24 @@ def test_a_switch_is_followed_within_a_second_though_the_old_primary_answers(gro
         until(lambda cache=cache: [cache.get("a", lambda: "new")] == ["new"], seconds=3)
         assert cache.invalidate("a") == 1
     assert calls(group.primary, "invalidate") == before
+    assert calls(group.replica, "invalidate") == 2
+
+
+def test_copies_from_an_old_primary_end_though_no_command_is_sent(group, caches):
+    for cache in caches:
+        copied(cache, "a", "old")
+    assert near_info(group.primary, "watchers") == 2
+    group.fail_over()
+    until(lambda: near_info(group.primary, "watchers") == 0)
+    # The old primary has not been told yet, so the watchers left it by themselves.
+    assert group.primary.admin.role()[0] == b"master"
+    for cache in caches:
+        # Only a cache that has followed the switch gets a copy.
+        copied(cache, "b", "old")
+    for key, writer, reader in ("c", *caches), ("d", *caches[::-1]):
+        copied(reader, key, "old")
+        writer.invalidate(key)
+        assert reader.get(key, lambda: "new", near=True) == "new"
     assert calls(group.replica, "invalidate") == 2
 
 

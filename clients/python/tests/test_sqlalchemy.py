@@ -20,7 +20,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable
 from cacheaside._frameworks.sqlalchemy import _users
 from servers import HOST, free_ports, until
-from support import ABORT, blocked, calls, let_time_pass, never, peek, start
+from support import ABORT, blocked, calls, from_copies, let_time_pass, never, peek, start
 
 cache, async_cache = Cache(), AsyncCache()
 loads = []
@@ -106,6 +106,27 @@ def test_a_session_that_only_reads_stores_at_its_first_miss(engine, server):
         assert [price(db, 1) for _ in range(100)] == [100] * 100
         assert peek(server, "price:1") == (b"hit", b"100")
     assert loads == [1]
+
+
+def test_a_session_takes_copies_but_not_of_what_it_has_changed(engine):
+    def near(db):
+        return cache.get(
+            "price:1", lambda: db.scalar(select(Item.price).filter_by(id=1)), near=True
+        )
+
+    def elsewhere():
+        with Session(engine) as other:
+            return from_copies(cache, lambda: near(other))
+
+    with Session(engine) as db:
+        db.get(Item, 2)
+        assert from_copies(cache, lambda: near(db)) == 100
+        db.execute(new_price(120))
+        cache.purge(prefixes="price:")
+        assert start(elsewhere).result() == 100
+        assert near(db) == 120
+        db.commit()
+    assert start(elsewhere).result() == 120
 
 
 def test_a_row_from_an_old_snapshot_is_not_cached(engine, change, current):

@@ -13,7 +13,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
@@ -176,7 +176,9 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
 
     @staticmethod
     def _run_apart(job: Callable[[Runtime], Job[None]]) -> None:
-        asyncio.run(job(_Asyncio()))
+        # asyncio.run ends by starting a thread, which an interpreter that is ending refuses.
+        with closing(asyncio.new_event_loop()) as loop:
+            loop.run_until_complete(job(_Asyncio()))
 
     def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
         async def send() -> None:

@@ -14,12 +14,13 @@ from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from ._codecs import Codec
 from ._connections import disown
-from ._immutable import is_immutable, size_of
 from ._link import Answer
 from ._options import Plan
 from ._runtime import Command, Job, Runtime
 from ._servers import Servers
+from ._sharing import maker_of
 from ._stats import Counters
 from ._store import Copy, Grant, Store
 from ._values import Entry
@@ -28,16 +29,19 @@ from ._watcher import PATIENCE, News, Watcher, clock
 RunApart = Callable[[Callable[[Runtime], Job[None]]], None]
 """Runs a job to its end on the calling thread, with a runtime of its own."""
 
-_PAUSE = 0.25
+# Before another watcher is opened, after one has failed, and after one has failed to open.
+_PAUSE, _LONG_PAUSE = 0.1, 1.0
+# Looking through a value costs about as much as decoding it so often.
+_SHARE_AFTER = 4
 _SWEEP_EVERY = 0.1
-# A watcher that no read has named for so long is closed.
+# A watcher with no copies is closed when no read has asked for any for so long.
 _IDLE = 60.0
 
 _entry: Callable[[tuple[Any, ...]], Entry[Any]] = partial(tuple.__new__, Entry)
 
 
 class Claim:
-    """Goes around one read from Redis, and keeps those of its hits that no news has overtaken."""
+    """Goes around one read from Redis. It has the keys that no news has overtaken so far."""
 
     def __init__(self, near: "Near") -> None:
         self._near = near
@@ -83,25 +87,41 @@ class Near:
         if least is not None and (copy.version is None or copy.version < least):
             return None
         if copy.codec is plan.codec or copy.data is None:
-            value = copy.value
+            value = copy.make()
         else:
             try:
                 value = plan.codec.decode(copy.data)
             except Exception:
                 return None  # The read from Redis meets it again, and replaces the entry.
-            if not copy.decoded:
-                self._share(copy, plan, value)
+            copy.decodings += 1
+            if copy.decodings == _SHARE_AFTER:
+                self._share(copy, plan.codec, copy.data)
         self._counters.near_hits += 1
         return _entry((value, "hit", copy.version, age))
 
-    def _share(self, copy: Copy, plan: Plan, value: Any) -> None:
-        """Spares later hits the decoding, if no caller can change the value."""
-        copy.decoded = True
-        if plan.codec.immutable or is_immutable(value):
-            shared = replace(copy, codec=plan.codec, value=value, value_size=size_of(value))
+    def _share(self, copy: Copy, codec: Codec, data: bytes) -> None:
+        """Spares later hits the decoding, if the value allows."""
+        try:
+            maker = maker_of(codec.decode(data), codec.immutable)
+        except Exception:
+            return  # It holds itself, say.
+        if maker:
+            shared = replace(copy, codec=codec, make=maker[0], value_size=maker[1])
             with self._lock:
                 if self.store.get(copy.key) is copy and shared.size <= self.store.maxsize:
                     self.store.add(shared)
+
+    def drop(self, keys: Iterable[bytes]) -> None:
+        """For keys that this process has just loaded, so that it need not wait for the news."""
+        if self._watchers:
+            with self._lock:
+                self._drop(list(keys))
+
+    def _drop(self, keys: list[bytes]) -> None:
+        for claim in self._claims:
+            for key in keys:
+                claim.grants.pop(key, None)
+        self.store.drop(keys)
 
     def register(self, claim: Claim, servers: Servers, node: str, keys: Iterable[bytes]) -> Command:
         with self._lock:
@@ -149,12 +169,10 @@ class Near:
         with self._lock:
             for servers in list(self._primaries):
                 self._compare(servers)
-            for claim in self._claims:
-                if news.everything or news.tags or news.prefixes:
+            if news.everything or news.tags or news.prefixes:
+                for claim in self._claims:
                     claim.grants.clear()
-                for key in news.keys:
-                    claim.grants.pop(key, None)
-            store.drop(news.keys)
+            self._drop(news.keys)
             for tag in news.tags:
                 store.drop_tag(grant, tag)
             for prefix in [b""] if news.everything else news.prefixes:
@@ -163,7 +181,7 @@ class Near:
                 self._swept = now
                 store.sweep(now)
             grant.until = until
-            if now >= self._named + _IDLE:
+            if now >= self._named + _IDLE and not grant.keys:
                 grant.ended = True
 
     def end(self, watcher: Watcher, error: Exception | None) -> None:
@@ -176,7 +194,7 @@ class Near:
             paused = self._paused_until
             self._paused_until = {each: until for each, until in paused.items() if until > now}
             if error:
-                self._paused_until[node] = now + _PAUSE
+                self._paused_until[node] = now + (_PAUSE if watcher.option else _LONG_PAUSE)
         if error:
             message = "the near cache has lost %s, and its copies from there: %s"
             self._counters.warn("near_failures", message, node, error)

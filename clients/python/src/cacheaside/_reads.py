@@ -187,7 +187,7 @@ class _Read:
                     if answer[0] == UNAVAILABLE:
                         raise _refusal(key)
                 break
-            filled = await self._loads.fill(leases, self._source, self._plan)
+            filled = await self._fill(leases)
             stored += filled.stored
             keys = [key for key in keys if key not in filled.found]
         return stored
@@ -274,7 +274,10 @@ class _Read:
         return Filled({key: _cached(answer, answer[1])})
 
     async def _fill(self, leases: Sequence[Lease]) -> Filled:
-        return await self._loads.fill(leases, self._source, self._plan)
+        filled = await self._loads.fill(leases, self._source, self._plan)
+        if filled.stored:
+            self._reads.near.drop(filled.found)
+        return filled
 
     async def _without_redis(self, key: bytes) -> EncodedEntry | None:
         if self._reads.keeps(key, self._plan):

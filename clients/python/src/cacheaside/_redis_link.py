@@ -122,7 +122,7 @@ class RedisLink(Link):
             unsynced.wait_out_lease()
             return replies
         for sync, answer in zip(syncs, await self._send(node, syncs), strict=True):
-            unsynced.note(self.node(sync[1]) if self.servers.clustered else node, sync, answer)
+            unsynced.note(self.node(sync[1] if sync[1:] else b""), sync, answer)
         return replies
 
     def _needs_client(self, reply: Any) -> bool:

@@ -1,7 +1,7 @@
 """The near cache's copies, within a number of bytes, and what finds them when news comes.
 
-First in, first out, so that a lookup changes nothing and needs no lock. A copy lasts five seconds
-at most, so the order of use would tell little more. Everything else needs the caller's lock.
+First in, first out, so that a lookup changes nothing and needs no lock. Copies are short-lived
+anyway, and one that is still wanted comes back with one read. All else needs the caller's lock.
 """
 
 from bisect import bisect_left, insort
@@ -10,15 +10,16 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from math import inf
 from operator import attrgetter
-from typing import Any
+from types import NoneType
 
 from cachetools import FIFOCache
 
 from ._codecs import Codec
+from ._sharing import Maker
 
 # Bytes of the objects and table slots behind each, with the tables at their emptiest.
-_COPY_OVERHEAD = 720
-_TAG_OVERHEAD = 400
+_COPY_OVERHEAD = 800
+_TAG_OVERHEAD = 480
 
 
 @dataclass(slots=True, eq=False)
@@ -44,10 +45,10 @@ class Copy:
     expires: float
     """Set to the past as it leaves the store, for a reader that has already looked it up."""
     tags: tuple[bytes, ...]
-    decoded: bool = False
+    decodings: int = 0
     codec: Codec | None = None
-    """The codec that made `value`, if callers may share that."""
-    value: Any = None
+    make: Maker = NoneType
+    """Stands in for decoding with that codec. For a missing row it gives None."""
     value_size: int = 0
 
     @property

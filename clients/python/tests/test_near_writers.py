@@ -1,0 +1,183 @@
+"""Every writer waits for near caches, whether it keeps copies or not."""
+
+import asyncio
+import threading
+
+import pytest
+import redis
+
+from cacheaside import AsyncCache, Cache, InvalidationError, transaction
+from servers import Proxy, until
+from support import FrozenWatcher, Threads, calls, copied, near_info, peek, start
+
+
+def put(cache, key):
+    with cache.writing() as write:
+        write.set(key, "new", version=1)
+
+
+def around(cache, key):
+    with cache.writing(key):
+        pass
+
+
+WRITES = {
+    "invalidate": lambda cache, key: cache.invalidate("other", key, "{x}third"),
+    "soft": lambda cache, key: cache.invalidate(key, soft=True),
+    "hold": lambda cache, key: cache.hold(key, time=0.05),
+    "writing": around,
+    "put": put,
+    "tag": lambda cache, key: cache.purge(tags="frozen"),
+    "prefix": lambda cache, key: cache.purge(prefixes=key[:-1]),
+}
+
+
+def test_no_copy_outlives_a_write_that_has_returned(flavour, server, key):
+    reader, writer = flavour.connect(server), flavour.connect(server)
+    for name, write in WRITES.items():
+        copied(reader, key + name, "old", tags="frozen")
+        write(writer, key + name)
+        assert reader.get(key + name, lambda: "new", near=True) == "new", name
+        copied(reader, key + name + "own", "old", tags="frozen")
+        write(reader, key + name + "own")
+        assert reader.get(key + name + "own", lambda: "new", near=True) == "new", name
+
+
+def test_every_kind_of_write_outlasts_a_frozen_process(cache, server, key):
+    def outlasts(name):
+        frozen = FrozenWatcher(server, key + name)
+        WRITES[name](cache, key + name)
+        return not frozen.may_use_its_copy
+
+    for names in ("invalidate", "soft", "hold", "writing", "put"), ("tag", "prefix"):
+        runs = {name: start(outlasts, name) for name in names}
+        assert [name for name, run in runs.items() if not run.result()] == []
+    assert cache.stats.near_waits > 0
+
+
+def test_a_writing_block_begins_only_when_no_copy_is_left(flavour, standalone, key):
+    frozen = FrozenWatcher(standalone, key)
+    with flavour.connect(standalone).writing(key):
+        assert not frozen.may_use_its_copy
+
+
+def test_a_commit_waits_for_what_was_deferred_to_it(standalone, key):
+    with Cache(standalone.url, timeout=10) as cache:
+        with transaction():
+            cache.purge(tags="frozen")
+            frozen = FrozenWatcher(standalone, key)
+        assert not frozen.may_use_its_copy
+
+
+def test_writers_that_find_no_free_connection_still_wait(flavour, standalone, key):
+    cache = flavour.wrap(flavour.client(standalone, max_connections=1), max_waiting=1)
+    frozen = FrozenWatcher(standalone, key)
+
+    def outlasts():
+        cache.invalidate(key)
+        return not frozen.may_use_its_copy
+
+    assert all(run.result() for run in [start(outlasts) for _ in range(6)])
+
+
+def test_a_key_stays_in_the_backlog_until_its_retry_is_synced(flavour, own_server):
+    with Proxy(own_server) as proxy:
+        cache = flavour.connect(proxy)
+        own_server.admin.execute_command("ACL", "SETUSER", "default", "-cacheaside.invalidate")
+        with pytest.raises(InvalidationError):
+            cache.invalidate("a")
+        frozen = FrozenWatcher(own_server, "a")
+        own_server.admin.execute_command("ACL", "SETUSER", "default", "+@all")
+        until(lambda: cache.get_entry("a", lambda: "new").status == "hit")
+        assert not frozen.may_use_its_copy
+
+
+def test_a_copy_is_not_used_while_its_invalidation_is_owed(flavour, own_server):
+    cache = flavour.connect(own_server, near=True)
+    copied(cache, "a", "old")
+    own_server.admin.execute_command("ACL", "SETUSER", "default", "-cacheaside.invalidate")
+    with pytest.raises(InvalidationError):
+        cache.invalidate("a")
+    assert cache.get("a", lambda: "new") == "new"
+    assert cache.get_many(["a"], lambda _: {"a": "new"}) == {"a": "new"}
+
+
+def test_a_writer_that_may_not_sync_waits_out_the_lease_and_says_why(flavour, own_server):
+    cache = flavour.connect(own_server)
+    frozen = FrozenWatcher(own_server, "a")
+    own_server.admin.execute_command("ACL", "SETUSER", "default", "-cacheaside.sync")
+    with pytest.raises(InvalidationError, match="took effect"):
+        cache.invalidate("a")
+    assert not frozen.may_use_its_copy
+    with pytest.raises(redis.exceptions.NoPermissionError), cache.writing("a"):
+        pytest.fail("the change went ahead")
+    cache.get("a", lambda: "new")
+    assert peek(own_server, "a") == (b"hit", b'"new"')
+
+
+def test_a_wait_that_gets_no_answer_ends_with_the_lease(flavour, standalone, key):
+    with Proxy(standalone) as proxy:
+        cache = flavour.connect(proxy, timeout=600)
+        proxy.hold(b"WAIT")
+        frozen = FrozenWatcher(standalone, key)
+        assert cache.invalidate(key) == 1
+        assert not frozen.may_use_its_copy
+
+
+def test_a_cancelled_writer_leaves_no_hold_and_loses_no_invalidation(standalone, key):
+    async def cancel_while_it_waits(write):
+        FrozenWatcher(standalone, key)
+        task = asyncio.create_task(write())
+        while peek(standalone, key)[0] == b"hit":
+            await asyncio.sleep(0.002)
+        task.cancel()
+        await asyncio.wait([task])
+
+    async def main():
+        async def block():
+            async with cache.writing(key, hold=600):
+                await asyncio.sleep(600)
+
+        async def in_transaction():
+            with transaction():
+                await cache.invalidate(key)
+
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            for write in block, in_transaction, lambda: cache.invalidate(key):
+                await cancel_while_it_waits(write)
+                await cache.get(key, lambda: asyncio.sleep(0, "new"))
+                assert peek(standalone, key) == (b"hit", b'"new"')
+
+    asyncio.run(main())
+
+
+def test_a_cache_that_keeps_no_copies_has_one_connection_and_no_thread(own_server):
+    until(lambda: own_server.admin.execute_command("CACHEASIDE.SYNC", "a") == 0)
+    own_server.admin.execute_command("CACHEASIDE.SET", "a", "1", "FORCE")
+    threads = set(threading.enumerate())
+    with Threads() as flavour:
+        cache = flavour.connect(own_server)
+        assert cache.get("a", lambda: 2) == cache.invalidate("a") == 1
+        cache.purge(tags="t")
+        assert set(threading.enumerate()) <= threads
+        assert own_server.admin.info("clients")["connected_clients"] == 2
+        assert near_info(own_server, "watchers") == cache.stats.near_waits == 0
+
+
+def test_many_keys_take_one_sync(flavour, own_server):
+    until(lambda: own_server.admin.execute_command("CACHEASIDE.SYNC", "a") == 0)
+    own_server.admin.config_resetstat()
+    flavour.connect(own_server).invalidate(*map(str, range(50)))
+    assert calls(own_server, "sync") == 1
+
+
+def test_a_blocked_event_loop_still_confirms_news(standalone, key):
+    async def main():
+        async with AsyncCache(standalone.url, timeout=10, near=True) as reader:
+            while not reader.stats.near_hits:
+                await reader.get(key, lambda: asyncio.sleep(0, "old"))
+            # Nothing from here on yields to the loop.
+            standalone.admin.execute_command("CACHEASIDE.INVALIDATE", key)
+            until(lambda: reader.stats.near_copies == 0)
+
+    asyncio.run(main())

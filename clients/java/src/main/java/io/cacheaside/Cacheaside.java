@@ -19,6 +19,7 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.util.Assert;
+import org.springframework.util.unit.DataSize;
 
 /**
  * The client of the cacheaside Redis module. Make one for each Redis and share it. Values are read
@@ -44,6 +45,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
             config.hold,
             config.maxFallbackLoads,
             config.maxWaiting,
+            config.nearSize.toBytes(),
             config.refreshExecutor);
   }
 
@@ -152,10 +154,21 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     return engine.counters.get(counter);
   }
 
+  /** How many copies the near cache holds now. */
+  public long nearCopies() {
+    return engine.copies.count();
+  }
+
+  /** The memory that they take, with their keys, tags and index. */
+  public long nearBytes() {
+    return engine.copies.bytes();
+  }
+
   /** Tries failed invalidations once more, and closes the client's connections, not the factory. */
   @Override
   public void close() {
     if (!closed.getAndSet(true)) {
+      engine.watchers.close();
       engine.backlog.close();
       engine.threads.close();
       engine.link.close();
@@ -181,6 +194,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   @Override
   public void stop() {
     running = false;
+    engine.watchers.stop();
     engine.backlog.retry();
     engine.link.disconnect();
   }
@@ -192,6 +206,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     private Duration hold = Duration.ofSeconds(10);
     private int maxFallbackLoads = 8;
     private int maxWaiting = 64;
+    private DataSize nearSize = DataSize.ofMegabytes(64);
     private Executor refreshExecutor;
 
     private Builder(RedisConnectionFactory factory) {
@@ -221,6 +236,16 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     public Builder maxWaiting(int limit) {
       Assert.isTrue(limit >= 0, "maxWaiting cannot be negative");
       maxWaiting = limit;
+      return this;
+    }
+
+    /**
+     * The most memory that the copies of all {@link Region#near} regions take. The default is 64
+     * MB.
+     */
+    public Builder nearSize(DataSize size) {
+      Assert.isTrue(size.toBytes() > 0, "nearSize must be at least 1 byte");
+      nearSize = size;
       return this;
     }
 

@@ -17,5 +17,11 @@ public enum Counter {
   /** Invalidations and purges that Redis did not confirm at the first try. */
   FAILED_INVALIDATIONS,
   /** Entries that did not decode, and so were loaded again. */
-  DECODE_ERRORS
+  DECODE_ERRORS,
+  /** Reads answered from a copy in this process. The server does not see them. */
+  NEAR_HITS,
+  /** Watchers that failed, and lost their copies. */
+  NEAR_FAILURES,
+  /** Writes that had to wait for a near cache, in any process. */
+  NEAR_WAITS
 }

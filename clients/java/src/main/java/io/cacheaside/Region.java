@@ -1,6 +1,7 @@
 package io.cacheaside;
 
 import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.read.EncodedEntry;
 import io.cacheaside.internal.read.Options;
@@ -8,7 +9,9 @@ import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Source;
 import io.cacheaside.internal.view.Views;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -50,7 +53,11 @@ public final class Region<V> {
   /** Like {@link #get}, with the value's status, version and age. */
   public Entry<V> getEntry(String key, Supplier<? extends V> loader) {
     Objects.requireNonNull(key, "key");
-    return Reads.join(engine.reads.get(engine.request(options, Source.of(loader)), key));
+    Objects.requireNonNull(loader, "loader");
+    Entry<V> near = engine.nearHit(options, key);
+    return near != null
+        ? near
+        : Reads.join(engine.reads.get(engine.request(options, Source.of(loader)), key));
   }
 
   /**
@@ -60,13 +67,20 @@ public final class Region<V> {
   public <K> Map<K, V> getMany(
       Collection<K> ids, Function<? super K, String> keyOf, Function<List<K>, Map<K, V>> loader) {
     Map<String, K> byKey = index(ids, keyOf);
-    Map<String, EncodedEntry<V>> entries =
-        Reads.join(
-            engine.reads.getMany(
-                engine.request(options, Source.of(byKey, loader)), List.copyOf(byKey.keySet())));
+    Source<V> source = Source.of(byKey, loader);
+    Map<String, Entry<V>> entries = new HashMap<>();
+    List<String> left = new ArrayList<>();
+    for (String key : byKey.keySet()) {
+      if (entries.compute(key, (same, none) -> engine.nearHit(options, key)) == null) {
+        left.add(key);
+      }
+    }
+    if (!left.isEmpty()) {
+      Reads.join(engine.reads.getMany(engine.request(options, source), left))
+          .forEach((key, found) -> entries.put(key, found.entry()));
+    }
     Map<K, V> values = new LinkedHashMap<>();
-    byKey.forEach(
-        (key, id) -> values.compute(id, (same, none) -> entries.get(key).entry().value()));
+    byKey.forEach((key, id) -> values.compute(id, (same, none) -> entries.get(key).value()));
     return values;
   }
 
@@ -86,7 +100,8 @@ public final class Region<V> {
   /** A read in two steps, for frameworks that call the loader themselves. Prefer {@link #get}. */
   public Lookup<V> lookup(String key) {
     Objects.requireNonNull(key, "key");
-    return new Lookup<>(engine.lookup(options, key));
+    Entry<V> near = engine.nearHit(options, key);
+    return near != null ? new Lookup<>(near) : new Lookup<>(engine.lookup(options, key));
   }
 
   /**
@@ -107,10 +122,11 @@ public final class Region<V> {
    */
   public V writeThrough(String key, Supplier<V> action) {
     Assert.state(options.versionOf != null, "writeThrough needs a region with version(...)");
+    Objects.requireNonNull(action, "action");
     return engine.writes.write(
         engine.views.writer(),
         List.of(key),
-        action,
+        () -> Loading.run(action),
         (plain, row) -> {
           if (row == null) {
             return plain;
@@ -241,6 +257,32 @@ public final class Region<V> {
   /** Refreshes a value that is read shortly before its TTL. */
   public Region<V> early() {
     return with(o -> o.early = true);
+  }
+
+  /**
+   * Keeps copies in this process, which answer reads without a round trip. None is older than a
+   * write that has returned, in any process.
+   */
+  public Region<V> near() {
+    return near(true);
+  }
+
+  /** Turns {@link #near()} on or off. */
+  public Region<V> near(boolean on) {
+    return with(o -> o.near = on);
+  }
+
+  /**
+   * Says that no caller changes a value, so that near hits share one object. Otherwise each decodes
+   * its own, unless the client can see that the value is immutable.
+   */
+  public Region<V> immutable() {
+    return immutable(true);
+  }
+
+  /** Turns {@link #immutable()} on or off. */
+  public Region<V> immutable(boolean on) {
+    return with(o -> o.immutable = on);
   }
 
   /** Treats an older value as missing. */

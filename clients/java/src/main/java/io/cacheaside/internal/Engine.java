@@ -1,12 +1,17 @@
 package io.cacheaside.internal;
 
+import io.cacheaside.Entry;
 import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.near.Copies;
+import io.cacheaside.internal.near.Loading;
+import io.cacheaside.internal.near.Watchers;
 import io.cacheaside.internal.read.Answers;
 import io.cacheaside.internal.read.Fallback;
 import io.cacheaside.internal.read.LeasedReads;
 import io.cacheaside.internal.read.LeaselessReads;
 import io.cacheaside.internal.read.Loads;
+import io.cacheaside.internal.read.NearReads;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Request;
@@ -19,6 +24,7 @@ import io.cacheaside.internal.view.Views;
 import io.cacheaside.internal.write.Backlog;
 import io.cacheaside.internal.write.Invalidation;
 import io.cacheaside.internal.write.Invalidator;
+import io.cacheaside.internal.write.Syncs;
 import io.cacheaside.internal.write.Writes;
 import java.time.Duration;
 import java.util.List;
@@ -37,10 +43,14 @@ public final class Engine {
   public final Threads threads;
   public final Link link;
   public final Caller blocking;
+  public final Syncs syncs;
   public final Backlog backlog;
   public final Invalidator invalidator;
   public final Writes writes;
   public final Views views;
+  public final Copies copies;
+  public final Watchers watchers;
+  public final NearReads nearReads;
   public final LeaselessReads leaselessReads;
   public final Reads reads;
 
@@ -51,21 +61,33 @@ public final class Engine {
       Duration hold,
       int maxFallbackLoads,
       int maxWaiting,
+      long nearBytes,
       Executor refreshes) {
     threads = new Threads(refreshes);
     link = Link.open(factory, timeout, maxWaiting, threads, counters);
     blocking = Caller.blocking(link);
-    backlog = new Backlog(link, threads);
-    invalidator = new Invalidator(backlog, counters);
+    syncs = new Syncs(link, threads, counters);
+    backlog = new Backlog(syncs, threads);
+    invalidator = new Invalidator(syncs, backlog, counters);
     writes = new Writes(invalidator, hold);
     views = new Views(invalidator, blocking);
-    Answers answers = new Answers(link.isCluster(), backlog, counters);
+    copies = new Copies(nearBytes);
+    watchers = new Watchers(link, copies, counters);
+    nearReads = new NearReads(copies, backlog, counters);
+    Answers answers = new Answers(link, watchers, backlog, counters);
     Loads loads = new Loads(link, threads, counters);
     Fallback fallback = new Fallback(loads, answers, maxFallbackLoads, threads, counters);
     Waits waits = new Waits(link, answers, counters);
     leaselessReads = new LeaselessReads(answers, loads, fallback, counters);
     LeasedReads leased = new LeasedReads(answers, loads, waits, fallback, leaselessReads, counters);
     reads = new Reads(answers, loads, leased, leaselessReads, counters);
+  }
+
+  /** What a copy answers to a read on this thread, or null. */
+  public <V> Entry<V> nearHit(Options<V> options, String key) {
+    return options.near && !Loading.isActive()
+        ? nearReads.get(options, key, views.usedTransaction())
+        : null;
   }
 
   /** A read that blocks the calling thread, in that thread's view. */

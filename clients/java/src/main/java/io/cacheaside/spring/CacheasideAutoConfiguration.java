@@ -5,6 +5,7 @@ import io.cacheaside.Counter;
 import io.cacheaside.Region;
 import io.cacheaside.internal.Engine;
 import io.micrometer.core.instrument.FunctionCounter;
+import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.binder.MeterBinder;
 import java.util.List;
 import java.util.Locale;
@@ -117,6 +118,13 @@ public class CacheasideAutoConfiguration {
     return CacheasideCacheManager.advisor(operations, () -> engine.get().orElse(null));
   }
 
+  @Bean
+  @Role(BeanDefinition.ROLE_INFRASTRUCTURE)
+  @ConditionalOnBean({CacheasideCacheManager.class, CacheOperationSource.class})
+  static Advisor cacheasideBodyAdvisor(CacheOperationSource operations) {
+    return CacheasideCacheManager.bodyAdvisor(operations);
+  }
+
   @Configuration(proxyBeanMethods = false)
   @ConditionalOnClass(MeterBinder.class)
   static class Metrics {
@@ -127,6 +135,8 @@ public class CacheasideAutoConfiguration {
           String name = "cacheaside." + counter.name().toLowerCase(Locale.ROOT).replace('_', '.');
           FunctionCounter.builder(name, client, c -> c.count(counter)).register(registry);
         }
+        Gauge.builder("cacheaside.near.copies", client, Cacheaside::nearCopies).register(registry);
+        Gauge.builder("cacheaside.near.bytes", client, Cacheaside::nearBytes).register(registry);
       };
     }
   }

@@ -5,10 +5,9 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.internal.Engine;
-import io.cacheaside.internal.protocol.Answer;
-import io.cacheaside.internal.protocol.Command;
-import io.cacheaside.internal.protocol.Reply;
+import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.read.LeaselessReads.Found;
+import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Request;
 import io.cacheaside.internal.read.Source;
@@ -22,6 +21,7 @@ import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
@@ -30,6 +30,8 @@ import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.util.ClassUtils;
+import reactor.core.scheduler.Schedulers;
 
 /**
  * A handle on one named cache. It is a RedisCache so that Boot's metrics know it.
@@ -40,6 +42,10 @@ import org.springframework.data.redis.cache.RedisCache;
  * this handle has just missed that key. For a handle used by hand, see {@link Miss}.
  */
 final class CacheasideCache extends RedisCache {
+
+  private static final boolean REACTOR =
+      ClassUtils.isPresent(
+          "reactor.core.scheduler.Schedulers", CacheasideCache.class.getClassLoader());
 
   private record OwnMiss(String key, Found<Object> found) {}
 
@@ -88,8 +94,13 @@ final class CacheasideCache extends RedisCache {
   @Override
   protected Object lookup(Object key) {
     String name = cache.format.key(key);
+    Options<Object> options = cache.options(key);
+    Entry<Object> near = nearHit(options, name);
+    if (near != null) {
+      return Objects.requireNonNullElse(answer(near), NullValue.INSTANCE);
+    }
     Moment began = Moment.now();
-    Found<Object> found = engine.lookup(cache.options(key), name);
+    Found<Object> found = engine.lookup(options, name);
     cache.countRead(found.entry() != null);
     if (!isOwnersCall()) {
       Miss.note(engine, name, found, began);
@@ -100,6 +111,15 @@ final class CacheasideCache extends RedisCache {
     return found.entry() == null
         ? null
         : Objects.requireNonNullElse(found.entry().value(), NullValue.INSTANCE);
+  }
+
+  private Entry<Object> nearHit(Options<Object> options, String name) {
+    if (!options.near || !isOwnersCall()) {
+      return engine.nearHit(options, name);
+    }
+    return owner.readsAsLoader()
+        ? null
+        : engine.nearReads.get(options, name, engine.views.usedTransaction());
   }
 
   /** A resolver may keep a handle, and use it for other calls. */
@@ -115,6 +135,12 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   public <T> T get(Object key, Callable<T> loader) {
+    String name = cache.format.key(key);
+    Options<Object> options = cache.options(key);
+    Entry<Object> near = nearHit(options, name);
+    if (near != null) {
+      return answer(near);
+    }
     Source<Object> source =
         Source.of(
             () -> {
@@ -125,8 +151,7 @@ final class CacheasideCache extends RedisCache {
               }
             });
     try {
-      return Reads.join(
-          readThrough(engine.request(cache.options(key), source), cache.format.key(key)));
+      return Reads.join(readThrough(engine.request(options, source), name));
     } catch (UnavailableException e) {
       // Spring rethrows this one's cause. Any other goes to the CacheErrorHandler, and a lenient
       // handler would answer it by querying the database.
@@ -138,7 +163,12 @@ final class CacheasideCache extends RedisCache {
   public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
     String name = cache.format.key(key);
     return asyncCall()
-        .read(cache.options(key), Source.ofFuture(loader), request -> readThrough(request, name));
+        .read(
+            cache.options(key),
+            name,
+            Source.ofFuture(loader),
+            this::answer,
+            request -> readThrough(request, name));
   }
 
   @Override
@@ -148,7 +178,9 @@ final class CacheasideCache extends RedisCache {
     Call call = asyncCall();
     return call.read(
         cache.options(key),
+        name,
         null,
+        near -> new SimpleValueWrapper(answer(near)),
         request ->
             engine
                 .leaselessReads
@@ -171,20 +203,19 @@ final class CacheasideCache extends RedisCache {
                     }));
   }
 
-  @SuppressWarnings("unchecked")
   private <T> CompletableFuture<T> readThrough(Request<Object> request, String name) {
-    return engine
-        .reads
-        .get(request, name)
-        .thenApply(
-            entry -> {
-              boolean isLoaded = entry.status() == Entry.Status.LOADED;
-              cache.countRead(!isLoaded);
-              if (isLoaded) {
-                cache.statistics.incPuts(cache.name);
-              }
-              return (T) entry.value();
-            });
+    return engine.reads.get(request, name).thenApply(this::answer);
+  }
+
+  /** Counts a read, and gives its value. */
+  @SuppressWarnings("unchecked")
+  private <T> T answer(Entry<Object> entry) {
+    boolean isLoaded = entry.status() == Entry.Status.LOADED;
+    cache.countRead(!isLoaded);
+    if (isLoaded) {
+      cache.statistics.incPuts(cache.name);
+    }
+    return (T) entry.value();
   }
 
   private Call asyncCall() {
@@ -205,9 +236,7 @@ final class CacheasideCache extends RedisCache {
         owner.atEnd(() -> filled);
       }
     } else if (asyncReads.get() > 1) {
-      // It may be any of those reads' fill, and nothing says when its load began.
-      engine.writes.invalidate(
-          new Writer(asyncCall().caller, null, Writer.newId()), List.of(Invalidation.of(name)));
+      invalidateInPlaceOfPut(name);
     } else {
       Miss miss = isOwnersCall() || later != null ? null : Miss.take(engine, name);
       if (miss != null && miss.looksLikeLoad(engine.views.current())) {
@@ -219,18 +248,34 @@ final class CacheasideCache extends RedisCache {
   }
 
   /**
-   * It may follow a write all the same. So once it is stored it is put as well, which fences slower
-   * loads. If it is refused, it does not invalidate, or crowds of fills would fence each other for
-   * ever.
+   * It may follow a write all the same. So it is sent as a put, which fences slower loads. If it
+   * has been overtaken it does not invalidate, or crowds of fills would fence each other for ever.
    */
   private void fillByHand(Miss miss, Object key, String name, Object value) {
-    if (!Futures.join(miss.found.fill(value))) {
-      if (differs(key, name, value)) {
-        evict(key);
-      }
-    } else if (miss.found.isIn(null)) {
-      Invalidation.Put put = cache.options(key).putLoaded(name, value, miss.began, false);
-      engine.invalidate(List.of(Invalidation.of(name).putting(put)));
+    boolean inTransaction = !miss.found.isIn(null);
+    Invalidation put = inTransaction ? null : Futures.join(miss.found.asPut(value, miss.began));
+    if (put != null) {
+      engine.invalidate(List.of(put));
+    } else if (inTransaction && Futures.join(miss.found.fill(value))
+        || !differs(key, name, value)) {
+      engine.syncs.catchUp(name);
+    } else {
+      evict(key);
+    }
+  }
+
+  /** For a put that may be any read's fill, so that nothing says when its load began. */
+  private void invalidateInPlaceOfPut(String name) {
+    Caller caller = asyncCall().caller;
+    CompletableFuture<?> done =
+        engine
+            .writes
+            .invalidate(new Writer(caller, null, Writer.newId()), List.of(Invalidation.of(name)))
+            .exceptionally(Change::log);
+    // It may also be the news of a write, which near caches must have heard when it returns.
+    if ((later == null || !owner.atEnd(() -> done))
+        && !(REACTOR && Schedulers.isInNonBlockingThread())) {
+      done.join();
     }
   }
 
@@ -267,68 +312,50 @@ final class CacheasideCache extends RedisCache {
 
   @Override
   public void evict(Object key) {
-    evict(key, false);
+    eviction(key).send(Invalidation.of(cache.format.key(key)));
   }
 
   @Override
   public boolean evictIfPresent(Object key) {
-    boolean wasThere = owner == null && remove(cache.format.key(key));
-    evict(key, true);
-    return wasThere;
+    AtomicBoolean wasThere = new AtomicBoolean();
+    // Spring's interceptor ignores the answer.
+    eviction(key)
+        .sendBeforeMethod(
+            Invalidation.of(cache.format.key(key)),
+            owner == null ? () -> wasThere.set(true) : null);
+    return wasThere.get();
   }
 
-  /** Of many callers, one finds the value. INVALIDATE alone would count a running load as one. */
-  private boolean remove(String name) {
-    List<Reply> replies =
-        engine.link.send(
-            List.of(
-                Command.of(Command.Verb.PEEK, name),
-                Command.of(Command.Verb.INVALIDATE, name, "BY", engine.views.writer().id())));
-    return replies.get(0).error() == null
-        && Answer.parse(replies.get(0).fields(), 0).status() == Answer.Status.HIT
-        && List.of(1L).equals(replies.get(1).fields());
-  }
-
-  private void evict(Object key, boolean beforeMethod) {
+  private Change eviction(Object key) {
     cache.statistics.incDeletes(cache.name);
-    evict(
-        Invalidation.of(cache.format.key(key)),
-        beforeMethod,
-        (handler, error) -> handler.handleCacheEvictError(error, this, key));
+    return new Change(
+        cache, call(), (handler, error) -> handler.handleCacheEvictError(error, this, key));
   }
 
   @Override
   public void clear() {
-    purge("", false);
+    clearing().send(purge(""));
   }
 
   /** A purge takes a prefix, so this clears all that the pattern may match, and perhaps more. */
   @Override
   public void clear(String pattern) {
-    purge(pattern.split("[*?\\[\\\\]", 2)[0], false);
+    clearing().send(purge(pattern.split("[*?\\[\\\\]", 2)[0]));
   }
 
   @Override
   public boolean invalidate() {
-    purge("", true);
+    clearing().sendBeforeMethod(purge(""), null);
     return false;
   }
 
-  private void purge(String keyStart, boolean beforeMethod) {
-    PurgeNames names = new PurgeNames(List.of(), List.of(cache.format.prefix() + keyStart));
-    evict(
-        Invalidation.of(names),
-        beforeMethod,
-        (handler, error) -> handler.handleCacheClearError(error, this));
+  private Invalidation purge(String keyStart) {
+    return Invalidation.of(new PurgeNames(List.of(), List.of(cache.format.prefix() + keyStart)));
   }
 
-  private void evict(Invalidation eviction, boolean beforeMethod, Change.Handling handling) {
-    Change change = new Change(cache, call(), handling);
-    if (beforeMethod) {
-      change.sendBeforeMethod(eviction);
-    } else {
-      change.send(eviction);
-    }
+  private Change clearing() {
+    return new Change(
+        cache, call(), (handler, error) -> handler.handleCacheClearError(error, this));
   }
 
   private Call call() {

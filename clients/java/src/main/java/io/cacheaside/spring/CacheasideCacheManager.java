@@ -87,6 +87,14 @@ public final class CacheasideCacheManager extends RedisCacheManager {
     return advisor(operations, () -> null);
   }
 
+  /**
+   * Keeps the reads in a {@code sync} method's Mono or Flux from using near copies. Register it
+   * after Spring's own cache advisor, as Boot's auto-configuration does.
+   */
+  public static Advisor bodyAdvisor(CacheOperationSource operations) {
+    return Invocations.bodies(operations);
+  }
+
   static Advisor advisor(CacheOperationSource operations, Supplier<Engine> engine) {
     var advisor = new BeanFactoryCacheOperationSourceAdvisor();
     advisor.setCacheOperationSource(operations);

@@ -11,6 +11,7 @@ import java.util.function.BiFunction;
 import java.util.stream.Stream;
 import org.springframework.boot.context.properties.ConfigurationProperties;
 import org.springframework.boot.context.properties.bind.DefaultValue;
+import org.springframework.util.unit.DataSize;
 
 /** The {@code cacheaside.*} properties. What is not set keeps the client's default. */
 @ConfigurationProperties(prefix = "cacheaside", ignoreUnknownFields = false)
@@ -19,6 +20,7 @@ record CacheasideProperties(
     Duration hold,
     Integer maxFallbackLoads,
     Integer maxWaiting,
+    DataSize nearSize,
     @DefaultValue CacheProperties defaults,
     @DefaultValue Map<String, CacheProperties> caches) {
 
@@ -38,6 +40,8 @@ record CacheasideProperties(
       Duration backoff,
       Duration maxWait,
       Stale stale,
+      Boolean near,
+      Boolean immutable,
       @DefaultValue List<Class<? extends Throwable>> expect,
       @DefaultValue List<Class<? extends Throwable>> backOffOn) {
 
@@ -50,6 +54,8 @@ record CacheasideProperties(
       result = set(result, backoff, Region::backoff);
       result = set(result, maxWait, Region::maxWait);
       result = set(result, stale, CacheProperties::serve);
+      result = set(result, near, Region::near);
+      result = set(result, immutable, Region::immutable);
       for (Class<? extends Throwable> type : expect) {
         result = result.expect(type);
       }
@@ -71,6 +77,7 @@ record CacheasideProperties(
   Cacheaside.Builder applyTo(Cacheaside.Builder builder) {
     set(builder, timeout, Cacheaside.Builder::timeout);
     set(builder, hold, Cacheaside.Builder::hold);
+    set(builder, nearSize, Cacheaside.Builder::nearSize);
     set(builder, maxFallbackLoads, Cacheaside.Builder::maxFallbackLoads);
     return set(builder, maxWaiting, Cacheaside.Builder::maxWaiting);
   }

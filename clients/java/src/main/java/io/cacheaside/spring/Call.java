@@ -1,8 +1,12 @@
 package io.cacheaside.spring;
 
+import static java.util.concurrent.CompletableFuture.completedFuture;
+
+import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.connection.Caller;
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
 import io.cacheaside.internal.read.Request;
@@ -27,7 +31,9 @@ final class Call {
   final Caller caller;
   private final Engine engine;
 
-  /** The view of the thread that made the call, for steps that run on others. */
+  /**
+   * The view of the thread that made the call. Steps on other threads must not touch its session.
+   */
   private final View callersView;
 
   private Call(Engine engine, Invocation invocation, Style style) {
@@ -43,8 +49,7 @@ final class Call {
                 threads,
                 style == Style.FUTURE ? threads.futures : threads.publishers,
                 invocation == null ? null : invocation.gaveUp);
-    View view = blocks ? null : engine.views.current();
-    callersView = view == null ? null : view.detach();
+    callersView = blocks ? null : engine.views.current();
   }
 
   static Call blocking(Engine engine) {
@@ -61,12 +66,13 @@ final class Call {
   }
 
   /** Null if the caller has none. */
-  View view() {
-    if (blocks()) {
-      return engine.views.current();
-    }
+  private View view() {
+    return blocks() ? engine.views.current() : reactiveViewOr(callersView);
+  }
+
+  private View reactiveViewOr(View other) {
     View reactive = invocation == null ? null : invocation.reactiveView(engine.views, caller);
-    return reactive != null ? reactive : callersView;
+    return reactive != null ? reactive : other;
   }
 
   Writer writer() {
@@ -77,24 +83,50 @@ final class Call {
     return new Writer(caller, view == null ? null : view.transaction(), invocation.writer);
   }
 
-  /** Starts a read once the caller's view is known, and fails as Spring's interceptor needs. */
+  /**
+   * Starts a read once the caller's view is known, and fails as Spring's interceptor needs. Call it
+   * on the calling thread.
+   *
+   * @param near gives the result if a copy answers
+   */
   <V, T> CompletableFuture<T> read(
-      Options<V> options, Source<V> source, Function<Request<V>, CompletableFuture<T>> read) {
+      Options<V> options,
+      String key,
+      Source<V> source,
+      Function<Entry<V>, T> near,
+      Function<Request<V>, CompletableFuture<T>> read) {
     Request<V> request = Request.of(options, source, caller);
+    boolean isLoader = invocation == null ? Loading.isActive() : invocation.readsAsLoader();
+    boolean mayUseCopy = options.near && !isLoader;
+    // Only this thread may scan its session, so that cannot wait until Redis has answered.
+    View detached =
+        callersView == null
+            ? null
+            : mayUseCopy && engine.nearReads.hasCopy(key)
+                ? callersView.detachUnscanned()
+                : callersView.detach();
     CompletableFuture<T> result = new CompletableFuture<>();
     (invocation == null ? Futures.done() : invocation.started)
         .thenCompose(
-            none ->
-                read.apply(
-                    request.in(view()).within(invocation == null ? null : invocation.outerLoad)))
+            none -> {
+              View view = reactiveViewOr(detached);
+              Entry<V> hit =
+                  mayUseCopy && (invocation == null || !invocation.isLoading)
+                      ? engine.nearReads.get(options, key, view == null ? null : view.transaction())
+                      : null;
+              return hit != null
+                  ? completedFuture(near.apply(hit))
+                  : read.apply(
+                      request.in(view).within(invocation == null ? null : invocation.outerLoad));
+            })
         .whenComplete(
             (value, thrown) -> {
               if (thrown == null) {
-                // Spring runs the method from here after a miss.
+                // After a miss, Spring runs the method from here, and a caller by hand its load.
                 Runnable leave =
-                    invocation == null || invocation.load == null
-                        ? () -> {}
-                        : invocation.load.enter();
+                    invocation != null && invocation.load != null
+                        ? invocation.load.enter()
+                        : source == null && value == null ? Loading.enter() : () -> {};
                 result.complete(value);
                 leave.run();
               } else if (invocation != null
@@ -104,7 +136,7 @@ final class Call {
                 result.completeExceptionally(Reads.errorOf(thrown));
               }
             });
-    return result;
+    return isLoader && invocation == null ? Loading.carryThrough(result) : result;
   }
 
   /**

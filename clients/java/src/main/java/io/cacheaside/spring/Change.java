@@ -35,7 +35,8 @@ final class Change {
       return;
     }
     Miss.noteChange();
-    Futures.join(submit(call.writer().transaction() != null ? handled(change) : change));
+    Writer writer = call.writer();
+    Futures.join(submit(writer, writer.transaction() != null ? handled(change) : change));
     Invocation evicting = call.invocation == null ? null : call.invocation.evictingAgain();
     if (evicting != null) {
       // Its second eviction would undo a put, so what it does meanwhile is repeated after that.
@@ -44,29 +45,39 @@ final class Change {
     }
   }
 
-  /** Evicts now, and again at the end: a reader may cache the old row while the method runs. */
-  void sendBeforeMethod(Invalidation eviction) {
+  /**
+   * Evicts now, and again at the end: a reader may cache the old row while the method runs.
+   *
+   * @param onRemoval for the first eviction; may be null
+   */
+  void sendBeforeMethod(Invalidation eviction, Runnable onRemoval) {
     Writer writer = call.writer();
     Invocation invocation = call.invocation;
     boolean hasEnd =
         invocation != null && call.blocks() == (invocation.style == Invocation.Style.BLOCKING);
     boolean inTransaction = call.blocks() && writer.transaction() != null;
-    if (inTransaction || !hasEnd) {
-      send(eviction);
-    }
-    if (hasEnd) {
-      invocation.evictAgain(() -> submit(handled(eviction)));
-    } else if (!inTransaction) {
+    Invalidation first = eviction.onRemoval(onRemoval);
+    if (!hasEnd && !inTransaction) {
+      send(first);
       return;
     }
     Miss.noteChange();
     // A failure says that the write ran, so it is for the second eviction to report.
-    cache.engine.writes.invalidate(
-        new Writer(writer.caller(), null, writer.id()), List.of(eviction.onFailure(error -> {})));
+    submit(new Writer(writer.caller(), null, writer.id()), first.onFailure(error -> {}));
+    if (inTransaction) {
+      send(eviction);
+    }
+    if (hasEnd) {
+      invocation.evictAgain(() -> submit(handled(eviction)));
+    }
   }
 
   private CompletableFuture<Integer> submit(Invalidation change) {
-    return cache.engine.writes.invalidate(call.writer(), List.of(change));
+    return submit(call.writer(), change);
+  }
+
+  private CompletableFuture<Integer> submit(Writer writer, Invalidation change) {
+    return cache.engine.writes.invalidate(writer, List.of(change));
   }
 
   private Invalidation handled(Invalidation change) {

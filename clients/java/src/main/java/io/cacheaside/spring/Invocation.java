@@ -2,6 +2,7 @@ package io.cacheaside.spring;
 
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.connection.Caller;
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.read.Nesting;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.view.TransactionListener;
@@ -51,10 +52,16 @@ final class Invocation {
   /** Ends if its caller cancels it or times out. */
   final CompletableFuture<Void> gaveUp = new CompletableFuture<>();
 
+  /** It is a part of another value's load, or will put, so that its own reads use no copy. */
+  volatile boolean isLoading;
+
+  final boolean puts;
+
   /** Set if it will put, and its thread had read nothing before. */
   Start start;
 
   private final Invocation outer = CURRENT.get();
+  private final Runnable leaveBody = Loading.enter();
   private final long rollbacks = TransactionListener.rollbacks();
   private final List<Supplier<CompletableFuture<?>>> evictAgain = new ArrayList<>();
   private final Deque<Supplier<CompletableFuture<?>>> atEnd = new ArrayDeque<>();
@@ -65,20 +72,28 @@ final class Invocation {
   /** If it is exact, its mark is from the only server that there is. */
   record Start(Engine engine, Moment moment, boolean exact) {}
 
-  private Invocation(Style style, int caches) {
+  private Invocation(Style style, int caches, boolean puts) {
+    this.puts = puts;
+    isLoading = puts;
     this.style = style;
     cachesToResolve = caches;
     writer = style == Style.BLOCKING ? Writer.threadId() : Writer.newId();
   }
 
-  static Invocation enter(Style style, int caches) {
-    Invocation entered = new Invocation(style, caches);
+  static Invocation enter(Style style, int caches, boolean puts) {
+    Invocation entered = new Invocation(style, caches, puts);
     CURRENT.set(entered);
     return entered;
   }
 
   void leave() {
+    leaveBody.run();
     CURRENT.set(outer);
+  }
+
+  /** Whether a read for one of its annotations, on its thread, must use no copy. */
+  boolean readsAsLoader() {
+    return isLoading || Loading.isDeeperThan(1);
   }
 
   /** The innermost on this thread, or null. */
@@ -104,9 +119,10 @@ final class Invocation {
   /**
    * A publisher's work begins here, and it can be subscribed to again. The outer call may be null.
    */
-  void subscribe(BiFunction<Views, Caller, View> subscribers, Invocation around) {
+  void subscribe(BiFunction<Views, Caller, View> subscribers, Invocation around, boolean inLoader) {
     began = Moment.now();
     failed = false;
+    isLoading = puts || inLoader || around != null || Loading.isActive();
     outerLoad = around == null ? null : around.load != null ? around.load : around.outerLoad;
     synchronized (this) {
       ended = false;

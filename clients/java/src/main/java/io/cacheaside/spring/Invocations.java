@@ -3,10 +3,12 @@ package io.cacheaside.spring;
 import static java.util.concurrent.CompletableFuture.failedFuture;
 
 import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.write.Moment;
 import io.cacheaside.spring.Invocation.Style;
 import java.lang.reflect.Method;
+import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -16,10 +18,13 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 import org.aopalliance.intercept.MethodInterceptor;
 import org.aopalliance.intercept.MethodInvocation;
+import org.springframework.aop.Advisor;
 import org.springframework.aop.framework.AopProxyUtils;
+import org.springframework.aop.support.StaticMethodMatcherPointcutAdvisor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationSource;
 import org.springframework.cache.interceptor.CachePutOperation;
+import org.springframework.cache.interceptor.CacheableOperation;
 import org.springframework.core.KotlinDetector;
 import org.springframework.core.MethodClassKey;
 import org.springframework.core.ReactiveAdapterRegistry;
@@ -30,8 +35,8 @@ final class Invocations implements MethodInterceptor {
   private final Supplier<Engine> engine;
   private final Map<MethodClassKey, Shape> shapes = new ConcurrentHashMap<>();
 
-  /** Whether it puts is about the application's one cache manager. */
-  private record Shape(Style style, int caches, boolean puts) {}
+  /** Whether it marks is about a put through the application's one cache manager. */
+  private record Shape(Style style, int caches, boolean puts, boolean marks) {}
 
   /** The supplier gives null if the client is not known. */
   Invocations(CacheOperationSource operations, Supplier<Engine> engine) {
@@ -45,13 +50,13 @@ final class Invocations implements MethodInterceptor {
     Shape shape =
         shapes.computeIfAbsent(
             new MethodClassKey(call.getMethod(), type), key -> shapeOf(call.getMethod(), type));
-    Invocation invocation = Invocation.enter(shape.style, shape.caches);
+    Invocation invocation = Invocation.enter(shape.style, shape.caches, shape.puts);
     if (shape.style != Style.PUBLISHER) {
       invocation.started.complete(null);
     }
     Object result;
     try {
-      if (shape.puts && shape.style == Style.BLOCKING) {
+      if (shape.marks && shape.style == Style.BLOCKING) {
         invocation.start = start();
       }
       result = call.proceed();
@@ -66,12 +71,13 @@ final class Invocations implements MethodInterceptor {
       invocation.leave();
     }
     if (shape.style == Style.FUTURE && result instanceof CompletableFuture<?> future) {
-      CompletableFuture<?> whole =
+      CompletableFuture<?> ended =
           Futures.recover(
               Futures.always(
                   future,
                   () -> future.isCompletedExceptionally() ? invocation.fail() : invocation.end()),
               error -> failedFuture(Refusal.unwrap(error)));
+      CompletableFuture<?> whole = Loading.isActive() ? Loading.carryThrough(ended) : ended;
       // Only its caller can end it first, by cancel or orTimeout.
       whole.whenComplete(
           (value, error) -> {
@@ -87,6 +93,34 @@ final class Invocations implements MethodInterceptor {
     invocation.started.complete(null);
     Futures.join(invocation.end());
     return result;
+  }
+
+  /** For the inside of Spring's interceptor, where the result is that of the method's own body. */
+  static Advisor bodies(CacheOperationSource operations) {
+    MethodInterceptor mark =
+        call -> {
+          Object result = call.proceed();
+          return Publishers.adapts(result) ? Publishers.asLoader(result) : result;
+        };
+    var advisor =
+        new StaticMethodMatcherPointcutAdvisor(mark) {
+          private static final long serialVersionUID = 1;
+
+          @Override
+          public boolean matches(Method method, Class<?> type) {
+            return styleOf(method) == Style.PUBLISHER
+                && operationsOf(operations, method, type).stream()
+                    .anyMatch(
+                        one -> one instanceof CacheableOperation cacheable && cacheable.isSync());
+          }
+        };
+    advisor.setClassFilter(operations::isCandidateClass);
+    return advisor;
+  }
+
+  private static Collection<CacheOperation> operationsOf(
+      CacheOperationSource operations, Method method, Class<?> type) {
+    return Objects.requireNonNullElse(operations.getCacheOperations(method, type), List.of());
   }
 
   private static void endAfter(Throwable error, Invocation invocation) {
@@ -111,23 +145,24 @@ final class Invocations implements MethodInterceptor {
   private Shape shapeOf(Method method, Class<?> type) {
     int caches = 0;
     boolean puts = false;
-    for (CacheOperation operation :
-        Objects.requireNonNullElse(
-            operations.getCacheOperations(method, type), List.<CacheOperation>of())) {
+    boolean marks = false;
+    for (CacheOperation operation : operationsOf(operations, method, type)) {
       caches += Math.max(1, operation.getCacheNames().size());
-      puts |= operation instanceof CachePutOperation && operation.getCacheManager().isEmpty();
+      puts |= operation instanceof CachePutOperation;
+      marks |= operation instanceof CachePutOperation && operation.getCacheManager().isEmpty();
     }
+    return new Shape(styleOf(method), caches, puts, marks);
+  }
+
+  private static Style styleOf(Method method) {
     Class<?> returned = method.getReturnType();
-    Style style;
     if (returned != Object.class && returned.isAssignableFrom(CompletableFuture.class)) {
-      style = Style.FUTURE;
-    } else if (ReactiveAdapterRegistry.getSharedInstance().getAdapter(returned) != null
-            && !CompletionStage.class.isAssignableFrom(returned)
-        || KotlinDetector.isSuspendingFunction(method)) {
-      style = Style.PUBLISHER;
-    } else {
-      style = Style.BLOCKING;
+      return Style.FUTURE;
     }
-    return new Shape(style, caches, puts);
+    return ReactiveAdapterRegistry.getSharedInstance().getAdapter(returned) != null
+                && !CompletionStage.class.isAssignableFrom(returned)
+            || KotlinDetector.isSuspendingFunction(method)
+        ? Style.PUBLISHER
+        : Style.BLOCKING;
   }
 }

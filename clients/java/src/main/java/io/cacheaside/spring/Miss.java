@@ -1,11 +1,11 @@
 package io.cacheaside.spring;
 
 import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.view.View;
 import io.cacheaside.internal.write.Moment;
-import java.time.Duration;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -19,9 +19,6 @@ final class Miss {
           "org.springframework.web.context.request.RequestContextHolder",
           Miss.class.getClassLoader());
 
-  /** Outside a web request, only time can tell that a later put belongs to other work. */
-  private static final Duration LIFE = Duration.ofSeconds(10);
-
   private static final int MOST = 256;
   private static final ThreadLocal<History> HISTORY = ThreadLocal.withInitial(History::new);
 
@@ -30,12 +27,20 @@ final class Miss {
     final Map<List<Object>, Miss> misses = new LinkedHashMap<>();
 
     long changes;
+
+    boolean hasCurrentMiss() {
+      misses.values().removeIf(miss -> !miss.isCurrent());
+      return !misses.isEmpty();
+    }
   }
 
   final Found<Object> found;
   final Moment began;
   private final Object request = request();
-  private final Deadline end = Deadline.in(LIFE);
+
+  /** Outside a web request, only time can tell that a later put belongs to other work. */
+  private final Deadline end = Deadline.in(Loading.AFTER_MISS);
+
   private final long changesBefore = HISTORY.get().changes;
 
   private Miss(Found<Object> found, Moment began) {
@@ -54,6 +59,7 @@ final class Miss {
     }
     if (found.entry() == null) {
       misses.put(List.of(engine, key), new Miss(found, began));
+      Loading.lastsWhile(HISTORY.get()::hasCurrentMiss);
     }
   }
 

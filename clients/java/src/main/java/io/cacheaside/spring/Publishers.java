@@ -1,10 +1,14 @@
 package io.cacheaside.spring;
 
+import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.view.ReactiveViews;
+import org.reactivestreams.Publisher;
+import org.reactivestreams.Subscriber;
 import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.util.context.Context;
 
 /** Ties an invocation to the subscription of the Mono, Flux or the like that it returned. */
 final class Publishers {
@@ -17,6 +21,9 @@ final class Publishers {
   static Object around(Object result, Invocation invocation) {
     ReactiveAdapter adapter = adapterOf(result);
     Mono<Object> end = Mono.fromFuture(invocation::end, true).cast(Object.class);
+    Publisher<Object> method = adapter.toPublisher(result);
+    Publisher<Object> work =
+        invocation.puts ? subscriber -> subscribeAsLoader(method, subscriber) : method;
     Flux<Object> whole =
         ReactiveViews.current()
             .transformDeferredContextual(
@@ -24,10 +31,11 @@ final class Publishers {
                     views.doOnNext(
                         found ->
                             invocation.subscribe(
-                                found, context.getOrDefault(Invocation.class, null))))
+                                found,
+                                context.getOrDefault(Invocation.class, null),
+                                context.hasKey(Loading.class))))
             .thenMany(
-                Flux.from(adapter.<Object>toPublisher(result))
-                    .contextWrite(context -> context.put(Invocation.class, invocation)))
+                Flux.from(work).contextWrite(context -> context.put(Invocation.class, invocation)))
             .onErrorResume(
                 error ->
                     Mono.fromFuture(invocation::fail, true)
@@ -41,6 +49,29 @@ final class Publishers {
                 });
     // A Mono's value waits for the end, as its subscriber may read the key next.
     return adapter.fromPublisher(adapter.isMultiValue() ? whole : whole.singleOrEmpty());
+  }
+
+  /**
+   * Marks what a method's body has returned, so that the reads in it use no copy. With {@code
+   * sync}, Spring subscribes to it without its caller's context.
+   */
+  static Object asLoader(Object result) {
+    ReactiveAdapter adapter = adapterOf(result);
+    Publisher<Object> body = adapter.toPublisher(result);
+    Context mark = Context.of(Loading.class, true);
+    return adapter.fromPublisher(
+        adapter.isMultiValue()
+            ? Flux.from(body).contextWrite(mark)
+            : Mono.from(body).contextWrite(mark));
+  }
+
+  private static void subscribeAsLoader(Publisher<Object> method, Subscriber<Object> subscriber) {
+    Runnable leave = Loading.enter();
+    try {
+      method.subscribe(subscriber);
+    } finally {
+      leave.run();
+    }
   }
 
   private static ReactiveAdapter adapterOf(Object result) {

@@ -1,5 +1,6 @@
 package io.cacheaside.spring;
 
+import io.cacheaside.CacheasideException;
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException.Reason;
 import io.cacheaside.internal.Engine;
@@ -11,6 +12,7 @@ import io.cacheaside.internal.write.Invalidation;
 import io.cacheaside.internal.write.Transaction;
 import io.cacheaside.internal.write.Writer;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicReference;
 import org.springframework.cache.Cache;
 import org.springframework.cache.support.SimpleValueWrapper;
 
@@ -48,11 +50,15 @@ final class PutIfAbsent {
             writer.id());
     // Another writer's hold refuses every value, until that writer is done.
     for (Deadline end = Deadline.in(options.maxWait); ; end.pause(PAUSE_MILLIS)) {
-      Reply reply = engine.link.sendAlways(List.of(store)).get(0);
+      AtomicReference<CacheasideException> mistake = new AtomicReference<>();
+      Reply reply = engine.syncs.sendAndWait(List.of(store), mistake::set).get(0);
       reply.orThrow();
       if (reply.isOk()) {
         if (transaction != null) {
           transaction.invalidateOnRollback(key);
+        }
+        if (mistake.get() != null) {
+          throw mistake.get();
         }
         return null;
       }

@@ -4,12 +4,12 @@ import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
-import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -20,6 +20,7 @@ import java.util.stream.Stream;
  */
 final class Batch {
   private static final int MOST_HOPS = 5;
+  private static final Set<Verb> SYNCS = Set.of(Verb.SYNC, Verb.SYNCPURGE);
   private static final WireCommand ASKING = WireCommand.of("ASKING");
   private static final CompletableFuture<Void> DONE = CompletableFuture.completedFuture(null);
 
@@ -27,6 +28,11 @@ final class Batch {
   private final List<Command> commands;
   private final boolean always;
   private final Reply[] replies;
+
+  /** A command has been sent again, or past others of its slot. */
+  private volatile boolean reordered;
+
+  private Object routing;
 
   /** Which of a node's connections takes the requests. */
   interface Carrier {
@@ -51,20 +57,33 @@ final class Batch {
     boolean onThisThread = mayBlock && topology.isKnown();
     return topology.whenKnown(
         always,
-        () -> sendStages(onThisThread).thenApply(done -> Arrays.asList(replies)),
+        () ->
+            sendStages(onThisThread)
+                .thenCompose(done -> syncAgain())
+                .thenApply(done -> Arrays.asList(replies)),
         error -> Collections.nCopies(replies.length, Reply.failed(error)));
   }
 
-  /** For a batch of one GET, on a topology that is known. */
-  CompletableFuture<List<Reply>> block(Deadline deadline) {
-    return sendHops(firstHops(0, 1), (node, requests) -> node.block(requests, deadline), false)
+  /** For commands that wait in the server, on a topology that is known. */
+  CompletableFuture<List<Reply>> sendBy(Carrier carrier) {
+    return sendHops(firstHops(0, replies.length), carrier, false)
         .thenApply(done -> Arrays.asList(replies));
+  }
+
+  /** SYNCs end a batch, and count only if they ran after its writes. */
+  private CompletableFuture<Void> syncAgain() {
+    int from = replies.length;
+    while (reordered && from > 0 && SYNCS.contains(commands.get(from - 1).verb())) {
+      from--;
+    }
+    return from == replies.length ? DONE : sendStage(from, replies.length, false);
   }
 
   /**
    * A cluster's PURGE reaches every key, so it runs after what is before it, and before the rest.
    */
   private CompletableFuture<Void> sendStages(boolean onThisThread) {
+    routing = topology.version();
     int end = endOfStage(0);
     CompletableFuture<Void> done = sendStage(0, end, onThisThread);
     while (end < replies.length) {
@@ -101,6 +120,9 @@ final class Batch {
     List<Hop> hops = new ArrayList<>(to - from);
     for (int i = from; i < to; i++) {
       hops.add(new Hop(i, topology.nodeFor(commands.get(i)), false, 1));
+    }
+    if (topology.version() != routing) {
+      reordered = true;
     }
     return hops;
   }
@@ -143,6 +165,7 @@ final class Batch {
       Hop next = reply.error() instanceof Outage && hop.count < MOST_HOPS ? next(hop, reply) : null;
       if (next != null) {
         again.add(next);
+        reordered = true;
       }
     }
     return again;

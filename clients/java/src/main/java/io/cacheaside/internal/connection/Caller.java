@@ -61,6 +61,9 @@ public abstract class Caller {
   /** Says whether the future, which must not fail, has ended by the deadline. */
   public abstract CompletableFuture<Boolean> await(CompletableFuture<?> future, Deadline deadline);
 
+  /** Goes on after work that has a time limit of its own. No interrupt cuts that short. */
+  public abstract <T> CompletableFuture<T> after(CompletableFuture<T> work);
+
   /** Sleeps that long, or until the deadline. */
   public CompletableFuture<Boolean> pause(long millis, Deadline deadline) {
     return await(new CompletableFuture<>(), deadline.orIn(Duration.ofMillis(millis)));
@@ -69,6 +72,11 @@ public abstract class Caller {
   private static final class Blocking extends Caller {
     Blocking(Link link) {
       super(link, null);
+    }
+
+    @Override
+    public <T> CompletableFuture<T> after(CompletableFuture<T> work) {
+      return work.isDone() ? work : Futures.attempt(() -> completedFuture(Link.await(() -> work)));
     }
 
     @Override
@@ -112,6 +120,11 @@ public abstract class Caller {
     @Override
     public CompletableFuture<List<Reply>> sendAlways(List<Command> commands) {
       return resume(commands, link::submitAlways);
+    }
+
+    @Override
+    public <T> CompletableFuture<T> after(CompletableFuture<T> work) {
+      return work.isDone() ? work : work.thenApplyAsync(same -> same, steps);
     }
 
     private CompletableFuture<List<Reply>> resume(

@@ -15,6 +15,7 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Function;
 
 /**
  * One socket, from before it is open. It keeps the order of what is sent, times pipelines out, and
@@ -27,6 +28,7 @@ final class Connection {
   private final Address address;
   private final Transport transport;
   private final long patienceNanos;
+  private final Function<Address, CompletableFuture<Socket>> connector;
   private final Set<Pipeline> unanswered = new LinkedHashSet<>();
   private final Queue<Pipeline> unsent = new ArrayDeque<>();
   private Socket socket;
@@ -38,6 +40,15 @@ final class Connection {
 
   /** The patience is how much longer than a time-out the server may be silent. */
   Connection(Address address, Transport transport, Duration patience) {
+    this(address, transport, patience, transport.driver::connect);
+  }
+
+  Connection(
+      Address address,
+      Transport transport,
+      Duration patience,
+      Function<Address, CompletableFuture<Socket>> connector) {
+    this.connector = connector;
     this.address = address;
     this.transport = transport;
     this.patienceNanos = patience.toNanos();
@@ -79,7 +90,7 @@ final class Connection {
 
   private void connect() {
     CompletableFuture.completedFuture(address)
-        .thenCompose(transport.driver::connect)
+        .thenCompose(connector)
         .thenAccept(this::connected)
         .exceptionally(
             error -> {

@@ -56,6 +56,11 @@ interface Driver {
   /** Never blocks. If the server refuses the handshake, the future fails with its error. */
   CompletableFuture<Socket> connect(Address address);
 
+  /** The same for polls, which would fill the application's traces and skew its latencies. */
+  default CompletableFuture<Socket> connectUnobserved(Address address) {
+    return connect(address);
+  }
+
   /** The server's error reply in this exception, from its first word on, or null if it has none. */
   String errorReply(Throwable error);
 
@@ -79,18 +84,21 @@ interface Driver {
   }
 
   /** A reply that the driver has decoded into nested lists. */
-  default Reply flatten(Object decoded) {
+  default Reply flatten(WireCommand request, Object decoded) {
     List<Object> fields = new ArrayList<>(Answer.FIELDS);
-    flatten(decoded, fields);
+    flatten(decoded, request.isWatchers(), fields);
     return Reply.of(fields);
   }
 
-  private void flatten(Object decoded, List<Object> fields) {
+  private void flatten(Object decoded, boolean withLengths, List<Object> fields) {
     if (decoded instanceof List<?> parts) {
-      parts.forEach(part -> flatten(part, fields));
+      if (withLengths) {
+        fields.add(parts.size());
+      }
+      parts.forEach(part -> flatten(part, withLengths, fields));
     } else if (decoded instanceof Map.Entry<?, ?> pair) {
-      flatten(pair.getKey(), fields);
-      flatten(pair.getValue(), fields);
+      flatten(pair.getKey(), withLengths, fields);
+      flatten(pair.getValue(), withLengths, fields);
     } else if (decoded instanceof String status) {
       fields.add(status.getBytes(UTF_8));
     } else {

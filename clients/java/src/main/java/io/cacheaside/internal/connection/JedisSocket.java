@@ -102,7 +102,7 @@ final class JedisSocket implements Socket {
     try {
       first = sendAndReadFirst(pipelines);
     } catch (JedisConnectionException e) {
-      if (closed || !used) {
+      if (closed || !used || pipelines.get(0).requests.get(0).isWatchers()) {
         throw e;
       }
       // Only using an idle socket shows that the server has closed it, which is no outage.
@@ -113,7 +113,7 @@ final class JedisSocket implements Socket {
     used = true;
     for (Pipeline pipeline : pipelines) {
       for (int i = 0; i < pipeline.requests.size(); i++) {
-        pipeline.answer(i, first != null ? first : read());
+        pipeline.answer(i, first != null ? first : read(pipeline.requests.get(i)));
         first = null;
       }
     }
@@ -125,12 +125,12 @@ final class JedisSocket implements Socket {
         connection.sendCommand(request::name, request.args());
       }
     }
-    return read();
+    return read(pipelines.get(0).requests.get(0));
   }
 
-  private Reply read() {
+  private Reply read(WireCommand request) {
     try {
-      return driver.flatten(connection.getOne());
+      return driver.flatten(request, connection.getOne());
     } catch (JedisDataException e) {
       return Reply.failed(driver.translate(e));
     }

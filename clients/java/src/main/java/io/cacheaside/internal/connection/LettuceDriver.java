@@ -8,6 +8,7 @@ import io.lettuce.core.RedisURI;
 import io.lettuce.core.TimeoutOptions;
 import io.lettuce.core.codec.ByteArrayCodec;
 import io.lettuce.core.event.DefaultEventPublisherOptions;
+import io.lettuce.core.metrics.CommandLatencyRecorder;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
 import io.lettuce.core.resource.EventLoopGroupProvider;
@@ -45,7 +46,7 @@ final class LettuceDriver implements Driver {
   private final EventLoopGroupProvider loop;
   private final Timer timer = new HashedWheelTimer(IoThreads.named("lettuce-timer"));
   private final RedisClient client;
-  private final RedisClient sentinelClient;
+  private final RedisClient unobserved;
   private final Set<CompletableFuture<?>> closing = ConcurrentHashMap.newKeySet();
 
   LettuceDriver(LettuceConnectionFactory factory) {
@@ -58,12 +59,13 @@ final class LettuceDriver implements Driver {
     ThreadFactoryProvider threads = name -> new DefaultThreadFactory(IoThreads.PREFIX + name, true);
     loop = new DefaultEventLoopGroupProvider(1, threads);
     connector = new DefaultEventExecutor(IoThreads.named("connect"));
-    client = copy(model, model.getResources().tracing());
-    // Polling would fill the application's traces.
-    sentinelClient = copy(model, Tracing.disabled());
+    client =
+        copy(model, model.getResources().tracing(), model.getResources().commandLatencyRecorder());
+    unobserved = copy(model, Tracing.disabled(), CommandLatencyRecorder.disabled());
   }
 
-  private RedisClient copy(AbstractRedisClient model, Tracing tracing) {
+  private RedisClient copy(
+      AbstractRedisClient model, Tracing tracing, CommandLatencyRecorder latencies) {
     ClientResources theirs = model.getResources();
     RedisClient copy =
         RedisClient.create(
@@ -75,7 +77,7 @@ final class LettuceDriver implements Driver {
                 .addressResolverGroup(theirs.addressResolverGroup())
                 .socketAddressResolver(theirs.socketAddressResolver())
                 .nettyCustomizer(theirs.nettyCustomizer())
-                .commandLatencyRecorder(theirs.commandLatencyRecorder())
+                .commandLatencyRecorder(latencies)
                 .commandLatencyPublisherOptions(DefaultEventPublisherOptions.disabled())
                 .build());
     // Left to itself, Lettuce would queue commands and reconnect ever more slowly.
@@ -121,10 +123,18 @@ final class LettuceDriver implements Driver {
     return discovery;
   }
 
-  /** On another thread, because the application's resolver or credentials may block. */
   @Override
   public CompletableFuture<Socket> connect(Address address) {
-    RedisClient chosen = isSentinel(address) ? sentinelClient : client;
+    return connect(isSentinel(address) ? unobserved : client, address);
+  }
+
+  @Override
+  public CompletableFuture<Socket> connectUnobserved(Address address) {
+    return connect(unobserved, address);
+  }
+
+  /** On another thread, because the application's resolver or credentials may block. */
+  private CompletableFuture<Socket> connect(RedisClient chosen, Address address) {
     return CompletableFuture.completedFuture(address)
         .thenComposeAsync(to -> chosen.connectAsync(ByteArrayCodec.INSTANCE, uri(to)), connector)
         .thenApply(connection -> new LettuceSocket(connection, this));
@@ -185,7 +195,7 @@ final class LettuceDriver implements Driver {
   public void close() {
     CompletableFuture.allOf(closing.toArray(CompletableFuture<?>[]::new))
         .exceptionally(error -> null)
-        .thenCompose(closed -> CompletableFuture.allOf(shutDown(client), shutDown(sentinelClient)))
+        .thenCompose(closed -> CompletableFuture.allOf(shutDown(client), shutDown(unobserved)))
         .whenCompleteAsync(
             (done, error) -> {
               timer.stop();

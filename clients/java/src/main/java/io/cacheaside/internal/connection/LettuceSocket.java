@@ -51,7 +51,7 @@ final class LettuceSocket implements Socket {
       var command =
           new AsyncCommand<>(
               new io.lettuce.core.protocol.Command<>(
-                  new Keyword(request.name()), new FlatOutput(), args));
+                  new Keyword(request.name()), new FlatOutput(request.isWatchers()), args));
       int index = commands.size();
       command.whenComplete(
           (fields, error) ->
@@ -89,10 +89,12 @@ final class LettuceSocket implements Socket {
   }
 
   private static final class FlatOutput extends CommandOutput<byte[], byte[], List<Object>> {
+    private final boolean withLengths;
     private boolean inArray;
 
-    FlatOutput() {
+    FlatOutput(boolean withLengths) {
       super(CODEC, new ArrayList<>(Answer.FIELDS));
+      this.withLengths = withLengths;
     }
 
     @Override
@@ -108,6 +110,9 @@ final class LettuceSocket implements Socket {
     @Override
     public void multi(int count) {
       inArray = true;
+      if (withLengths) {
+        output.add(count);
+      }
     }
 
     @Override

@@ -18,11 +18,15 @@ import java.util.concurrent.CompletionException;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
+import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.util.Assert;
 
 /** The way to Redis. No method of it fails for an outage: that is in the command's reply. */
 public final class Link {
+  /** The longest that a near cache may use a copy without hearing from its server. */
+  public static final Duration NEAR_LEASE = Duration.ofMillis(500);
+
   /** The first connection's class loading alone can outlast the time-out. */
   private static final Duration WARM_UP = Duration.ofSeconds(5);
 
@@ -35,6 +39,7 @@ public final class Link {
   private final Counters counters;
   private volatile Topology topology;
   private volatile boolean closed;
+  private volatile Runnable onChange = () -> {};
 
   public static Link open(
       RedisConnectionFactory factory,
@@ -82,7 +87,7 @@ public final class Link {
   private synchronized Topology connect() {
     Assert.state(!closed, "This Cacheaside is closed");
     if (topology == null) {
-      topology = new Topology(transport, threads);
+      topology = new Topology(transport, threads, () -> onChange.run());
     }
     return topology;
   }
@@ -127,12 +132,61 @@ public final class Link {
    */
   public CompletableFuture<Reply> block(String key, byte[][] options, Deadline deadline) {
     List<Command> get = List.of(Command.of(Verb.GET, key, options));
-    Topology current = topology;
-    if (current == null || !current.isKnown() || !current.nodeFor(get.get(0)).canBlock()) {
+    Topology current = known();
+    if (current == null || !current.nodeFor(get.get(0)).canBlock()) {
       return null;
     }
-    var sent = new Batch(current, get, true).block(deadline).thenApply(this::countOutage);
+    var sent =
+        new Batch(current, get, true)
+            .sendBy((node, requests) -> node.block(requests, deadline))
+            .thenApply(this::countOutage);
     return cancellable(get, sent, replies -> replies.get(0));
+  }
+
+  /**
+   * Sends SYNCs with WAIT, on a connection that nothing else needs. If none is free, they are
+   * answered at once.
+   */
+  public CompletableFuture<List<Reply>> submitWaiting(List<Command> syncs) {
+    Topology current = known();
+    return current == null
+        ? submitAlways(syncs)
+        : new Batch(current, syncs, true).sendBy(Node::sync);
+  }
+
+  /** Empty until they are known. */
+  public List<? extends Primary> primaries() {
+    Topology current = known();
+    return current == null ? List.of() : current.primaries();
+  }
+
+  /** Null until that is known. */
+  public Primary primaryOf(String key) {
+    Topology current = known();
+    return current == null ? null : current.nodeFor(key);
+  }
+
+  /** The key's hash slot, or 0 outside a cluster. */
+  public int slotOf(byte[] key) {
+    return isCluster() ? ClusterSlotHashUtil.calculateSlot(key) : 0;
+  }
+
+  /** Has the list of primaries read again. */
+  public void suspectPrimaries() {
+    Topology current = known();
+    if (current != null) {
+      current.suspect();
+    }
+  }
+
+  /** Sets what runs when a key may have got another primary. It must not block. */
+  public void onChangeOfPrimaries(Runnable listener) {
+    onChange = listener;
+  }
+
+  private Topology known() {
+    Topology current = topology;
+    return current != null && current.isKnown() ? current : null;
   }
 
   private CompletableFuture<List<Reply>> start(
@@ -161,7 +215,7 @@ public final class Link {
   }
 
   /** An interrupted thread must still end its leases and invalidate. The time-out bounds this. */
-  private static <T> T await(Supplier<CompletableFuture<T>> work) {
+  static <T> T await(Supplier<CompletableFuture<T>> work) {
     IoThreads.refuseToBlock();
     boolean interrupted = Thread.interrupted();
     try {

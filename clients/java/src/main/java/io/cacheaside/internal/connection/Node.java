@@ -18,11 +18,12 @@ import java.util.stream.Stream;
  * One server and our connections to it. Prompt commands share a socket. A command that waits in the
  * server gets one to itself: behind it, a write-back would deadlock.
  */
-final class Node {
+final class Node implements Primary {
   private static final Duration LONGEST_BLOCK = Duration.ofSeconds(30);
   private static final Duration BETWEEN_RECONNECTS = Duration.ofSeconds(1);
   private static final Duration RETIREMENT = Duration.ofMinutes(1);
   private static final int PURGES_AT_ONCE = 8;
+  private static final int SYNCS_AT_ONCE = 64;
 
   final Address address;
   final Breaker breaker;
@@ -30,7 +31,9 @@ final class Node {
   private final Pool callers;
   private final Pool blocked;
   private final Pool purges;
+  private final Pool syncs;
   private final PurgeQueue purgeQueue;
+  private final Set<Channel> channels = ConcurrentHashMap.newKeySet();
   private final Set<Connection> retired = ConcurrentHashMap.newKeySet();
 
   /** Closing a connection ends its leases, so a hiccup is sat out: three time-outs in all. */
@@ -49,6 +52,7 @@ final class Node {
     callers = new Pool(transport.driver.callerSockets(), () -> open(Duration.ZERO));
     blocked = new Pool(transport.maxWaiting, () -> open(Duration.ZERO));
     purges = new Pool(PURGES_AT_ONCE, () -> open(Duration.ZERO));
+    syncs = new Pool(SYNCS_AT_ONCE, () -> open(Duration.ZERO));
     purgeQueue = new PurgeQueue(purges, transport.timeout);
   }
 
@@ -108,6 +112,44 @@ final class Node {
     return purgeQueue.send(requests);
   }
 
+  /** Adds WAIT to each SYNC. If no connection is free, they are answered at once. */
+  CompletableFuture<List<Reply>> sync(List<WireCommand> requests) {
+    List<WireCommand> waiting =
+        requests.stream()
+            .map(
+                one ->
+                    one.command() == null
+                        ? one
+                        : WireCommand.of(Command.of(one.command().verb(), one.args(), "WAIT")))
+            .toList();
+    var sent = syncs.trySend(waiting, Link.NEAR_LEASE, false);
+    return sent != null ? sent : send(requests, Duration.ZERO);
+  }
+
+  @Override
+  public CompletableFuture<Reply> submit(Command command) {
+    return ask(WireCommand.of(command)).thenApply(replies -> replies.get(0));
+  }
+
+  @Override
+  public CompletableFuture<List<Reply>> submitWaiting(List<Command> commands) {
+    return sync(commands.stream().map(WireCommand::of).toList());
+  }
+
+  @Override
+  public Channel openChannel() {
+    Channel channel = new Channel(address, transport, channels);
+    if (closed) {
+      channel.close();
+    }
+    return channel;
+  }
+
+  @Override
+  public String toString() {
+    return address.toString();
+  }
+
   /** Notes whether commands were answered, and leaves the connections of a silent server. */
   void record(boolean answered) {
     breaker.record(answered);
@@ -127,7 +169,7 @@ final class Node {
 
   /** They may lead to where the server was. They stay open for the leases bound to them. */
   private void retireSpares() {
-    for (Pool pool : closed ? List.<Pool>of() : List.of(callers, blocked, purges)) {
+    for (Pool pool : closed ? List.<Pool>of() : List.of(callers, blocked, purges, syncs)) {
       for (Connection spare : pool.removeSpares()) {
         retired.add(spare);
         transport.at(
@@ -156,7 +198,8 @@ final class Node {
   private void closeConnections() {
     List<Connection> all = new ArrayList<>(retired);
     all.add(replaceShared());
-    Stream.of(callers, blocked, purges).forEach(pool -> all.addAll(pool.connections()));
+    channels.forEach(Channel::close);
+    Stream.of(callers, blocked, purges, syncs).forEach(pool -> all.addAll(pool.connections()));
     all.forEach(connection -> connection.close(left()));
   }
 

@@ -41,7 +41,9 @@ final class RedissonSocket implements Socket {
           (value, error) ->
               pipeline.answer(
                   index,
-                  error == null ? driver.flatten(value) : Reply.failed(driver.translate(error))));
+                  error == null
+                      ? driver.flatten(request, value)
+                      : Reply.failed(driver.translate(error))));
       var command =
           new RedisCommand<>(new String(request.name(), UTF_8), new ObjectListReplayDecoder<>());
       connection.send(new CommandData<>(decoded, ByteArrayCodec.INSTANCE, command, request.args()));

@@ -1,5 +1,7 @@
 package io.cacheaside.internal.connection;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.cacheaside.CacheasideException;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
@@ -10,6 +12,7 @@ import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.HashMap;
@@ -35,6 +38,7 @@ final class Topology {
   private final Transport transport;
   private final Discovery discovery;
   private final Future<?> polling;
+  private final Runnable onChange;
   private final Map<Address, Node> nodes = new HashMap<>();
   private final Breaker breaker;
   private final Queue<Consumer<CacheasideException>> waiting = new ArrayDeque<>();
@@ -47,7 +51,8 @@ final class Topology {
   /** One for each slot, or only one outside a cluster. Replaced, and never changed. */
   private volatile Node[] owners;
 
-  Topology(Transport transport, Threads threads) {
+  Topology(Transport transport, Threads threads, Runnable onChange) {
+    this.onChange = onChange;
     this.transport = transport;
     discovery = transport.driver.discovery();
     breaker = new Breaker(discovery.seeds());
@@ -84,6 +89,18 @@ final class Topology {
       return Collections.min(primaries, Comparator.comparingInt(node -> node.breaker.silences()));
     }
     return current[ClusterSlotHashUtil.calculateSlot(command.args()[command.routingIndex()])];
+  }
+
+  /** The topology must be known. */
+  Node nodeFor(String key) {
+    Node[] current = owners;
+    return current[
+        current.length == 1 ? 0 : ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8))];
+  }
+
+  /** The same object for as long as no slot changes its owner. */
+  Object version() {
+    return owners;
   }
 
   /** Starts the work once the primaries are known, and in the order of these calls. */
@@ -151,12 +168,17 @@ final class Topology {
     List<Node> former;
     synchronized (this) {
       Node[] current = Stream.of(addresses).map(this::node).toArray(Node[]::new);
+      List<Node> distinct = Stream.of(current).distinct().toList();
+      if (Arrays.equals(current, owners) && distinct.equals(primaries)) {
+        return;
+      }
       former = new ArrayList<>(primaries);
-      primaries = Stream.of(current).distinct().toList();
+      primaries = distinct;
       owners = current;
       former.removeAll(primaries);
       former.forEach(node -> nodes.remove(node.address));
     }
+    onChange.run();
     for (Node node : former) {
       Logging.LOG.info("Redis at " + node.address + " is no longer a primary");
       node.close();
@@ -164,14 +186,20 @@ final class Topology {
   }
 
   void moved(int slot, Node owner) {
-    synchronized (this) {
-      if (owners[slot] != owner && nodes.get(owner.address) == owner) {
-        Node[] current = owners.clone();
-        current[slot] = owner;
-        owners = current;
-      }
+    if (setOwner(slot, owner)) {
+      onChange.run();
     }
     suspect();
+  }
+
+  private synchronized boolean setOwner(int slot, Node owner) {
+    if (owners[slot] == owner || nodes.get(owner.address) != owner) {
+      return false;
+    }
+    Node[] current = owners.clone();
+    current[slot] = owner;
+    owners = current;
+    return true;
   }
 
   void close() {
@@ -183,6 +211,7 @@ final class Topology {
     if (polling != null) {
       polling.cancel(false);
     }
+    onChange.run();
     all.forEach(Node::close);
   }
 }

@@ -24,6 +24,11 @@ record WireCommand(byte[] name, byte[][] args, Command command) {
     return new WireCommand(name.getBytes(UTF_8), Command.words(args), null);
   }
 
+  /** A watcher's command is never sent twice, and its reply has each array's length ahead of it. */
+  boolean isWatchers() {
+    return command != null && command.verb() == Verb.NEAR;
+  }
+
   /** A RELEASE for each lease in a reply that nobody is waiting for any more. */
   List<Command> releases(Reply reply) {
     List<Command> releases = new ArrayList<>();
@@ -36,11 +41,12 @@ record WireCommand(byte[] name, byte[][] args, Command command) {
         at++;
         continue;
       }
-      byte[] token = Answer.parse(reply.fields(), at).token();
+      Answer answer = Answer.parse(reply.fields(), at);
+      byte[] token = answer.token();
       if (token != null) {
         releases.add(Command.of(Verb.RELEASE, key, token));
       }
-      at += Answer.FIELDS;
+      at += answer.length();
     }
     return releases;
   }

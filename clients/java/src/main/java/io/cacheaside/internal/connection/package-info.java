@@ -1,5 +1,5 @@
 /**
- * Carries commands to Redis. Other packages use only {@code Link}.
+ * Carries commands to Redis. Other packages use only {@code Link} and what it hands out.
  *
  * <p>{@code Link} makes a {@code Batch} of the commands, which asks the {@code Topology} for each
  * one's {@code Node}. A {@code Discovery} keeps the topology up to date. The node has the {@code

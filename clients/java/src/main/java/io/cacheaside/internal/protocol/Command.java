@@ -26,7 +26,10 @@ public record Command(Verb verb, byte[][] args) {
     MARK,
     CHECK,
     PURGE,
-    FILTER;
+    FILTER,
+    NEAR,
+    SYNC,
+    SYNCPURGE;
 
     public final String text = "CACHEASIDE." + name();
     public final byte[] bytes = text.getBytes(UTF_8);

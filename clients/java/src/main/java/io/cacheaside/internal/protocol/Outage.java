@@ -7,6 +7,9 @@ import org.springframework.core.NestedExceptionUtils;
 /** Redis cannot serve a valid command just now. Reads go to the source instead. */
 public final class Outage extends CacheasideException {
   private static final long serialVersionUID = 1;
+  static final String NO_MODULE = "This server has not loaded the cacheaside module";
+  static final String OLD_MODULE =
+      "This server's cacheaside module is missing, or older than the client";
   private static final String PAUSED = "Redis failed a moment ago";
   private static final Set<String> PASSING =
       Set.of(
@@ -63,11 +66,11 @@ public final class Outage extends CacheasideException {
     if (PASSING.contains(firstWord(text)) || text.startsWith("ERR max number of clients")) {
       return new Outage(text, reply, false);
     }
+    if (text.matches("(?is)ERR unknown command .CACHEASIDE\\.(SYNC|NEAR).*")) {
+      return new CacheasideException(OLD_MODULE, reply);
+    }
     return new CacheasideException(
-        text.matches("(?is)ERR unknown command( .CACHEASIDE\\..*)?")
-            ? "This server has not loaded the cacheaside module"
-            : text,
-        reply);
+        text.matches("(?is)ERR unknown command( .CACHEASIDE\\..*)?") ? NO_MODULE : text, reply);
   }
 
   static String firstWord(String text) {

@@ -39,6 +39,13 @@ public record Reply(List<Object> fields, CacheasideException error) {
     return error == null && "OK".equals(text(0));
   }
 
+  /** Whether the server does not know the command, or does not let this user send it. */
+  public boolean isForbidden() {
+    return error != null
+        && ("NOPERM".equals(errorCode())
+            || List.of(Outage.NO_MODULE, Outage.OLD_MODULE).contains(error.getMessage()));
+  }
+
   public boolean isSilence() {
     return error instanceof Outage outage && outage.silent;
   }

@@ -9,6 +9,8 @@ import io.cacheaside.Counter;
 import io.cacheaside.Entry;
 import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.near.Ticket;
+import io.cacheaside.internal.near.Watchers;
 import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
@@ -25,18 +27,19 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import org.springframework.data.redis.connection.ClusterSlotHashUtil;
 
 /** Asks Redis about keys, and decodes what it has. */
 public final class Answers {
   private static final int MGET_KEYS = 1000;
 
-  private final boolean isCluster;
+  private final Link link;
+  private final Watchers watchers;
   private final Backlog backlog;
   private final Counters counters;
 
-  public Answers(boolean isCluster, Backlog backlog, Counters counters) {
-    this.isCluster = isCluster;
+  public Answers(Link link, Watchers watchers, Backlog backlog, Counters counters) {
+    this.link = link;
+    this.watchers = watchers;
     this.backlog = backlog;
     this.counters = counters;
   }
@@ -46,20 +49,52 @@ public final class Answers {
     return !backlog.covers(key);
   }
 
-  /** Keys that an outage hides are left out. */
-  CompletableFuture<Map<String, Answer>> ask(Caller caller, List<String> keys, byte[][] options) {
+  /** Keys that an outage hides are left out. A near read keeps copies of what it finds. */
+  CompletableFuture<Map<String, Answer>> ask(
+      Request<?> request, List<String> keys, byte[][] options) {
+    Caller caller = request.caller();
     if (keys.size() == 1) {
       String key = keys.get(0);
-      return mayRead(key)
-          ? caller
-              .send(List.of(Command.of(Verb.GET, key, options)))
-              .thenApply(replies -> of(key, replies.get(0)))
-          : completedFuture(Map.of());
+      if (!mayRead(key)) {
+        return completedFuture(Map.of());
+      }
+      Ticket ticket = ticket(request, key);
+      return caller
+          .send(
+              List.of(Command.of(Verb.GET, key, ticket == null ? options : ticket.addTo(options))))
+          .thenApply(replies -> keep(ticket, keys, of(key, replies.get(0))));
     }
     List<List<String>> groups = group(keys);
+    List<Ticket> tickets = new ArrayList<>();
+    List<Command> commands = new ArrayList<>();
+    for (List<String> all : groups) {
+      Ticket ticket = ticket(request, all.get(0));
+      tickets.add(ticket);
+      commands.add(
+          Command.of(Verb.MGET, all.size(), all, ticket == null ? options : ticket.addTo(options)));
+    }
     return caller
-        .send(groups.stream().map(all -> Command.of(Verb.MGET, all.size(), all, options)).toList())
-        .thenCompose(replies -> of(caller, groups, replies));
+        .send(commands)
+        .thenCompose(replies -> of(caller, groups, replies))
+        .thenApply(
+            found -> {
+              for (int g = 0; g < groups.size(); g++) {
+                keep(tickets.get(g), groups.get(g), found);
+              }
+              return found;
+            });
+  }
+
+  private Ticket ticket(Request<?> request, String key) {
+    return request.options().near ? watchers.ticket(key) : null;
+  }
+
+  private static Map<String, Answer> keep(
+      Ticket ticket, List<String> keys, Map<String, Answer> found) {
+    if (ticket != null) {
+      keys.stream().filter(found::containsKey).forEach(key -> ticket.keep(key, found.get(key)));
+    }
+    return found;
   }
 
   /** A GET's answer, or none in an outage. */
@@ -84,8 +119,9 @@ public final class Answers {
           }
           at++;
         } else {
-          answers.put(key, Answer.parse(fields, at));
-          at += Answer.FIELDS;
+          Answer answer = Answer.parse(fields, at);
+          answers.put(key, answer);
+          at += answer.length();
         }
       }
     }
@@ -103,7 +139,7 @@ public final class Answers {
     List<List<String>> groups = new ArrayList<>();
     for (String key : keys) {
       if (mayRead(key)) {
-        int slot = isCluster ? ClusterSlotHashUtil.calculateSlot(key.getBytes(UTF_8)) : 0;
+        int slot = link.slotOf(key.getBytes(UTF_8));
         List<String> group = open.get(slot);
         if (group == null || group.size() == MGET_KEYS) {
           group = new ArrayList<>();

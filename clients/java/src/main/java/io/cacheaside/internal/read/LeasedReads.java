@@ -82,7 +82,7 @@ public final class LeasedReads {
               return leaseless.read(now, left, entries).thenApply(done -> true);
             }
             return answers
-                .ask(request.caller(), left, options.leasing())
+                .ask(request, left, options.leasing())
                 .thenCompose(
                     found ->
                         act(left, found).thenCompose(loaded -> waitForOne(left, found, loaded)));
@@ -211,7 +211,7 @@ public final class LeasedReads {
       }
 
       private CompletableFuture<Map<String, Answer>> ask() {
-        return answers.ask(request.caller(), List.of(key), options.leasing());
+        return answers.ask(request, List.of(key), options.leasing());
       }
 
       /** Null in an outage. */

@@ -8,13 +8,14 @@ import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Answer.Status;
 import io.cacheaside.internal.protocol.Command;
-import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.view.TransactionListener;
 import io.cacheaside.internal.view.Unsaved;
 import io.cacheaside.internal.view.View;
+import io.cacheaside.internal.write.Invalidation;
+import io.cacheaside.internal.write.Moment;
 import io.cacheaside.internal.write.Transaction;
 import io.cacheaside.internal.write.Transaction.Kept;
 import java.time.Duration;
@@ -129,7 +130,7 @@ public final class LeaselessReads {
       return Futures.done();
     }
     return answers
-        .ask(request.caller(), keys, request.options().fencing())
+        .ask(request, keys, request.options().fencing())
         .thenCompose(
             found -> {
               long arrived = System.nanoTime();
@@ -214,8 +215,7 @@ public final class LeaselessReads {
           view.isDated() && (transaction == null || !transaction.changed(key))
               ? request
                   .options()
-                  .writeBack(
-                      key, encoded, grant.answer, view.began().millisBefore(grant.arrivedNanos))
+                  .writeBack(key, encoded, grant.answer, view.backdate(grant.arrivedNanos))
               : null;
       boolean isDeferred =
           transaction != null
@@ -224,11 +224,7 @@ public final class LeaselessReads {
                   new Kept(
                       encoded.data(),
                       encoded.entry().version(),
-                      Command.of(
-                          Verb.CHECK,
-                          key,
-                          grant.answer.token(),
-                          request.options().tags(encoded.entry().value())),
+                      request.options().check(key, grant.answer, encoded.entry().value()),
                       view.readOnly() ? null : write,
                       unsaved.watch(value)))
               && !view.readOnly();
@@ -290,6 +286,27 @@ public final class LeaselessReads {
               Map.of(key, misses.request.options().loaded(value, Duration.ZERO, committed)));
     }
 
+    /**
+     * The value as a put, for a lookup outside a transaction that has a {@link #guard}. Null if its
+     * token has been overtaken.
+     */
+    public CompletableFuture<Invalidation> asPut(V value, Moment missed) {
+      Request<V> request = misses.request;
+      Moment since =
+          request.view() == null ? missed : Moment.earlier(request.view().began(), missed);
+      return request
+          .caller()
+          .send(List.of(request.options().check(key, misses.grants.get(key).answer, value)))
+          .thenApply(
+              replies -> {
+                Link.throwMistake(replies);
+                return List.of(1L).equals(replies.get(0).fields())
+                    ? Invalidation.of(key)
+                        .putting(request.options().putLoaded(key, value, since, false))
+                    : null;
+              });
+    }
+
     /** The options of a write that this lookup's token orders, or null if it has none. */
     public List<Object> guard() {
       Grant grant = misses.grants.get(key);
@@ -297,7 +314,7 @@ public final class LeaselessReads {
       if (grant == null || view != null && !view.isDated()) {
         return null;
       }
-      Long backdate = view == null ? null : view.began().millisBefore(grant.arrivedNanos);
+      Long backdate = view == null ? null : view.backdate(grant.arrivedNanos);
       return List.of("TOKEN", grant.answer.token(), Command.option("BACKDATE", backdate));
     }
   }

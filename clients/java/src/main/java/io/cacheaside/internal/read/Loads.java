@@ -61,8 +61,7 @@ public final class Loads {
     View view = request.view();
     Unsaved unsaved =
         view == null ? Unsaved.NOTHING : view.isDated() ? view.unsaved().get() : Unsaved.ANYTHING;
-    Long backdate =
-        view == null || !view.isDated() ? null : view.began().millisBefore(System.nanoTime());
+    Long backdate = view == null ? null : view.backdate(System.nanoTime());
     // Tokens are always ended, because other processes may be waiting for these leases.
     return Futures.recover(
         fetch(request, List.copyOf(leases.keySet()), leases, false)

@@ -1,5 +1,6 @@
 package io.cacheaside.internal.read;
 
+import io.cacheaside.internal.near.Loading;
 import java.util.Collection;
 import java.util.List;
 import java.util.Set;
@@ -29,6 +30,10 @@ public record Nesting(Collection<String> keys, boolean hasPermit, Nesting outer)
   public Runnable enter() {
     Nesting before = CURRENT.get();
     CURRENT.set(this);
-    return () -> CURRENT.set(before);
+    Runnable leave = Loading.enter();
+    return () -> {
+      leave.run();
+      CURRENT.set(before);
+    };
   }
 }

@@ -50,6 +50,8 @@ public final class Options<V> implements Cloneable {
   public Stale stale;
   public boolean background;
   public boolean early;
+  public boolean near;
+  public boolean immutable;
   public Duration maxAge;
   public Long minVersion;
   public Predicate<Throwable> expected = error -> false;
@@ -112,8 +114,12 @@ public final class Options<V> implements Cloneable {
 
   boolean accepts(Answer answer) {
     return (answer.status() == Answer.Status.HIT || answer.hasValue() && stale() != Stale.NEVER)
-        && (maxAge == null || answer.ageMillis() <= maxAge.toMillis())
-        && (minVersion == null || answer.version() != null && answer.version() >= minVersion);
+        && accepts(answer.ageMillis(), answer.version());
+  }
+
+  boolean accepts(long ageMillis, Long version) {
+    return (maxAge == null || ageMillis <= maxAge.toMillis())
+        && (minVersion == null || version != null && version >= minVersion);
   }
 
   V decode(byte[] data) {
@@ -161,7 +167,7 @@ public final class Options<V> implements Cloneable {
   }
 
   /** The same for a value that can be loaded again. */
-  public Put putLoaded(String key, V value, Moment since, boolean exact) {
+  Put putLoaded(String key, V value, Moment since, boolean exact) {
     EncodedEntry<V> encoded = loaded(value, Duration.ZERO, true);
     Command store = store(key, encoded, option("VERSION", encoded.entry().version()));
     return stores(encoded) ? new Put(encoded.data(), store, since, exact) : null;
@@ -182,7 +188,12 @@ public final class Options<V> implements Cloneable {
         Verb.SET, key, encoded.data(), option("PX", ttlOf(value)), option("GRACE", grace), rest);
   }
 
-  List<Object> tags(V value) {
+  /** Asks whether a value that was loaded under this grant is still current. */
+  Command check(String key, Answer grant, V value) {
+    return Command.of(Verb.CHECK, key, grant.token(), tags(value));
+  }
+
+  private List<Object> tags(V value) {
     return List.of(
         Command.each("TAG", tags),
         Command.each("TAG", value == null ? List.of() : tagsOf.apply(value)));

@@ -129,7 +129,7 @@ public final class Reads {
     for (int from = 0; from < keys.size(); from += PRELOAD_KEYS) {
       List<String> left = keys.subList(from, Math.min(from + PRELOAD_KEYS, keys.size()));
       while (!left.isEmpty()) {
-        Map<String, Answer> found = join(answers.ask(request.caller(), left, reloading));
+        Map<String, Answer> found = join(answers.ask(request, left, reloading));
         Map<String, Answer> mine = select(found, answer -> answer.token() != null);
         stored += join(loads.run(request, mine)).stored();
         if (found.size() < left.size()) {

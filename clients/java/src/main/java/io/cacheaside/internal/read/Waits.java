@@ -88,8 +88,7 @@ public final class Waits {
     return request
         .caller()
         .pause(pause.getAndUpdate(last -> Math.min(2 * last, LONGEST_POLL_MILLIS)), deadline)
-        .thenCompose(
-            ended -> answers.ask(request.caller(), List.of(key), request.options().leasing()))
+        .thenCompose(ended -> answers.ask(request, List.of(key), request.options().leasing()))
         .thenApply(
             found ->
                 !found.isEmpty() && mustWait(request.options(), found.get(key)) ? null : found);

@@ -69,6 +69,14 @@ final class ThreadTransaction implements TransactionSynchronization {
         : null;
   }
 
+  /** Like {@link #current}, but makes nothing. Null if that has not used the client. */
+  static Transaction usedBy(Views client) {
+    ThreadTransaction innermost = innermost();
+    return innermost == null || innermost.suspended
+        ? null
+        : innermost.deciding().clients.get(client);
+  }
+
   /** Inside a transaction of another manager, that one's connection can still be used. */
   private ThreadTransaction deciding() {
     ThreadTransaction deciding = this;

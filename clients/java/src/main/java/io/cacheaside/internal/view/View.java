@@ -30,9 +30,22 @@ public record View(
     return began != null;
   }
 
-  /** For work that leaves this thread, where the session must not be touched. */
+  /** The BACKDATE from a token that had arrived by then, or null if its start is not known. */
+  public Long backdate(long arrivedNanos) {
+    return isDated() ? began.millisBefore(arrivedNanos) : null;
+  }
+
+  /** For a load on another thread, where the session must not be touched. It scans the session. */
   public View detach() {
-    Unsaved fixed = unsaved.get().isSaved(null) ? Unsaved.NOTHING : Unsaved.ANYTHING;
+    return with(unsaved.get().isSaved(null) ? Unsaved.NOTHING : Unsaved.ANYTHING);
+  }
+
+  /** For other work that leaves this thread. Nothing that it loads is stored. */
+  public View detachUnscanned() {
+    return with(Unsaved.ANYTHING);
+  }
+
+  private View with(Unsaved fixed) {
     return new View(began, transaction, readOnly, () -> fixed);
   }
 }

@@ -3,6 +3,7 @@ package io.cacheaside.internal.view;
 import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.write.Invalidator;
 import io.cacheaside.internal.write.Moment;
+import io.cacheaside.internal.write.Transaction;
 import io.cacheaside.internal.write.Writer;
 import java.util.Objects;
 import java.util.Set;
@@ -49,6 +50,11 @@ public final class Views {
     return began == now && !ThreadTransaction.isAnyOpen()
         ? null
         : new View(began, null, false, Sessions::unsaved);
+  }
+
+  /** The calling thread's transaction, if it has used this client. Far cheaper than a view. */
+  public Transaction usedTransaction() {
+    return ThreadTransaction.usedBy(this);
   }
 
   /** The calling thread, as the maker of a change. */

@@ -1,6 +1,6 @@
 package io.cacheaside.internal.write;
 
-import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Logging;
@@ -32,14 +32,14 @@ public final class Backlog {
   /** One tag or prefix of a purge. */
   private record Name(String text, boolean isTag, boolean soft) {}
 
-  private final Link link;
+  private final Syncs syncs;
 
   // Each failure puts in a new value, so that a retry removes only what it has sent.
   private final Map<String, Map<Kind, Invalidation>> keys = new ConcurrentHashMap<>();
   private final Map<Name, Object> purges = new ConcurrentHashMap<>();
 
-  public Backlog(Link link, Threads threads) {
-    this.link = link;
+  public Backlog(Syncs syncs, Threads threads) {
+    this.syncs = syncs;
     threads.every(RETRY_EVERY, this::retry);
   }
 
@@ -110,7 +110,7 @@ public final class Backlog {
   /** Answers those that failed again. */
   private Set<String> sendKeys(Map<String, Map<Kind, Invalidation>> batch) {
     List<Invalidation> all = batch.values().stream().flatMap(k -> k.values().stream()).toList();
-    List<Reply> replies = link.sendAlways(all.stream().map(one -> one.command(null)).toList());
+    List<Reply> replies = send(all.stream().map(one -> one.command(null)).toList());
     Set<String> failed = new HashSet<>();
     for (int i = 0; i < all.size(); i++) {
       if (needsRetry(replies.get(i), all.get(i).key)) {
@@ -128,11 +128,17 @@ public final class Backlog {
         .forEach(
             (soft, names) -> {
               PurgeNames purge = new PurgeNames(texts(names, true), texts(names, false));
-              if (needsRetry(link.sendAlways(List.of(purge.command(soft, null))).get(0), purge)) {
+              if (needsRetry(send(List.of(purge.command(soft, null))).get(0), purge)) {
                 failed.addAll(names);
               }
             });
     return failed;
+  }
+
+  /** It waits for the near caches, as this process's own may still hold the old values. */
+  private List<Reply> send(List<Command> commands) {
+    return syncs.sendAndWait(
+        commands, mistake -> Logging.LOG.error("Redis refused to sync a retry", mistake));
   }
 
   private static List<String> texts(List<Name> names, boolean ofTags) {

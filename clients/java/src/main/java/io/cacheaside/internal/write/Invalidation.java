@@ -31,6 +31,9 @@ public final class Invalidation implements Cloneable {
 
   Put put;
 
+  /** Runs if it was this invalidation that removed a fresh value. */
+  Runnable onRemoval;
+
   /** Decides what becomes of a failure. It may throw. */
   Consumer<InvalidationException> onFailure;
 
@@ -80,6 +83,10 @@ public final class Invalidation implements Cloneable {
 
   public Invalidation onFailure(Consumer<InvalidationException> handler) {
     return with(copy -> copy.onFailure = handler);
+  }
+
+  public Invalidation onRemoval(Runnable listener) {
+    return with(copy -> copy.onRemoval = listener);
   }
 
   Invalidation ending(byte[] token) {

@@ -1,18 +1,21 @@
 package io.cacheaside.internal.write;
 
 import static io.cacheaside.internal.protocol.Command.option;
+import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheaside.CacheasideException;
 import io.cacheaside.Counter;
 import io.cacheaside.InvalidationException;
 import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Answer;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -21,13 +24,15 @@ import java.util.concurrent.CompletableFuture;
 
 /** Sends invalidations and puts, and deals with those that Redis does not confirm. */
 public final class Invalidator {
+  private final Syncs syncs;
   private final Backlog backlog;
   private final Counters counters;
 
   /** Any key that this client may use, once it may be given puts. */
   private volatile String markKey;
 
-  public Invalidator(Backlog backlog, Counters counters) {
+  public Invalidator(Syncs syncs, Backlog backlog, Counters counters) {
+    this.syncs = syncs;
     this.backlog = backlog;
     this.counters = counters;
   }
@@ -44,27 +49,68 @@ public final class Invalidator {
     return mark == null ? null : new Moment(nanos, mark);
   }
 
-  /** Answers how many keys had a value or a load to affect. */
+  /**
+   * Ends once near caches have heard too. Answers how many keys had a value or a load to affect.
+   */
   CompletableFuture<Integer> announce(Caller caller, long writer, List<Invalidation> all) {
+    if (all.isEmpty()) {
+      return completedFuture(0);
+    }
     List<Invalidation> unmarked =
         all.stream().filter(one -> one.put != null && one.put.needsMark()).toList();
     return caller
         .sendAlways(unmarked.stream().map(one -> Command.of(Verb.MARK, one.key)).toList())
+        .thenCompose(marks -> send(caller, writer, all, pair(unmarked, marks)));
+  }
+
+  private CompletableFuture<Integer> send(
+      Caller caller, long writer, List<Invalidation> all, Map<Invalidation, Reply> marks) {
+    long arrived = System.nanoTime();
+    List<Command> commands = new ArrayList<>();
+    for (Invalidation one : all) {
+      if (one.onRemoval != null) {
+        commands.add(Command.of(Verb.PEEK, one.key));
+      }
+      commands.add(command(one, writer, marks.get(one), arrived));
+    }
+    if (markKey != null) {
+      commands.add(Command.of(Verb.MARK, Objects.requireNonNullElse(all.get(0).key, markKey)));
+    }
+    return syncs
+        .send(commands, caller::sendAlways)
         .thenCompose(
-            marks -> {
-              long arrived = System.nanoTime();
-              Map<Invalidation, Reply> marked = pair(unmarked, marks);
-              List<Command> commands = new ArrayList<>();
-              all.forEach(one -> commands.add(command(one, writer, marked.get(one), arrived)));
-              return sendMarked(caller, commands, all.isEmpty() ? null : all.get(0).key)
-                  .thenApply(replies -> settle(pair(all, replies), marked));
-            })
-        .thenCompose(
-            affected ->
-                caller
-                    .send(all.stream().map(one -> one.through).filter(Objects::nonNull).toList())
-                    .thenAccept(Link::throwMistake)
-                    .thenApply(none -> affected));
+            written -> {
+              Map<Invalidation, CacheasideException> failures = new LinkedHashMap<>();
+              int affected = settle(all, written.replies().iterator(), marks, failures);
+              return writeThrough(caller, all, failures)
+                  .thenCompose(
+                      through ->
+                          caller
+                              .after(
+                                  written
+                                      .synced()
+                                      .thenCombine(through.synced(), (mistake, same) -> mistake))
+                              .thenApply(
+                                  mistake -> {
+                                    if (mistake != null) {
+                                      all.forEach(one -> failures.putIfAbsent(one, mistake));
+                                    }
+                                    report(failures);
+                                    Link.throwMistake(through.replies());
+                                    return affected;
+                                  }));
+            });
+  }
+
+  private CompletableFuture<Syncs.Written> writeThrough(
+      Caller caller, List<Invalidation> all, Map<Invalidation, ?> failures) {
+    List<Command> stores = new ArrayList<>();
+    for (Invalidation one : all) {
+      if (one.through != null && failures.isEmpty()) {
+        stores.add(one.through);
+      }
+    }
+    return syncs.send(stores, caller::send);
   }
 
   private static Map<Invalidation, Reply> pair(List<Invalidation> sent, List<Reply> replies) {
@@ -96,28 +142,20 @@ public final class Invalidator {
     return Command.of(store.verb(), store.args(), guard, option("HOLD", one.hold), "BY", writer);
   }
 
-  private CompletableFuture<List<Reply>> sendMarked(
-      Caller caller, List<Command> commands, String key) {
-    if (markKey == null || commands.isEmpty()) {
-      return caller.sendAlways(commands);
-    }
-    commands.add(Command.of(Verb.MARK, key != null ? key : markKey));
-    return caller
-        .sendAlways(commands)
-        .thenApply(
-            replies -> {
-              Moment.note(replies.get(replies.size() - 1));
-              return replies;
-            });
-  }
-
-  /** A put that got no mark has only invalidated, and its caller must hear of that. */
-  private int settle(Map<Invalidation, Reply> replies, Map<Invalidation, Reply> marks) {
+  /**
+   * Notes the failures, and answers how many keys were affected. A put that got no mark has only
+   * invalidated, and its caller must hear of that.
+   */
+  private int settle(
+      List<Invalidation> all,
+      Iterator<Reply> replies,
+      Map<Invalidation, Reply> marks,
+      Map<Invalidation, CacheasideException> failures) {
     int affected = 0;
-    Map<Invalidation, CacheasideException> failures = new LinkedHashMap<>();
-    for (var pair : replies.entrySet()) {
-      Invalidation one = pair.getKey();
-      CacheasideException error = pair.getValue().error();
+    for (Invalidation one : all) {
+      Reply before = one.onRemoval == null ? null : replies.next();
+      Reply reply = replies.next();
+      CacheasideException error = reply.error();
       if (error instanceof Outage) {
         backlog.add(one);
       }
@@ -126,11 +164,18 @@ public final class Invalidator {
         counters.warn(
             Counter.FAILED_INVALIDATIONS, "An invalidation failed: " + error.getMessage(), null);
         failures.put(one, error);
-      } else if (pair.getValue().fields().get(0) instanceof Long count) {
+      } else if (reply.fields().get(0) instanceof Long count) {
         affected += count.intValue();
+        // Of many callers, one finds the value. The count alone would take a running load for one.
+        if (before != null
+            && count == 1
+            && before.error() == null
+            && Answer.parse(before.fields(), 0).status() == Answer.Status.HIT) {
+          one.onRemoval.run();
+        }
       }
     }
-    report(failures);
+    replies.forEachRemaining(Moment::note);
     return affected;
   }
 

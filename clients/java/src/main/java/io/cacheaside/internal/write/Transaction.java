@@ -57,6 +57,11 @@ public final class Transaction {
         && (lastByKey.containsKey(key) || purges.stream().anyMatch(purge -> purge.mayCover(key)));
   }
 
+  /** Whether it has a value of its own for the key, or must not take the cache's. */
+  public synchronized boolean hasTouched(String key) {
+    return changed(key) || kept(key) != null;
+  }
+
   public synchronized Kept kept(String key) {
     return over ? null : kept.get(key);
   }

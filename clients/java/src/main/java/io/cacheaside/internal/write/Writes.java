@@ -68,7 +68,10 @@ public final class Writes {
         : finish(writer, all);
   }
 
-  /** An outage does not stop the write: the invalidation after it is what counts. */
+  /**
+   * An outage does not stop the write, nor do near caches delay it: the invalidation after it is
+   * what counts, and its SYNC covers the hold's news too.
+   */
   private CompletableFuture<List<Invalidation>> hold(Writer writer, List<Invalidation> all) {
     Transaction open = writer.transaction();
     Map<String, byte[]> tokens = new HashMap<>();

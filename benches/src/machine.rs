@@ -44,6 +44,12 @@ pub fn pin(pid: u32, side: Side) -> Result<()> {
     Ok(())
 }
 
+/// By default Linux ends this thread's sleeps up to 50 µs late, which is as long as a round trip.
+pub fn wake_promptly() {
+    // SAFETY: the call takes two numbers.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+}
+
 /// User and system CPU time of all threads of a process.
 pub fn cpu_time(pid: u32) -> Result<Duration> {
     let mut clock = 0;

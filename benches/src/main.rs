@@ -22,17 +22,18 @@ use anyhow::{Result, bail, ensure};
 
 use peers::Peer;
 use report::{Goal, page, show};
-use sections::{SECTIONS, Section};
+use sections::{SECTIONS, Section, near::writes};
 use server::Program;
 
 const CHECKOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 fn usage() -> String {
-    let sections = SECTIONS.each_ref().map(|section| format!("  {:10} {}\n", section.name, section.about));
+    let sections = SECTIONS.each_ref().map(|section| format!("  {:12} {}\n", section.name, section.about));
     format!(
         "usage: benches/run [--write] [section...]\n\n\
          A full run, or --write, puts the figures in docs/benchmarks.md.\n\
-         CACHEASIDE_SERVER names one server to measure in place of the usual three; the page is then left alone.\n\n{}",
+         CACHEASIDE_SERVER names one server to measure in place of the usual three; the page is then left alone.\n\
+         CACHEASIDE_OLD_MODULE names a module from before the near cache, for near-costs to compare with.\n\n{}",
         sections.concat()
     )
 }
@@ -43,6 +44,7 @@ fn main() -> Result<()> {
     match arguments.split_first() {
         Some((mode, [])) if mode == "demo" => demo(),
         Some((mode, arguments)) if mode == "run" => benchmark(arguments),
+        Some((mode, [port])) if mode == writes::HOLDER => writes::holder(port.parse()?),
         _ => bail!("run this through benches/run or benches/demo"),
     }
 }

@@ -7,7 +7,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{machine, server::Server};
+use crate::{
+    machine,
+    server::Server,
+    wire::{Driver, call},
+};
 
 /// How long anything that should finish by itself may take.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -26,6 +30,12 @@ pub fn median(samples: &[f64]) -> f64 {
 
 pub fn millis(time: Duration) -> f64 {
     time.as_secs_f64() * 1e3
+}
+
+/// What `work` returned, and the milliseconds that it took.
+pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let start = Instant::now();
+    Ok((work()?, millis(start.elapsed())))
 }
 
 /// The median figure of each contender. They take turns, and a different one leads each round,
@@ -114,6 +124,20 @@ pub fn watch_pauses(
         ensure!(began.elapsed() < DEADLINE, "{keys} keys were never removed");
         sleep(Duration::from_micros(50));
     }
+}
+
+/// Runs `work`, and returns the milliseconds of the longest command that the server logged as slow.
+pub fn longest_command(driver: &mut Driver, work: impl FnOnce(&mut Driver) -> Result<()>) -> Result<f64> {
+    driver.configure("slowlog-max-len", "10000")?;
+    driver.configure("slowlog-log-slower-than", "5")?;
+    driver.one("SLOWLOG RESET", "OK")?;
+    work(driver)?;
+    let log: Vec<Vec<redis::Value>> = call(&mut driver.connection, "SLOWLOG GET 10000")?;
+    let mut longest = 0.0_f64;
+    for mut entry in log {
+        longest = longest.max(redis::from_redis_value(entry.swap_remove(2))?);
+    }
+    Ok(longest / 1e3)
 }
 
 #[cfg(test)]

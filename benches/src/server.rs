@@ -60,6 +60,14 @@ pub fn run_script(path: &str, arguments: &[&str], env: &[(&str, &Path)]) -> Resu
     Ok(String::from_utf8(output.stdout)?)
 }
 
+pub fn connect(port: u16) -> Result<Connection> {
+    let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
+    let address = redis::IntoConnectionInfo::into_connection_info(("127.0.0.1", port))?;
+    let connection = redis::Client::open(address.set_tcp_settings(tcp))?.get_connection()?;
+    connection.set_read_timeout(Some(Duration::from_secs(60)))?;
+    Ok(connection)
+}
+
 pub enum Server {
     Redis(Box<testkit::Server>),
     Memcached(Child, testkit::Port),
@@ -68,8 +76,17 @@ pub enum Server {
 impl Server {
     /// Starts with the module and these lines of redis.conf.
     pub fn start(program: &Program, config: &[&str]) -> Result<Self> {
-        let builder = testkit::Server::builder().binary(&program.path);
-        let server = Self::Redis(Box::new(builder.config(config.join("\n")).start()));
+        Self::launch(program, testkit::Server::builder().config(config.join("\n")))
+    }
+
+    /// Starts with this build of the module.
+    pub fn with_module(program: &Program, module: &Path) -> Result<Self> {
+        let module = module.canonicalize().with_context(|| format!("cannot find {}", module.display()))?;
+        Self::launch(program, testkit::Server::builder().without_module().config(format!("loadmodule {module:?}")))
+    }
+
+    fn launch(program: &Program, builder: testkit::Builder) -> Result<Self> {
+        let server = Self::Redis(Box::new(builder.binary(&program.path).start()));
         machine::pin(server.pid(), Side::Server)?;
         Ok(server)
     }
@@ -135,11 +152,7 @@ impl Server {
     }
 
     pub fn connect(&self) -> Result<Connection> {
-        let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-        let address = redis::IntoConnectionInfo::into_connection_info(("127.0.0.1", self.port()))?;
-        let connection = redis::Client::open(address.set_tcp_settings(tcp))?.get_connection()?;
-        connection.set_read_timeout(Some(Duration::from_secs(60)))?;
-        Ok(connection)
+        connect(self.port())
     }
 
     pub fn connections(&self, count: usize) -> Result<Vec<Connection>> {

@@ -32,6 +32,11 @@ pub fn command(line: &str) -> Cmd {
     command
 }
 
+/// The lines as the bytes to send.
+pub fn packed(lines: impl IntoIterator<Item = String>) -> Vec<u8> {
+    lines.into_iter().flat_map(|line| command(&line).get_packed_command()).collect()
+}
+
 pub fn call<T: redis::FromRedisValue>(connection: &mut Connection, line: &str) -> Result<T> {
     Ok(command(line).query(connection)?)
 }
@@ -49,7 +54,7 @@ pub fn pipeline(connection: &mut Connection, commands: impl IntoIterator<Item = 
 }
 
 /// Whether a reply is the one expected: a status word, an integer, or `text`, `nil` or `list`.
-/// A read is known by its status, with `+token` if it is not a miss and yet carries one.
+/// A read is known by its status, with `+token` if it is not a miss and yet carries one, and `+keep` if it may be kept.
 /// `token` stands for a number in either form.
 pub fn is(reply: &Value, expected: &str) -> bool {
     match reply {
@@ -64,6 +69,7 @@ pub fn is(reply: &Value, expected: &str) -> bool {
                 let refresh = status != "miss" && *token != Value::Nil;
                 expected.strip_prefix(status.as_str()) == Some(if refresh { "+token" } else { "" })
             }
+            [Value::SimpleString(status), _, Value::Nil, _, _, _, _] => expected.strip_suffix("+keep") == Some(status),
             _ => !items.is_empty() && items.iter().all(|item| is(item, expected)),
         },
         _ => false,

@@ -3,10 +3,11 @@
 mod lua_hash;
 mod memcached;
 mod module;
+pub mod near;
 mod plain;
 mod string_lease;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use redis::{Cmd, Connection, Value};
@@ -29,6 +30,8 @@ pub type Token = Vec<u8>;
 #[derive(Debug)]
 pub enum Answer {
     Hit(Vec<u8>),
+    /// A hit that did not ask the server.
+    Copy(Vec<u8>),
     /// The caller loads, and fills with this token.
     Miss(Token),
     /// The caller asks again.
@@ -80,9 +83,11 @@ pub enum Peer {
     NativeLease,
     Memcached,
     Module,
+    Near,
 }
 
 impl Peer {
+    /// All that ask the server at every read.
     pub const ALL: [Self; 7] =
         [Self::Plain, Self::Mutex, Self::UsualLua, Self::LeanLua, Self::NativeLease, Self::Memcached, Self::Module];
 
@@ -95,6 +100,7 @@ impl Peer {
             Self::NativeLease => "IFEQ lease",
             Self::Memcached => "memcached",
             Self::Module => "cacheaside",
+            Self::Near => "cacheaside, near",
         }
     }
 
@@ -120,7 +126,17 @@ impl Peer {
             Self::NativeLease => Box::new(string_lease::StringLease::native(server.connect()?, lease)?),
             Self::Memcached => Box::new(memcached::Meta::new(server.port(), lease)?),
             Self::Module => Box::new(module::Module::new(server.connect()?, lease)),
+            Self::Near => self.callers(server, lease, 1)?.remove(0),
         })
+    }
+
+    /// Connections that belong to one process, and so share its near cache if it has one.
+    pub fn callers(self, server: &Server, lease: Duration, count: usize) -> Result<Vec<Box<dyn Cache>>> {
+        if self != Self::Near {
+            return (0..count).map(|_| self.connect(server, lease)).collect();
+        }
+        let watcher = Arc::new(near::Watcher::open(server.connect()?)?);
+        (0..count).map(|_| Ok(Box::new(near::Near::new(server.connect()?, lease, watcher.clone())) as _)).collect()
     }
 
     /// The bytes that the server has allocated.

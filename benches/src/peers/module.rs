@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use redis::{Connection, Value};
+use redis::{Cmd, Connection, Value};
 
 use super::{Answer, BATCH, Cache, NO_ROW, TTL_SECONDS, Token, build, count_ok, flatten};
 use crate::wire::pipeline;
 
 pub struct Module {
-    connection: Connection,
+    pub connection: Connection,
     lease_ms: u64,
 }
 
@@ -17,9 +17,14 @@ impl Module {
     pub fn new(connection: Connection, lease: Duration) -> Self {
         Self { connection, lease_ms: lease.as_millis() as u64 }
     }
+
+    pub fn patient_read(&self, key: &str, patience: Duration) -> Cmd {
+        let block = patience.as_millis().max(1) as u64;
+        build("CACHEASIDE.GET", (key, "BLOCK", block, "LEASE", self.lease_ms, "BOUND"))
+    }
 }
 
-fn answer(reply: Value) -> Result<Answer> {
+pub fn answer(reply: Value) -> Result<Answer> {
     let (status, value, token, _version, _age): (String, Option<_>, Option<Token>, Value, i64) =
         redis::from_redis_value(reply)?;
     Ok(match (status.as_str(), token) {
@@ -60,8 +65,6 @@ impl Cache for Module {
     }
 
     fn read_patiently(&mut self, key: &str, patience: Duration) -> Result<Answer> {
-        let block = patience.as_millis().max(1) as u64;
-        let arguments = (key, "BLOCK", block, "LEASE", self.lease_ms, "BOUND");
-        answer(build("CACHEASIDE.GET", arguments).query(&mut self.connection)?)
+        answer(self.patient_read(key, patience).query(&mut self.connection)?)
     }
 }

@@ -13,7 +13,8 @@ use std::{
 use anyhow::{Context, Result};
 
 use crate::{
-    measure::{interleave, millis, quantile},
+    machine::{cpu_time, wake_promptly},
+    measure::{interleave, millis, quantile, timed},
     peers::{Answer, Cache, NO_ROW, Peer},
     report::{count, number, progress},
     row,
@@ -46,7 +47,7 @@ impl Recipe {
 
     pub fn name(self) -> String {
         match self.peer {
-            Peer::Plain | Peer::Module => self.peer.name().into(),
+            Peer::Plain | Peer::Module | Peer::Near => self.peer.name().into(),
             _ => format!("{}, {} ms poll", self.peer.name(), self.poll.as_millis()),
         }
     }
@@ -54,10 +55,13 @@ impl Recipe {
 
 struct Read {
     began: Instant,
+    /// When its caller woke, which is after a planned beginning.
+    called: Instant,
     ended: Instant,
     /// How many times it read the cache.
     asks: usize,
     loaded: bool,
+    from_copy: bool,
     /// Its value was older than an invalidation that had finished before it began.
     stale: bool,
     failed: bool,
@@ -66,6 +70,10 @@ struct Read {
 pub struct Outcome {
     reads: Vec<Read>,
     pub loads: usize,
+    /// In milliseconds, for each invalidation.
+    pub write_times: Vec<f64>,
+    /// The share of a core that the server used.
+    pub server_load: f64,
     first_load_ended: Option<Instant>,
 }
 
@@ -105,6 +113,16 @@ impl Outcome {
     pub fn latency(&self, share: f64) -> f64 {
         let times = self.reads.iter().map(|read| millis(read.ended - read.began));
         quantile(&times.collect::<Vec<_>>(), share)
+    }
+
+    /// The same without the time that a caller took to wake.
+    pub fn time_in_call(&self, share: f64) -> f64 {
+        let times = self.reads.iter().map(|read| millis(read.ended - read.called));
+        quantile(&times.collect::<Vec<_>>(), share)
+    }
+
+    pub fn share_from_copies(&self) -> f64 {
+        self.reads.iter().filter(|read| read.from_copy).count() as f64 / self.reads.len() as f64
     }
 
     /// Reads of the cache by each caller that did not load.
@@ -151,17 +169,20 @@ impl Run<'_> {
         self.start + at
     }
 
-    fn write(&self, cache: &mut dyn Cache) -> Result<()> {
+    fn write(&self, cache: &mut dyn Cache) -> Result<Vec<f64>> {
+        let mut times = Vec::new();
         for event in &self.workload.writes {
             self.wait_for(event.at);
             let version = self.source.write(event.id)?.context("no row to write")?;
-            cache.invalidate(&[wire::key(event.id)])?;
+            let ((), time) = timed(|| cache.invalidate(&[wire::key(event.id)]))?;
             self.invalidated[event.id].store(version, SeqCst);
+            times.extend((event.at >= self.workload.warm_up).then_some(time));
         }
-        Ok(())
+        Ok(times)
     }
 
     fn call(&self, caller: usize, cache: &mut dyn Cache) -> Result<Vec<Read>> {
+        wake_promptly();
         let mut reads = Vec::new();
         match &self.workload.reads {
             Reads::Planned(events) => {
@@ -183,14 +204,16 @@ impl Run<'_> {
 
     /// Cache-aside, as every recipe does it. A loader uses its own result even if it is fenced.
     fn read(&self, cache: &mut dyn Cache, id: usize, began: Instant) -> Result<Read> {
+        let called = Instant::now();
         let key = wire::key(id);
         let least = self.invalidated.get(id).map(|version| version.load(SeqCst));
         let deadline = began + self.workload.patience;
-        let (mut asks, mut loaded, mut value) = (0, false, None);
+        let (mut asks, mut loaded, mut from_copy, mut value) = (0, false, false, None);
         while value.is_none() && Instant::now() < deadline {
             asks += 1;
             match cache.read_patiently(&key, deadline - Instant::now())? {
                 Answer::Hit(bytes) => value = Some(decode(&bytes)?),
+                Answer::Copy(bytes) => (value, from_copy) = (Some(decode(&bytes)?), true),
                 Answer::Miss(token) => {
                     let row = self.source.load(id, self.workload.load)?;
                     cache.fill(std::slice::from_ref(&key), &[token], &encode(row))?;
@@ -202,9 +225,11 @@ impl Run<'_> {
         let ended = Instant::now();
         Ok(Read {
             began,
+            called,
             ended,
             asks,
             loaded,
+            from_copy,
             stale: value.is_some_and(|version| version < least),
             failed: value.is_none() || ended > deadline,
         })
@@ -234,8 +259,7 @@ fn prepare(server: &Server, peer: Peer, workload: &Workload) -> Result<Option<Bo
 /// Runs on a new server.
 pub fn run(program: &Program, recipe: Recipe, workload: &Workload) -> Result<Outcome> {
     let server = recipe.peer.start(program, &[])?;
-    let connect = |_| recipe.peer.connect(&server, workload.lease);
-    let mut caches: Vec<_> = (0..=workload.callers).map(connect).collect::<Result<_>>()?;
+    let mut caches = recipe.peer.callers(&server, workload.lease, workload.callers + 1)?;
     let source = Source::new(workload.rows)?;
     let doomed = prepare(&server, recipe.peer, workload)?;
     let run = &Run {
@@ -250,7 +274,9 @@ pub fn run(program: &Program, recipe: Recipe, workload: &Workload) -> Result<Out
     // Threads and connections end together, so that no caller's exit slows another's read.
     let finish = &std::sync::Barrier::new(workload.callers);
     let (writer, callers) = caches.split_first_mut().context("no connections")?;
-    let reads = thread::scope(|scope| {
+    let pid = server.pid();
+    thread::scope(|scope| {
+        let warmed = scope.spawn(|| anyhow::Ok((run.wait_for(workload.warm_up), cpu_time(pid)?)));
         let callers: Vec<_> = (callers.iter_mut().enumerate())
             .map(|(caller, cache)| {
                 scope.spawn(move || {
@@ -264,14 +290,19 @@ pub fn run(program: &Program, recipe: Recipe, workload: &Workload) -> Result<Out
             run.wait_for(workload.load / 2);
             drop(connection);
         }
-        run.write(&mut **writer)?;
+        let write_times = run.write(&mut **writer)?;
         let reads = callers.into_iter().map(|caller| caller.join().unwrap());
-        reads.collect::<Result<Vec<_>>>()
-    })?;
-    Ok(Outcome {
-        reads: reads.into_iter().flatten().collect(),
-        loads: run.source.loads(),
-        first_load_ended: run.source.first_load_ended(),
+        let reads = reads.collect::<Result<Vec<_>>>()?;
+        let (warm, cpu_before) = warmed.join().unwrap()?;
+        let server_load = (cpu_time(pid)? - cpu_before).div_duration_f64(warm.elapsed());
+        let reads: Vec<Read> = reads.into_iter().flatten().filter(|read| read.began >= warm).collect();
+        Ok(Outcome {
+            loads: reads.iter().filter(|read| read.loaded).count(),
+            reads,
+            write_times,
+            server_load,
+            first_load_ended: run.source.first_load_ended(),
+        })
     })
 }
 

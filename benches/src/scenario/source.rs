@@ -61,10 +61,6 @@ impl Source {
         self.query(update, id)
     }
 
-    pub fn loads(&self) -> usize {
-        self.tickets.load(Relaxed)
-    }
-
     pub fn first_load_ended(&self) -> Option<Instant> {
         self.first_load_ended.get().copied()
     }

@@ -31,6 +31,8 @@ pub struct Workload {
     /// A read that has no value after this long has failed.
     pub patience: Duration,
     pub preparation: Preparation,
+    /// What begins within this time of the start is not counted.
+    pub warm_up: Duration,
 }
 
 #[derive(PartialEq)]
@@ -66,6 +68,7 @@ pub fn stampede() -> Workload {
         lease: LEASE,
         patience: ms(1000),
         preparation: Preparation::Cold,
+        warm_up: Duration::ZERO,
     }
 }
 
@@ -133,8 +136,8 @@ pub fn hazards() -> [Workload; 6] {
     [stampede(), race(), write_hot(), slow_loader(), crashed_loader(), missing_ids()]
 }
 
-/// 8,000 requests a second for 2 s arrive at random, for 10,000 cached rows of Zipf popularity.
-pub fn service(write_share: f64) -> Workload {
+/// 8,000 requests a second arrive at random, for 10,000 cached rows of Zipf popularity.
+pub fn service(write_share: f64, time: Duration) -> Workload {
     const ROWS: usize = 10_000;
     const RATE: f64 = 8000.0;
     let mut total = 0.0;
@@ -146,7 +149,7 @@ pub fn service(write_share: f64) -> Workload {
 
     let mut rng = Rng::with_seed(3);
     let (mut reads, mut writes, mut at) = (Vec::new(), Vec::new(), Duration::ZERO);
-    while at < ms(2000) {
+    while at < time {
         at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / RATE);
         let draw = rng.f64() * total;
         let id = cumulative.partition_point(|&sum| sum < draw);
@@ -164,4 +167,10 @@ pub fn service(write_share: f64) -> Workload {
         preparation: Preparation::Warm,
         ..stampede()
     }
+}
+
+/// The service at 1% writes for 30 s, after 5 s in which a process takes its copies.
+pub fn warmed_service() -> Workload {
+    let warm_up = ms(5000);
+    Workload { warm_up, ..service(0.01, warm_up + ms(30_000)) }
 }

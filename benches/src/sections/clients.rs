@@ -1,28 +1,32 @@
-//! Each client library times its own hit against a plain GET, and prints table rows.
-
-use std::process;
+//! Each client library has a benchmark of its own: a hit against a plain GET, and a near hit against other local caches.
 
 use anyhow::{Result, ensure};
 
+use super::script;
 use crate::{
-    machine::{Side, pin},
-    report::{Report, Table, cells, progress},
+    report::{Report, Table, cells},
     row,
-    server::{Program, run_script},
+    server::Program,
 };
+
+const SCRIPTS: [&str; 2] = ["clients/python/bench", "clients/java/bench"];
 
 pub fn run(programs: &[Program]) -> Result<Report> {
     let mut table = Table::new(row!["client", "plain GET µs", "cacheaside hit µs", "ratio"]);
-    // The scripts start their own servers, and would inherit the callers' cores.
-    pin(process::id(), Side::Anywhere)?;
-    for script in ["clients/python/bench", "clients/java/bench"] {
-        progress(script);
-        let output = run_script(script, &[], &[("CACHEASIDE_SERVER", &programs[0].path)])?;
+    for script in SCRIPTS {
+        let output = script::output(script, &[], &programs[0])?;
         let measured = |row: &Vec<String>| row.len() == 4 && row[1].starts_with(char::is_numeric);
         let rows: Vec<_> = output.lines().filter_map(cells).filter(measured).collect();
         ensure!(!rows.is_empty(), "{script} printed no figures:\n{output}");
         table.rows.extend(rows);
     }
-    pin(process::id(), Side::Callers)?;
     Ok(table.into())
+}
+
+pub fn near(programs: &[Program]) -> Result<Report> {
+    let mut report = Report::default();
+    for script in SCRIPTS {
+        script::add_tables(&mut report, script, &["near"], &programs[0])?;
+    }
+    Ok(report)
 }

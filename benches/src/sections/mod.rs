@@ -10,10 +10,12 @@ mod follower;
 pub mod hazards;
 mod lag;
 mod memory;
+pub mod near;
 mod pauses;
 mod policies;
 mod purge;
 mod scale;
+mod script;
 mod service;
 mod tags;
 mod variants;
@@ -35,7 +37,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 21] = [
+pub static SECTIONS: [Section; 26] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -56,5 +58,10 @@ pub static SECTIONS: [Section; 21] = [
     section("keys", "1,000 to 5,000,000 keys", scale::keys),
     section("pauses", "the longest that other clients wait", pauses::run),
     section("clients", "a hit through each client library", clients::run),
+    section("near-service", "a whole service with a near cache", near::service::run),
+    section("near-writes", "a write to a key that other processes hold", near::writes::run),
+    section("near-costs", "what watchers cost the server", near::costs::run),
+    section("near-notes", "memory and pauses when a watcher reads a million keys", near::notes::run),
+    section("near-clients", "a near hit through each client library, beside other local caches", clients::near),
     section("follower", "the follower beside Debezium embedded", follower::run),
 ];

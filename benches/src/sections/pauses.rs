@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{policies, tags::three_tags, waiters};
 use crate::{
-    measure::{Pauses, interleave, watch_pauses},
+    measure::{Pauses, interleave, longest_command, watch_pauses},
     report::{Limit::AtMost, Report, Table, number, progress},
     row,
     server::{Program, Server},
@@ -92,20 +92,6 @@ const COMMANDS: [Long; 10] = [
     }),
     ("FILTER BEGIN for 100 million ids", |_| Ok("CACHEASIDE.FILTER BEGIN user: 100000000".into())),
 ];
-
-/// Runs `work`, and returns the milliseconds of the longest command that the server logged as slow.
-fn longest_command(driver: &mut Driver, work: impl FnOnce(&mut Driver) -> Result<()>) -> Result<f64> {
-    driver.configure("slowlog-max-len", "10000")?;
-    driver.configure("slowlog-log-slower-than", "5")?;
-    driver.one("SLOWLOG RESET", "OK")?;
-    work(driver)?;
-    let log: Vec<Vec<redis::Value>> = call(&mut driver.connection, "SLOWLOG GET 10000")?;
-    let mut longest = 0.0_f64;
-    for mut entry in log {
-        longest = longest.max(redis::from_redis_value(entry.swap_remove(2))?);
-    }
-    Ok(longest / 1e3)
-}
 
 fn in_one_command(program: &Program) -> Result<Table> {
     let mut table = Table::new(row!["one command", "ms"]);

@@ -1,5 +1,7 @@
 //! A whole service: Zipf reads, some writes, and a source of 16 connections and 5 ms loads.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result};
 
 use crate::{
@@ -30,7 +32,7 @@ pub fn run(programs: &[Program]) -> Result<Report> {
     let mut report = Report::default();
     for percent in [1, 10] {
         let title = format!("{percent}% writes");
-        let workload = workloads::service(f64::from(percent) / 100.0);
+        let workload = workloads::service(f64::from(percent) / 100.0, Duration::from_secs(2));
         let mut table = Table::new([row![title], Outcome::titles(), row!["p99.9 ms"]].concat());
         let mut safe = Vec::new();
         let outcomes = scenario::median_runs(&programs[0], &recipes(), &workload, ROUNDS, |run| run.latency(0.99))?;

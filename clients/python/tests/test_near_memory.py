@@ -56,8 +56,11 @@ def test_the_limit_covers_keys_tags_and_indexes(tags):
         assert 500_000 < tracemalloc.get_traced_memory()[0] <= 1_000_000
     finally:
         tracemalloc.stop()
-    store.drop_prefix(grant, b"")
-    assert (store.currsize, grant.keys, grant.tagged) == (0, [], {})
+    copies = list(store.values())
+    store.drop_all(grant) if tags else store.drop_prefix(grant, b"key")
+    assert (store.currsize, list(grant.keys), grant.tagged) == (0, [], {})
+    # A reader may have looked one up just before.
+    assert all(copy.expires < 0 for copy in copies)
 
 
 def test_a_purge_ends_only_the_copies_that_it_covers(flavour, server, key):
@@ -83,5 +86,5 @@ def test_a_purge_of_other_keys_looks_at_few_copies_and_leaves_nothing():
         store.add(Copy(Key(b"key%d" % n), grant, b"", None, 0, 1, (b"tag",)))
     store.drop_prefix(grant, b"key1x")
     store.drop_tag(grant, b"other")
-    assert len(looks) <= 13
+    assert len(looks) == 1
     assert (len(store), list(grant.tagged)) == (4096, [b"tag"])

@@ -91,7 +91,17 @@ def test_a_user_with_some_keys_keeps_copies_and_one_without_near_reads_on(flavou
     assert cache.stats.near_hits == 0
 
 
-# It answers each line of its input with the value, and whether a copy gave that.
+def test_a_watcher_that_nobody_needs_is_closed(own_server, monkeypatch):
+    with Cache(own_server.url, timeout=10) as cache:
+        copied(cache, "a", 1)
+        monkeypatch.setattr("cacheaside._near._IDLE", 0)
+        cache.invalidate("a")
+        until(lambda: near_info(own_server, "watchers") == 0)
+        monkeypatch.undo()
+        assert copied(cache, "a", 2).value == 2
+
+
+# Each line of its input is an order, and the value that a load would give.
 READER = """
 import asyncio, os, sys, cacheaside
 

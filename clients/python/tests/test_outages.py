@@ -148,9 +148,9 @@ def test_a_bug_in_the_module_sends_reads_to_the_source(flavour, own_server, monk
     send = kind.send_packed_command
 
     def send_bug(connection, packed, *arguments, **options):
-        if b"CACHEASIDE" in b"".join(packed):
+        if count := b"".join(packed).count(b"CACHEASIDE"):
             script = "return redis.error_reply('INTERNAL any words')"
-            packed = connection.pack_command("EVAL", script, 0)
+            packed = connection.pack_commands([("EVAL", script, 0)] * count)
         return send(connection, packed, *arguments, **options)
 
     monkeypatch.setattr(kind, "send_packed_command", send_bug)

@@ -175,8 +175,10 @@ class Near:
             self._drop(news.keys)
             for tag in news.tags:
                 store.drop_tag(grant, tag)
-            for prefix in [b""] if news.everything else news.prefixes:
+            for prefix in news.prefixes:
                 store.drop_prefix(grant, prefix)
+            if news.everything:
+                store.drop_all(grant)
             if now >= self._swept + _SWEEP_EVERY:
                 self._swept = now
                 store.sweep(now)
@@ -188,7 +190,7 @@ class Near:
         watcher.grant.ended = True
         node, now = watcher.node, clock()
         with self._lock:
-            self.store.drop_prefix(watcher.grant, b"")
+            self.store.drop_all(watcher.grant)
             if self._watchers.get(node) is watcher:
                 del self._watchers[node]
             paused = self._paused_until

@@ -4,7 +4,6 @@ First in, first out, so that a lookup changes nothing and needs no lock. Copies 
 anyway, and one that is still wanted comes back with one read. All else needs the caller's lock.
 """
 
-from bisect import bisect_left, insort
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -13,6 +12,7 @@ from operator import attrgetter
 from types import NoneType
 
 from cachetools import FIFOCache
+from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
 from ._codecs import Codec
 from ._sharing import Maker
@@ -29,7 +29,7 @@ class Grant:
     until: float = -inf
     """When its lease ends."""
     ended: bool = False
-    keys: list[bytes] = field(default_factory=list)
+    keys: SortedList = field(default_factory=SortedList)
     """Sorted, so that those with one prefix are together."""
     tagged: dict[bytes, set[bytes]] = field(default_factory=dict)
 
@@ -65,7 +65,7 @@ class Store(FIFOCache[bytes, Copy]):
         key, grant = copy.key, copy.grant
         self.pop(key, None)
         if copy.size <= self.maxsize:
-            insort(grant.keys, key)
+            grant.keys.add(key)
             for tag in copy.tags:
                 grant.tagged.setdefault(tag, set()).add(key)
             self[key] = copy
@@ -74,8 +74,8 @@ class Store(FIFOCache[bytes, Copy]):
         copy = self[key]
         copy.expires = -inf
         super().__delitem__(key)
-        keys, tagged = copy.grant.keys, copy.grant.tagged
-        del keys[bisect_left(keys, key)]
+        copy.grant.keys.remove(key)
+        tagged = copy.grant.tagged
         for tag in copy.tags:
             tagged[tag].remove(key)
             if not tagged[tag]:
@@ -89,11 +89,18 @@ class Store(FIFOCache[bytes, Copy]):
         self.drop(list(grant.tagged.get(tag, ())))
 
     def drop_prefix(self, grant: Grant, prefix: bytes) -> None:
-        keys = grant.keys
-        start = bisect_left(keys, prefix)
-        end = bisect_left(keys, True, start, key=lambda key: not key.startswith(prefix))
-        # From the end, which moves the fewest keys.
-        self.drop(reversed(keys[start:end]))
+        self.drop(list(takewhile(lambda key: key.startswith(prefix), grant.keys.irange(prefix))))
+
+    def drop_all(self, grant: Grant) -> None:
+        if len(grant.keys) < len(self):
+            self.drop(list(grant.keys))
+            return
+        # Several times faster than one by one, and writers are waiting.
+        for copy in self.values():
+            copy.expires = -inf
+        self.clear()
+        grant.keys.clear()
+        grant.tagged.clear()
 
     def sweep(self, now: float) -> None:
         """One that ends early stays until those that came before it have ended too."""

@@ -1,10 +1,12 @@
 """Changes of topology. Each test has a cluster of its own, and uses both kinds of cache on it."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from cacheaside import InvalidationError
 from servers import HOST, Cluster, Server, free_ports, until
-from support import Asyncio, FrozenWatcher, Threads, blocked, copied, from_copies, start
+from support import Asyncio, FrozenWatcher, Threads, blocked, copied, from_copies, never, start
 
 
 @pytest.fixture
@@ -102,13 +104,48 @@ def test_a_write_that_is_redirected_still_waits_for_copies(cluster, caches):
         assert [each.get("k", lambda: "new", near=True) for each in caches] == ["new"] * 2
 
 
+def test_keys_follow_a_slot_to_a_node_that_has_none_yet(cluster, caches):
+    old, keys = cluster.owner("k"), ["{k}a", "{k}b", "{k}c"]
+    for cache in caches:
+        cache.get("k", lambda: 0)
+    with empty_node(cluster) as new:
+        with moving(cluster, "k", old, new):
+            for cache in caches:
+                assert cache.invalidate(*keys) == 0
+                assert cache.get(keys[0], lambda: 1) == cache.get(keys[0], never) == 1
+                assert cache.invalidate(keys[0]) == 1
+        for node in cluster.nodes:
+            until(lambda node=node: new.port in primaries(node))
+        for cache in caches:
+            copied(cache, "k", 0)
+            assert cache.stats.fallback_loads == 0
+
+
+@contextmanager
+def empty_node(cluster):
+    port, bus = free_ports(2)
+    with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
+        for node in cluster.nodes:
+            node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
+        until(lambda: len(primaries(new)) == len(cluster.nodes))
+        until(lambda: b"cluster_state:ok" in new.admin.execute_command("CLUSTER", "INFO"))
+        yield new
+
+
 def move(cluster, key, old, new):
+    with moving(cluster, key, old, new):
+        pass
+
+
+@contextmanager
+def moving(cluster, key, old, new):
     def set_slot(node, state, other):
         name = other.admin.execute_command("CLUSTER", "MYID")
         node.admin.execute_command("CLUSTER", "SETSLOT", cluster.admin.keyslot(key), state, name)
 
     set_slot(new, "IMPORTING", old)
     set_slot(old, "MIGRATING", new)
+    yield
     old.admin.migrate(HOST, new.port, key, 0, 10_000)
     set_slot(new, "NODE", new)
     set_slot(old, "NODE", new)
@@ -147,11 +184,7 @@ def test_a_new_primary_is_waited_for_and_ends_the_watchers_of_the_old_view(clust
     for cache in caches:
         copied(cache, other, 1)
     before = watchers()
-    port, bus = free_ports(2)
-    with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
-        for node in cluster.nodes:
-            node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
-        until(lambda: b"cluster_state:ok" in new.admin.execute_command("CLUSTER", "INFO"))
+    with empty_node(cluster) as new:
         move(cluster, "k", old, new)
         for node in cluster.nodes:
             until(lambda node=node: new.port in primaries(node))

@@ -1,11 +1,13 @@
 """Knows which server has a key, and owns the clients and connections that reach it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any
 
 from redis import exceptions as errors
+from redis.cluster import ClusterNode
 
 from ._connections import Connections
 from ._runtime import Command, Runtime
@@ -65,11 +67,18 @@ class Servers:
 
     def _use(self, name: str, **address: Any) -> None:
         if name not in self._clients:
-            self._clients.setdefault(name, self.target.connect(**address))
+            self._clients.setdefault(name, self._following(self.target.connect(**address)))
         if self._name not in ("", name):
             log.info("the primary is now %s", name)
             self._switched()
         self._name = name
+
+    def _following(self, client: Any) -> Any:
+        """redis-py fails on an ASK that names a node which has no slots yet, so has never met."""
+        # An asyncio pipeline leaves redirections to its client.
+        if self.clustered and hasattr(client, "get_node"):
+            client.get_node = partial(_meet, client.nodes_manager)
+        return client
 
     def node(self, key: bytes) -> str:
         if not (self.clustered and self._name):
@@ -102,7 +111,7 @@ class Servers:
         """What makes the client's connections to a server."""
         if not self.clustered:
             return self._clients[node].connection_pool
-        found = self.client.get_node(node_name=node) if node else None
+        found = self.client.nodes_manager.get_node(node_name=node) if node else None
         if found and hasattr(found, "redis_connection"):
             return self.client.get_redis_connection(found).connection_pool
         return found
@@ -111,11 +120,13 @@ class Servers:
         """`node` is for what a cluster client cannot route."""
         route = {}
         if node and self.clustered:
-            route["target_nodes"] = self.client.get_node(node_name=node) or self.client.RANDOM
+            route["target_nodes"] = (
+                self.client.nodes_manager.get_node(node_name=node) or self.client.RANDOM
+            )
         return await self._runtime.resolve(self.client.execute_command(*command, **route))
 
     async def pipeline(self, commands: Sequence[Command]) -> list[Any]:
-        pipeline = self.client.pipeline(transaction=False)
+        pipeline = self._following(self.client.pipeline(transaction=False))
         for command in commands:
             pipeline.execute_command(*command)
         return list(await self._runtime.resolve(pipeline.execute(raise_on_error=False)))
@@ -132,3 +143,15 @@ class Servers:
             *(self._sentinel.clients if self._sentinel else ()),
         ]:
             await self._runtime.close(client)
+
+
+def _meet(manager: Any, host: Any = None, port: Any = None, node_name: Any = None) -> Any:
+    if found := manager.get_node(host, port, node_name):
+        return found
+    if node_name:
+        host, _, port = node_name.rpartition(":")
+    kind = type(next(iter(manager.startup_nodes.values())))
+    settings = {} if kind is ClusterNode else manager.connection_kwargs
+    # It is no primary until a MOVED, or the list of slots, says so.
+    node = kind(host, int(port), "replica", **settings)
+    return manager.nodes_cache.setdefault(node.name, node)

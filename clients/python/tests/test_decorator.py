@@ -194,3 +194,12 @@ def test_a_method_is_bound_for_its_key_and_its_invalidation_too(standalone):
 def test_a_separator_outside_ascii_is_not_taken_for_an_escape():
     pair = Cache().cached("{a}\u2502{b}")(lambda a, b: None)
     assert pair.key("\u2502", "b") != pair.key("%02", "b")
+
+
+@pytest.mark.parametrize("template", ["k:{b}:{a}", "{{{a}}}.{b}", "{a}-{b}", "{a}1{b}", "{a}é{b}x"])
+def test_a_key_is_the_same_whether_arguments_are_named_or_not(template):
+    function = Cache().cached(template)(lambda a, b: None)
+    values = [1, -1, True, "1", "x", "é", "", "a:b", "%", "}", "a.b", None]
+    for a in values:
+        for b in values:
+            assert function.key(a, b) == function.key(a=a, b=b)

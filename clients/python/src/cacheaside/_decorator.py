@@ -79,6 +79,9 @@ class Binding:
         parameters = self._signature.parameters
         plain = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
         self._positions = dict.fromkeys(parameters) if plain else None
+        self._shortcut = None
+        if plain and isinstance(self._key, Template):
+            self._shortcut = self._key.shortcut(list(parameters))
         self._defaults = {
             p.name: p.default for p in parameters.values() if p.default is not p.empty
         }
@@ -120,6 +123,8 @@ class Binding:
         return self._fill_tags(args, kwargs) if self._tags else ()
 
     def key_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Key:
+        if self._shortcut and not kwargs and (key := self._shortcut(args)):
+            return key
         if isinstance(self._key, Template):
             return self._key.fill(self._arguments(args, kwargs))
         return self._key(*args, **kwargs)

@@ -92,6 +92,31 @@ class Template:
             text += part + after
         return text
 
+    def shortcut(self, names: list[str]) -> Callable[[tuple[Any, ...]], str | None] | None:
+        """`fill` in a third of the time, for these arguments in order, if none needs escaping."""
+        text, places = _braced(self._head), []
+        for field, spec, after, _ in self._fields:
+            if spec or field not in names or after[:1].isalnum() or after[:1] == "-":
+                return None
+            places.append(names.index(field))
+            text += f"{{{places[-1]}}}{_braced(after)}"
+        count, spell = len(names), text.format
+
+        def fill(values: tuple[Any, ...]) -> str | None:
+            if len(values) != count:
+                return None
+            for place in places:
+                kind = type(values[place])
+                if not (kind is int or (kind is str and values[place].isalnum())):
+                    return None
+            return spell(*values)
+
+        return fill
+
+
+def _braced(literal: str) -> str:
+    return literal.replace("{", "{{").replace("}", "}}")
+
 
 def _escaped(char: str) -> str:
     return "".join(f"%{byte:02X}" for byte in char.encode())

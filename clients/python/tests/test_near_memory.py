@@ -63,14 +63,18 @@ def test_the_limit_covers_keys_tags_and_indexes(tags):
     assert all(copy.expires < 0 for copy in copies)
 
 
-def test_a_purge_ends_only_the_copies_that_it_covers(flavour, server, key):
-    cache = flavour.connect(server, near=True)
-    tags = {"a": "x", "ab": "y", "ab\xff": "y", "ac": "y", "b": "y", "c": "x"}
+def test_a_purge_ends_only_the_copies_that_it_covers():
+    store, grant, other = Store(2**20), Grant(), Grant()
+    tags = {b"a": b"x", b"ab": b"y", b"ab\xff": b"y", b"ac": b"y", b"b": b"y", b"c": b"x"}
     for name, tag in tags.items():
-        copied(cache, key + name, "old", tags=tag)
-    cache.purge(tags="x", prefixes=key + "ab")
-    assert cache.stats.near_copies <= 2
-    assert [name for name in tags if cache.get(key + name, lambda: "new") == "old"] == ["ac", "b"]
+        store.add(Copy(name, grant, b"", None, 0, 1, (tag,)))
+    # A tag's number means nothing to another watcher.
+    store.add(Copy(b"d", other, b"", None, 0, 1, (b"x",)))
+    store.drop_tag(grant, b"x")
+    store.drop_prefix(grant, b"ab")
+    assert sorted(store) == [b"ac", b"b", b"d"]
+    store.drop_all(grant)
+    assert list(store) == [b"d"]
 
 
 def test_a_purge_of_other_keys_looks_at_few_copies_and_leaves_nothing():

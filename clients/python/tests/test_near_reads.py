@@ -114,8 +114,9 @@ def test_a_stale_value_is_not_kept(plain, standalone, key):
     copied(plain, key, "old", grace=60)
     plain.invalidate(key, soft=True)
     standalone.admin.execute_command("CACHEASIDE.GET", key, "LEASE", 60_000)
+    hits = plain.stats.near_hits
     assert [plain.get_entry(key, never, serve_stale=True).status for _ in "ab"] == ["stale"] * 2
-    assert plain.stats.near_copies == 0
+    assert plain.stats.near_hits == hits
 
 
 @dataclass(frozen=True)

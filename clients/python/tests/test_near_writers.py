@@ -125,18 +125,18 @@ def test_a_wait_that_gets_no_answer_ends_with_the_lease(flavour, standalone, key
 
 
 def test_a_cancelled_writer_leaves_no_hold_and_loses_no_invalidation(standalone, key):
-    async def cancel_while_it_waits(write):
-        FrozenWatcher(standalone, key)
-        task = asyncio.create_task(write())
-        while peek(standalone, key)[0] == b"hit":
-            await asyncio.sleep(0.002)
-        task.cancel()
-        await asyncio.wait([task])
-
     async def main():
+        async def cancel_while_it_waits(write):
+            FrozenWatcher(standalone, key)
+            waits, task = cache.stats.near_waits, asyncio.create_task(write())
+            while cache.stats.near_waits == waits and not task.done():
+                await asyncio.sleep(0.002)
+            task.cancel()
+            await asyncio.wait([task])
+
         async def block():
             async with cache.writing(key, hold=600):
-                await asyncio.sleep(600)
+                pass
 
         async def in_transaction():
             with transaction():

@@ -79,6 +79,13 @@ groups:
         annotations:
           summary: "Writers to {{ $labels.instance }} keep waiting out a near cache's lease. CACHEASIDE.NEAR LIST shows whose."
 
+      - alert: CacheasideWritesUnsaved
+        expr: redis_script_values{key="cacheaside_buffered_oldest_ms"} > 60000
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "A buffer on {{ $labels.instance }} has writes that nobody has saved for over a minute."
+
       - alert: CacheasideInternalError
         expr: increase(redis_script_values{key="cacheaside_internal_errors"}[1h]) > 0
         labels: {severity: warning}

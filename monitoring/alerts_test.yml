@@ -15,6 +15,7 @@ tests:
       - {series: 'redis_script_values{instance="sick", key="cacheaside_follower_lag_ms"}', values: 0+60000x20}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_policies_lagging"}', values: 0x15 1x4}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_near_waits_expired"}', values: 0+5x20}
+      - {series: 'redis_script_values{instance="sick", key="cacheaside_buffered_oldest_ms"}', values: 0+60000x20}
       - {series: 'redis_script_values{instance="sick", key="cacheaside_internal_errors"}', values: 0x15 1x4}
 
       - {series: 'redis_script_values{instance="well", key="cacheaside_loaded"}', values: 1x20}
@@ -29,9 +30,10 @@ tests:
       - {series: 'redis_script_values{instance="well", key="cacheaside_follower_lag_ms"}', values: 100x19 45000}
       - {series: 'redis_script_values{instance="well", key="cacheaside_policies_lagging"}', values: 0x19 1}
       - {series: 'redis_script_values{instance="well", key="cacheaside_near_waits_expired"}', values: 7x18 90 90}
+      - {series: 'redis_script_values{instance="well", key="cacheaside_buffered_oldest_ms"}', values: 900x19 70000}
       - {series: 'redis_script_values{instance="well", key="cacheaside_internal_errors"}', values: 0x20}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples:
-          - {labels: '{instance="sick"}', value: 12}
+          - {labels: '{instance="sick"}', value: 13}

@@ -132,10 +132,11 @@ impl Bench {
             }
             b"PURGE" => _ = self.cache.purge(&parse::purge(args)?.0, self.now),
             b"FILTER" => {
-                let (capacity, rate) = parse::filter_size(args)?;
+                let build = parse::filter_build(args)?;
                 // Otherwise a valid request could take a gibibyte of the fuzzer's memory.
                 self.cache.settings.maxmemory = Some(1 << 20);
-                self.cache.begin_filter(KEY, capacity, rate, self.now)?;
+                self.cache.is_filter_due(KEY, self.now)?;
+                self.cache.begin_filter(KEY, build.capacity, build.error_rate, self.now)?;
             }
             b"COMMIT" => _ = self.cache.followers.commit(KEY.db, &parse::follower_commit(args)?, self.now)?,
             b"FOLLOW" => self.cache.followers.apply(KEY.db, &parse::follower_record(args)?, self.now)?,

@@ -28,6 +28,9 @@ pub enum Code {
     Checkpoint,
     NoWatcher,
     MaxWatchers,
+    BufferFull,
+    Evictable,
+    Building,
     Internal,
 }
 
@@ -43,6 +46,9 @@ impl Code {
             Self::Checkpoint => "CHECKPOINT",
             Self::NoWatcher => "NOWATCHER",
             Self::MaxWatchers => "MAXWATCHERS",
+            Self::BufferFull => "BUFFERFULL",
+            Self::Evictable => "EVICTABLE",
+            Self::Building => "BUILDING",
             Self::Internal => "INTERNAL",
         }
     }

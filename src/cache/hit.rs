@@ -82,10 +82,16 @@ impl Cache {
         match value {
             Some(value) => value.freshness_left(now) > 0 && self.followers.freshness(bound, key, &value, now).left == 0,
             None => matches!(
-                self.filters.ask(key, now),
+                self.filters.ask(key, self.ownership.as_ref(), now),
                 Some(Verdict::Absent { as_of }) if !self.followers.is_within(Some(bound), key, as_of, now)
             ),
         }
+    }
+
+    /// Whether a read of a key with no entry could be answered by a filter, and so rests on the slots being as last read.
+    #[inline]
+    pub fn has_filters_in_cluster(&self) -> bool {
+        self.ownership.is_some() && !self.filters.all.is_empty()
     }
 
     fn ask_filter(
@@ -99,7 +105,7 @@ impl Cache {
         if policy.bypass || options.reload || options.min_version.is_some() {
             return None;
         }
-        let age = match self.filters.ask(key, now)? {
+        let age = match self.filters.ask(key, self.ownership.as_ref(), now)? {
             // The filter hears of its row only when the hold ends.
             Verdict::Absent { as_of } if self.evicted.may_hold(key, as_of) => None,
             Verdict::Absent { as_of } if !self.followers.is_within(policy.bound(), key, as_of, now) => None,

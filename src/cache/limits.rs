@@ -30,6 +30,12 @@ pub const HOLDER_BYTES: usize = 64 << 20;
 /// One watcher's unsent news.
 pub const NEWS_BYTES: usize = 64 << 10;
 pub const ALL_NEWS_BYTES: usize = 16 << 20;
+/// One buffer's rows. It stays well within what RESTORE and MIGRATE take by default.
+pub const BUFFER_BYTES: usize = 256 << 20;
+pub const BUFFER_ID_BYTES: usize = 1024;
+pub const BUFFER_VALUE_BYTES: usize = 64 << 10;
+/// In one buffer. Each restart, failover or move can add one.
+pub const GENERATIONS: usize = 1024;
 /// The greatest token or version.
 pub const NUMBER: u64 = i64::MAX as u64;
 

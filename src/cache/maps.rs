@@ -118,8 +118,34 @@ impl<T> Shards<T> {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        table_bytes(&self.shards)
+    }
+
+    pub fn into_scrap(self) -> Scrap<T> {
+        Scrap(self.shards)
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.shards.iter_mut().flatten().map(|(_, item)| item)
+    }
+}
+
+fn table_bytes<T>(shards: &[HashTable<T>]) -> usize {
+    size_of_val(shards) + shards.iter().map(HashTable::allocation_size).sum::<usize>()
+}
+
+/// A table that is no longer needed, to be freed a shard at a time.
+#[derive(Default)]
+pub struct Scrap<T>(Vec<HashTable<(u64, T)>>);
+
+impl<T> Scrap<T> {
+    pub fn bytes(&self) -> usize {
+        table_bytes(&self.0)
+    }
+
+    pub fn free_some(&mut self) {
+        self.0.pop();
     }
 }
 

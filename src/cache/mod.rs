@@ -3,7 +3,7 @@
 //!
 //! | lives in | what | survives a restart |
 //! |---|---|---|
-//! | the key | its `entry` | yes |
+//! | the key | its `entry`, or a `buffer` | yes |
 //! | `Cache` | `loads`, the `purge` log, `filter`s, recent `changes` and their `journal`, notes of the `evicted`, `near` caches' watchers | no |
 //! | `Cache` | what each `follow`er has said | in part |
 //!
@@ -11,6 +11,7 @@
 //! outside, and `tasks` hands out the work that no command asked for.
 
 mod answer;
+mod buffer;
 mod changes;
 pub mod cluster;
 pub mod entry;
@@ -38,6 +39,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 pub use answer::{Answer, ReadOptions, Status};
+pub use buffer::{
+    BUFFER_FORMAT, BatchName, Buffer, CLAIM_LEASE, Change, Claimed, Claimer, GenerationName, Mover, Page, Row,
+    check_buffer_format,
+};
 pub use entry::Tags;
 pub use entry::layout::EntryBytes;
 pub(crate) use error::refuse;
@@ -79,6 +84,7 @@ pub struct Cache {
     pub filters: filter::Filters,
     pub followers: follow::Followers,
     pub near: near::Near,
+    pub buffers: buffer::Buffers,
     /// What the server can still take before it evicts.
     pub free_memory: usize,
     /// A child shares the server's memory, and each page that is written to is copied.

@@ -20,7 +20,7 @@ pub enum Report<'a> {
 }
 
 impl<'a> Report<'a> {
-    fn map(fields: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
+    pub(super) fn map(fields: impl IntoIterator<Item = (&'static str, Self)>) -> Self {
         Self::Map(fields.into_iter().map(|(name, report)| (name.as_bytes(), report)).collect())
     }
 
@@ -28,7 +28,7 @@ impl<'a> Report<'a> {
         Self::Bytes(word.as_bytes())
     }
 
-    fn maybe<T>(item: Option<T>, show: impl FnOnce(T) -> Self) -> Self {
+    pub(super) fn maybe<T>(item: Option<T>, show: impl FnOnce(T) -> Self) -> Self {
         item.map_or(Self::Nil, show)
     }
 
@@ -157,10 +157,10 @@ impl Cache {
 
     pub fn list_filters(&self, db: Db, may_see: impl Fn(&[u8]) -> bool, now: Instant) -> Report<'_> {
         let filters = self.filters.all.iter().filter(|(_, filter)| filter.db == db && may_see(&filter.prefix));
-        Report::List(filters.map(|(id, filter)| Self::describe_filter(*id, filter, now)).collect())
+        Report::List(filters.map(|(id, filter)| self.describe_filter(*id, filter, now)).collect())
     }
 
-    fn describe_filter(id: Token, filter: &Filter, now: Instant) -> Report<'_> {
+    fn describe_filter<'f>(&self, id: Token, filter: &'f Filter, now: Instant) -> Report<'f> {
         let bloom = filter.bloom_at(now);
         let state = match (bloom, filter.expires_at) {
             (Err(_), _) => "stopped",
@@ -178,6 +178,7 @@ impl Cache {
             ("error_rate", Report::maybe(bloom.ok(), |bloom| Report::Real(bloom.error_rate()))),
             ("age_ms", Report::Int(now.since(filter.began_at))),
             ("left_ms", Report::maybe(filter.expires_at.filter(|_| bloom.is_ok()), |end| Report::Int(end.since(now)))),
+            ("slots_missed", Report::Int(self.slots_missed(filter) as u64)),
         ])
     }
 
@@ -250,6 +251,7 @@ impl Cache {
             ("evicted_notes_merged", self.evicted.merges),
         ]);
         fields.extend(self.near.totals());
+        fields.extend(self.buffers.totals(now));
         fields.extend(gauges.into_iter().chain(tables).map(|(name, gauge)| (name, gauge as u64)));
         fields
     }

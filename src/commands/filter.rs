@@ -6,11 +6,7 @@ use super::parse;
 use crate::cache::{Key, Result, Token, check_prefix, refuse};
 use crate::host::{self, Allowed, Caller, Ctx, Keyspace, Permission, Subject, with_cache};
 
-/// Filters are neither replicated nor moved with slots, so only a lone primary can keep one complete.
 fn admit<'r, 'a>(ctx: Ctx, args: Request<'r, 'a>) -> Result<(Caller<'r>, Request<'r, 'a>)> {
-    if ctx.flags().in_cluster() {
-        refuse!("FILTER is refused in cluster mode, where a node would miss the keys that others were told of");
-    }
     ctx.flags().check_primary().map(|()| (Caller(ctx, args.0), Args(&args.0[1..])))
 }
 
@@ -33,12 +29,18 @@ fn build(caller: Caller<'_>, args: &mut Request<'_, '_>) -> Result<Token> {
     Ok(id)
 }
 
-/// `BEGIN prefix capacity [ERROR rate]`
+/// `BEGIN prefix capacity [ERROR rate] [IFDUE]`
 pub fn begin(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
     let (caller, mut args) = admit(ctx, args)?;
     let prefix = prefix(caller, &mut args)?;
-    let (capacity, error_rate) = parse::filter_size(args)?;
-    ctx.reply_number(Some(with_cache(|cache| cache.begin_filter(prefix, capacity, error_rate, host::now()))?.0));
+    let parse::Build { capacity, error_rate, if_due } = parse::filter_build(args)?;
+    host::check_slots(ctx);
+    let now = host::now();
+    let id = with_cache(|cache| {
+        let is_wanted = !if_due || cache.is_filter_due(prefix, now)?;
+        is_wanted.then(|| cache.begin_filter(prefix, capacity, error_rate, now)).transpose()
+    });
+    ctx.reply_number(id?.map(|id| id.0));
     Ok(())
 }
 
@@ -87,7 +89,7 @@ pub fn list(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
 /// `HELP`, which the server's own errors point to.
 pub fn help(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
     ctx.reply_words(&[
-        c"BEGIN prefix capacity [ERROR rate]",
+        c"BEGIN prefix capacity [ERROR rate] [IFDUE]",
         c"ADD id key [key ...]",
         c"COMMIT id (EX seconds | PX ms)",
         c"ABORT id",

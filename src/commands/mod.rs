@@ -1,6 +1,7 @@
 //! The commands. Each parses its whole request, then asks `cache`, then replies.
 
 pub mod args;
+mod buffer;
 mod filter;
 mod follow;
 mod handlers;

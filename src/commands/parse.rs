@@ -3,8 +3,8 @@
 use super::args::{A_DECADE, AN_HOUR, Args, once};
 use crate::cache::cluster::topology::SLOTS;
 use crate::cache::{
-    Authority, Commit, Instant, Invalidation, Millis, Purge, Put, ReadOptions, Record, Result, Strength, Tags, Token,
-    Write, Writer, limits, quoted, refuse,
+    Authority, CLAIM_LEASE, Commit, Error, Instant, Invalidation, Millis, Purge, Put, ReadOptions, Record, Result,
+    Strength, Tags, Token, Write, Writer, limits, quoted, refuse,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -204,6 +204,25 @@ pub fn purge<'a>(mut args: Args<'a, impl AsRef<[u8]>>) -> Result<(Purge<'a>, Rea
     purge.check().map(|()| (purge, reach))
 }
 
+#[inline]
+pub fn increment(text: &[u8]) -> Result<i64> {
+    atoi_simd::parse::<i64, false, false>(text)
+        .map_err(|_| Error::Refused(format!("n must be a 64-bit integer, not {}", quoted(text))))
+}
+
+/// `[LEASE ms] [BLOCK ms]`
+pub fn claim(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Millis, Option<Millis>)> {
+    let (mut lease, mut block) = (None, None);
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"LEASE" => once(&mut lease, "LEASE", args.millis("LEASE", 1, AN_HOUR))?,
+            b"BLOCK" => once(&mut block, "BLOCK", args.millis("BLOCK", 1, AN_HOUR))?,
+            _ => return word.unknown("LEASE and BLOCK"),
+        }
+    }
+    Ok((lease.unwrap_or(CLAIM_LEASE), block))
+}
+
 /// `[PRIMARIES n] [WAIT]`
 pub fn purge_sync(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Option<usize>, bool)> {
     let (mut primaries, mut waits) = (None, false);
@@ -217,17 +236,30 @@ pub fn purge_sync(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(Option<usize>
     Ok((primaries, waits))
 }
 
-/// `capacity [ERROR rate]`
-pub fn filter_size(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<(u64, f64)> {
-    let capacity = args.number("capacity", 1, limits::NUMBER)?;
-    let rate = args.last_option("ERROR", |args| {
-        let text = args.bytes("ERROR")?;
-        match str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
-            Some(rate) if (1e-12..1.0).contains(&rate) => Ok(rate),
-            _ => refuse!("ERROR must be a rate from 1e-12 to below 1, such as 0.01, not {}", quoted(text)),
+pub struct Build {
+    pub capacity: u64,
+    pub error_rate: f64,
+    pub if_due: bool,
+}
+
+/// `capacity [ERROR rate] [IFDUE]`
+pub fn filter_build(mut args: Args<'_, impl AsRef<[u8]>>) -> Result<Build> {
+    let (capacity, mut rate, mut if_due) = (args.number("capacity", 1, limits::NUMBER)?, None, false);
+    while let Some(word) = args.word() {
+        match word.name() {
+            b"ERROR" => once(&mut rate, "ERROR", error_rate(args.bytes("ERROR")?))?,
+            b"IFDUE" => if_due = true,
+            _ => return word.unknown("ERROR and IFDUE"),
         }
-    })?;
-    Ok((capacity, rate.unwrap_or(0.01)))
+    }
+    Ok(Build { capacity, error_rate: rate.unwrap_or(0.01), if_due })
+}
+
+fn error_rate(text: &[u8]) -> Result<f64> {
+    match str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
+        Some(rate) if (1e-12..1.0).contains(&rate) => Ok(rate),
+        _ => refuse!("ERROR must be a rate from 1e-12 to below 1, such as 0.01, not {}", quoted(text)),
+    }
 }
 
 /// `name run owner previous checkpoint [AT instant] PREFIX prefix [PREFIX prefix]...`

@@ -6,7 +6,7 @@
 use std::ffi::{CStr, c_int};
 
 use super::args::Args;
-use super::{filter, follow, handlers, inspect, near};
+use super::{buffer, filter, follow, handlers, inspect, near};
 use crate::host::{self, Call, Command, Count, Ctx, Keys, Kind, Param, Rights};
 
 /// The server passes a command no data of ours, so each needs a function of its own.
@@ -51,6 +51,7 @@ const KEY: Param = plain(c"key", Kind::Key);
 const TOKEN: Param = plain(c"token", Kind::Integer);
 const BUILD: Param = plain(c"id", Kind::Integer);
 const WATCHER: Param = plain(c"id", Kind::Integer);
+const ID: Param = plain(c"id", Kind::Text);
 const PREFIX: Param = plain(c"prefix", Kind::Text);
 const NAME: Param = plain(c"name", Kind::Text);
 const CHECKPOINT: Param = plain(c"checkpoint", Kind::Text);
@@ -327,6 +328,72 @@ pub const COMMANDS: &[Command] = &[
         params: &[],
     },
     Command {
+        name: c"cacheaside.bufadd",
+        handler: handler!(buffer::add),
+        summary: c"Adds to an id's unsaved sum in a write-behind buffer.",
+        complexity: c"O(1)",
+        flags: c"write fast deny-oom",
+        acl: c"write fast",
+        arity: 4,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY, ID, plain(c"n", Kind::Integer)]],
+    },
+    Command {
+        name: c"cacheaside.bufput",
+        handler: handler!(buffer::put),
+        summary: c"Replaces what is unsaved for an id in a write-behind buffer.",
+        complexity: c"O(1)",
+        flags: c"write fast deny-oom",
+        acl: c"write fast",
+        arity: 4,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY, ID, plain(c"value", Kind::Text)]],
+    },
+    Command {
+        name: c"cacheaside.bufclaim",
+        handler: handler!(buffer::claim),
+        summary: c"Hands out a buffer's next batch, for saving.",
+        complexity: c"O(N) in the batch's rows",
+        flags: c"write",
+        acl: c"write",
+        arity: -2,
+        keys: Keys::First(Rights::ReadAndUpdate),
+        params: &[&[KEY, LEASE, number(c"BLOCK", c"ms")]],
+    },
+    Command {
+        name: c"cacheaside.bufsaved",
+        handler: handler!(buffer::saved),
+        summary: c"Drops a batch that has been saved from its buffer.",
+        complexity: c"O(N) in the batch's rows",
+        flags: c"write",
+        acl: c"write",
+        arity: 3,
+        keys: Keys::First(Rights::Delete),
+        params: &[&[KEY, plain(c"batch", Kind::Text)]],
+    },
+    Command {
+        name: c"cacheaside.bufinfo",
+        handler: handler!(buffer::info),
+        summary: c"Shows how much a buffer holds, and since when.",
+        complexity: c"O(1)",
+        flags: c"fast",
+        acl: c"read fast",
+        arity: 2,
+        keys: Keys::First(Rights::Read),
+        params: &[&[KEY]],
+    },
+    Command {
+        name: c"cacheaside.bufapply",
+        handler: handler!(buffer::apply),
+        summary: c"Repeats a change to a buffer. Replication and the AOF use it.",
+        complexity: c"O(N) in the rows",
+        flags: c"write deny-oom",
+        acl: c"write dangerous",
+        arity: -4,
+        keys: Keys::First(Rights::Update),
+        params: &[&[KEY, plain(c"change", Kind::Text), repeated(plain(c"argument", Kind::Text))]],
+    },
+    Command {
         name: c"cacheaside.filter",
         handler: None,
         summary: c"A container for the existence filter's commands.",
@@ -346,7 +413,12 @@ pub const COMMANDS: &[Command] = &[
         acl: c"write dangerous",
         arity: -4,
         keys: Keys::None,
-        params: &[&[PREFIX, plain(c"capacity", Kind::Integer), option(c"ERROR", c"rate", Kind::Real)]],
+        params: &[&[
+            PREFIX,
+            plain(c"capacity", Kind::Integer),
+            option(c"ERROR", c"rate", Kind::Real),
+            flag(c"IFDUE", c"ifdue"),
+        ]],
     },
     Command {
         name: c"cacheaside.filter|add",

@@ -26,8 +26,10 @@ pub use api::strings::Arg;
 pub use data::cache::with_cache;
 pub use data::key::{Access, OpenKey};
 pub use data::keyspace::Keyspace;
-pub use data::replication::{follower as replicate_follower, follower_drop as replicate_follower_drop, inherit};
-pub use drivers::blocking::wait_for_answer;
+pub use data::replication::{
+    BufferChange, follower as replicate_follower, follower_drop as replicate_follower_drop, inherit,
+};
+pub use drivers::blocking::{wait_for_answer, wait_for_batch};
 pub use drivers::command::{Call, Count, run};
 pub use drivers::near::{close as close_watcher, open as open_watcher, poll, sync};
 pub use drivers::purge::{purge_everywhere, purge_here};

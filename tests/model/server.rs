@@ -265,7 +265,7 @@ impl Server {
         loop {
             self.cache.expire_notes(self.now);
             while self.cache.step(self.now) {}
-            let Some((key, _)) = self.cache.next_task() else { break };
+            let Some((key, _)) = self.cache.next_task(self.now) else { break };
             self.visit(str::from_utf8(&key.name).unwrap(), &(), |_, ()| ());
         }
         self.woken()

@@ -7,7 +7,6 @@ use crc::{CRC_16_XMODEM, Crc};
 use crate::cache::types::{Instant, Millis};
 
 pub const SLOTS: usize = 16_384;
-const NOT_OWNED: Instant = Instant(u64::MAX);
 
 pub fn slot_of(key: &[u8]) -> usize {
     static CRC: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
@@ -77,9 +76,20 @@ impl Topology {
     }
 }
 
+/// Counts the readings that saw a change.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Look(u64);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Gain {
+    at: Instant,
+    look: Look,
+}
+
 /// No event announces a gained slot on every server, so ownership counts from the first look that saw it.
 pub struct Ownership {
-    since: Vec<Instant>,
+    slots: Vec<Option<Gain>>,
+    looks: Look,
     pub last_gain: Instant,
     /// In the whole cluster, with slots.
     primaries: usize,
@@ -89,7 +99,13 @@ pub struct Ownership {
 
 impl Default for Ownership {
     fn default() -> Self {
-        Self { since: vec![NOT_OWNED; SLOTS], last_gain: Instant::NEVER_SET, primaries: 0, seen: Default::default() }
+        Self {
+            slots: vec![None; SLOTS],
+            looks: Look::default(),
+            last_gain: Instant::NEVER_SET,
+            primaries: 0,
+            seen: Default::default(),
+        }
     }
 }
 
@@ -103,17 +119,18 @@ impl Ownership {
         }
         // Gaining a slot raises the epoch, which is all that shows of one that left and came back between two looks.
         let is_unbroken = self.seen.0 == *config_epoch;
-        let before = std::mem::replace(&mut self.since, vec![NOT_OWNED; SLOTS]);
+        let before = std::mem::replace(&mut self.slots, vec![None; SLOTS]);
+        self.looks.0 += 1;
         for slot in owned.iter().cloned().flatten() {
-            self.since[slot] = if is_unbroken { before[slot].min(now) } else { now };
+            self.slots[slot] = before[slot].filter(|_| is_unbroken).or(Some(Gain { at: now, look: self.looks }));
         }
-        migrating.iter().for_each(|slot| self.since[*slot] = NOT_OWNED);
+        migrating.iter().for_each(|slot| self.slots[*slot] = None);
         self.seen = (*config_epoch, owned.clone(), migrating.clone());
-        let changes = || before.iter().zip(&self.since).filter(|(before, since)| before != since);
-        if changes().any(|(_, since)| *since != NOT_OWNED) {
+        let changes = || before.iter().zip(&self.slots).filter(|(before, after)| before != after);
+        if changes().any(|(_, after)| after.is_some()) {
             self.last_gain = now;
         }
-        changes().any(|(before, _)| *before != NOT_OWNED)
+        changes().any(|(before, _)| before.is_some())
     }
 
     /// Whether a writer that asks this node and others, `count` in all, would miss a primary with slots.
@@ -123,11 +140,29 @@ impl Ownership {
 
     /// The time has jumped ahead.
     pub fn postpone(&mut self, by: Millis) {
-        self.since.iter_mut().chain([&mut self.last_gain]).for_each(|since| *since = *since + by);
+        self.slots
+            .iter_mut()
+            .flatten()
+            .map(|gain| &mut gain.at)
+            .chain([&mut self.last_gain])
+            .for_each(|at| *at = *at + by);
     }
 
     /// Whether every command on the key since then has come to this node.
     pub fn has_served(&self, key: &[u8], since: Instant) -> bool {
-        self.since[slot_of(key)] < since
+        self.slots[slot_of(key)].is_some_and(|gain| gain.at < since)
+    }
+
+    pub fn last_look(&self) -> Look {
+        self.looks
+    }
+
+    /// The same since that look.
+    pub fn has_served_from(&self, key: &[u8], look: Look) -> bool {
+        self.slots[slot_of(key)].is_some_and(|gain| gain.look <= look)
+    }
+
+    pub fn slots_gained_after(&self, look: Look) -> usize {
+        if look == self.looks { 0 } else { self.slots.iter().flatten().filter(|gain| look < gain.look).count() }
     }
 }

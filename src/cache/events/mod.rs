@@ -6,3 +6,4 @@ mod departures;
 mod roles;
 
 pub use arrivals::Provenance;
+pub(super) use roles::OVERLAP_SPREAD;

@@ -10,7 +10,7 @@ use crate::cache::types::{Instant, Millis, Strength};
 
 const OVERLAP: Millis = 20_000;
 /// The reloads that follow are spread over this long.
-const SPREAD: Millis = 9_500;
+pub const OVERLAP_SPREAD: Millis = 9_500;
 
 impl Cache {
     /// Doubts every value, whose invalidations this server may have missed.
@@ -24,18 +24,24 @@ impl Cache {
     pub fn promoted(&mut self, now: Instant) {
         self.promoted_at = Some(now);
         self.near.promoted(now);
+        self.buffers.begin_run();
         self.followers.begin_run(now);
     }
 
     /// When trust must end in a view of the source that began then, if that was in the overlap.
     pub(in crate::cache) fn overlap_limit(&mut self, began: Instant) -> Option<Instant> {
-        let end = Some(self.promoted_at? + OVERLAP).filter(|end| began < *end)?;
-        Some(end + self.random.u64(..=SPREAD))
+        Some(self.overlap_end(began)? + self.random.u64(..=OVERLAP_SPREAD))
+    }
+
+    /// `None` unless that time is in an overlap.
+    pub(in crate::cache) fn overlap_end(&self, at: Instant) -> Option<Instant> {
+        Some(self.promoted_at? + OVERLAP).filter(|end| at < *end)
     }
 
     pub fn demoted(&mut self, now: Instant) {
         self.loads.demoted(now);
         self.near.demoted();
+        self.buffers.begin_run();
         self.followers.begin_run(now);
         self.filters.stop(Stop::Failover, now, |_| true);
     }

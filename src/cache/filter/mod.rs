@@ -1,12 +1,15 @@
 //! Existence filters. One that could have missed an addition stops answering, and says why.
 
 mod bloom;
+mod upkeep;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use crate::cache::Cache;
+use crate::cache::cluster::topology::{Look, Ownership};
 use crate::cache::error::{Result, quoted, refuse};
+use crate::cache::events::OVERLAP_SPREAD;
 use crate::cache::filter::bloom::{Bloom, Shape};
 use crate::cache::limits::{self, HOUR};
 use crate::cache::maps::NameMap;
@@ -43,6 +46,8 @@ pub struct Filter {
     pub prefix: Rc<[u8]>,
     pub capacity: u64,
     pub began_at: Instant,
+    /// In a cluster it answers only for the slots that the node has had since this look, as it hears of no others.
+    look: Look,
     pub bloom: std::result::Result<Bloom, Stop>,
     /// Set by COMMIT.
     pub expires_at: Option<Instant>,
@@ -50,6 +55,8 @@ pub struct Filter {
     trusted_until: Option<Instant>,
     /// An idle build, or the notice of a stopped filter, is dropped an hour after this.
     touched_at: Instant,
+    /// From BEGIN to COMMIT.
+    took: Millis,
 }
 
 impl Filter {
@@ -112,27 +119,9 @@ impl Filters {
         Ok(())
     }
 
-    fn begin(
-        &mut self,
-        id: Token,
-        prefix: Key<'_>,
-        capacity: u64,
-        bloom: Bloom,
-        trusted_until: Option<Instant>,
-        now: Instant,
-    ) {
-        self.bytes += bloom.bytes();
-        let filter = Filter {
-            db: prefix.db,
-            prefix: prefix.name.into(),
-            capacity,
-            began_at: now,
-            bloom: Ok(bloom),
-            expires_at: None,
-            trusted_until,
-            touched_at: now,
-        };
-        match self.by_prefix.get_mut(prefix.name) {
+    fn insert(&mut self, id: Token, filter: Filter) {
+        self.bytes += filter.bytes();
+        match self.by_prefix.get_mut(&filter.prefix) {
             Some(ids) => ids.push(id),
             None => self.by_prefix.insert(&filter.prefix, vec![id]),
         }
@@ -166,6 +155,7 @@ impl Filters {
     pub fn commit(&mut self, db: Db, id: Token, ttl: Millis, now: Instant) -> Result<()> {
         let build = self.build(db, id, now)?;
         build.expires_at = build.trusted_until.into_iter().chain([build.began_at + ttl]).min();
+        build.took = now.since(build.began_at);
         let prefix = build.prefix.clone();
         for old in self.on_prefix(db, &prefix, |filter| filter.expires_at.is_some()) {
             if old != id {
@@ -216,12 +206,15 @@ impl Filters {
     }
 
     /// Asks the committed filter with the longest prefix, if it still answers.
-    pub fn ask(&self, key: Key<'_>, now: Instant) -> Option<Verdict> {
+    pub fn ask(&self, key: Key<'_>, ownership: Option<&Ownership>, now: Instant) -> Option<Verdict> {
         if self.all.is_empty() {
             return None;
         }
         let over_key = self.by_prefix.prefixes_of(key.name).flatten().map(|id| &self.all[id]);
         let filter = over_key.filter(|filter| filter.db == key.db && filter.expires_at.is_some()).last()?;
+        if ownership.is_some_and(|ownership| !ownership.has_served_from(key.name, filter.look)) {
+            return None;
+        }
         let may_exist = filter.bloom_at(now).ok()?.may_contain(key.name);
         Some(if may_exist { Verdict::MayExist } else { Verdict::Absent { as_of: filter.began_at } })
     }
@@ -264,8 +257,24 @@ impl Cache {
         let shape = Shape::new(capacity, error_rate);
         self.filters.make_room(prefix, shape, self.settings.maxmemory)?;
         let id = self.tokens.next(now);
-        let (bloom, trusted_until) = (Bloom::new(shape, self.random.u64(..)), self.overlap_limit(now));
-        self.filters.begin(id, prefix, capacity, bloom, trusted_until, now);
+        let filter = Filter {
+            db: prefix.db,
+            prefix: prefix.name.into(),
+            capacity,
+            began_at: now,
+            look: self.ownership.as_ref().map(Ownership::last_look).unwrap_or_default(),
+            bloom: Ok(Bloom::new(shape, self.random.u64(..))),
+            expires_at: None,
+            trusted_until: self.overlap_end(now).map(|end| end + OVERLAP_SPREAD),
+            touched_at: now,
+            took: 0,
+        };
+        self.filters.insert(id, filter);
         Ok(id)
+    }
+
+    /// The node's slots that the filter does not answer for.
+    pub(super) fn slots_missed(&self, filter: &Filter) -> usize {
+        self.ownership.as_ref().map_or(0, |ownership| ownership.slots_gained_after(filter.look))
     }
 }

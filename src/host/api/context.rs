@@ -106,13 +106,17 @@ impl Ctx {
     }
 
     pub(in crate::host) fn info(self, section: &CStr, field: &CStr) -> Option<u64> {
-        let mut failed = 0;
-        // SAFETY: the data is ours until it is freed.
+        self.info_text(section, field)?.parse().ok()
+    }
+
+    pub(in crate::host) fn info_text(self, section: &CStr, field: &CStr) -> Option<String> {
+        // SAFETY: the data is ours until it is freed, and the text is copied before that.
         unsafe {
             let info = api!(RedisModule_GetServerInfo(self.0, section.as_ptr()));
-            let number = api!(RedisModule_ServerInfoGetFieldUnsigned(info, field.as_ptr(), &raw mut failed));
+            let text = api!(RedisModule_ServerInfoGetFieldC(info, field.as_ptr()));
+            let text = (!text.is_null()).then(|| CStr::from_ptr(text).to_string_lossy().into_owned());
             api!(RedisModule_FreeServerInfo(self.0, info));
-            (failed == 0).then_some(number)
+            text
         }
     }
 

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 
 use super::context::Ctx;
-use crate::cache::{Answer, Error, Keep, Outcome, Polled, Report, Status};
+use crate::cache::{Answer, BatchName, Change, Error, Keep, Outcome, Page, Polled, Report, Status};
 
 impl Ctx {
     #[inline]
@@ -67,6 +67,20 @@ impl Ctx {
         self.reply_each(news.purges.iter().flat_map(|purged| &purged.tags), |tag| self.reply_number(Some(*tag)));
         self.reply_each(news.purges.iter().flat_map(|purged| &purged.prefixes), |prefix| {
             self.reply_bytes(Some(prefix))
+        });
+    }
+
+    pub fn reply_batch(self, claimed: Option<(BatchName, &Page)>) {
+        let Some((batch, page)) = claimed else { return self.reply_bytes(None) };
+        self.reply_array(2);
+        self.reply_bytes(Some(batch.to_string().as_bytes()));
+        let mut digits = itoa::Buffer::new();
+        self.reply_each(page.rows(), |row| {
+            let (kind, value) = match row.change {
+                Change::Add(sum) => (b"add", digits.format(sum).as_bytes()),
+                Change::Put(value) => (b"put", value),
+            };
+            self.reply_each([row.id, kind, value].into_iter(), |field| self.reply_bytes(Some(field)));
         });
     }
 

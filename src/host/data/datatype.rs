@@ -8,6 +8,7 @@ use std::{mem, ptr, slice};
 use redis_module::raw;
 
 use super::cache::{schedule, with_cache};
+use super::loaded::Loaded;
 use crate::cache::entry::codec::{self, FORMAT, Saved};
 use crate::cache::entry::layout::HEAD;
 use crate::cache::{Db, EntryBytes, Error, Key, Provenance, Result, refuse};
@@ -189,36 +190,6 @@ unsafe extern "C" fn digest(digest: *mut raw::RedisModuleDigest, value: *mut c_v
                 api!(RedisModule_DigestEndSequence(digest));
             },
         );
-    }
-}
-
-/// A string that the server read for us.
-struct Loaded(*mut u8, usize);
-
-impl Loaded {
-    /// # Safety
-    /// The stream must be live.
-    unsafe fn read(io: *mut raw::RedisModuleIO) -> Result<Self> {
-        let mut length = 0;
-        // SAFETY: with HANDLE_IO_ERRORS set, a short read gives null rather than an abort.
-        let bytes = unsafe { api!(RedisModule_LoadStringBuffer(io, &raw mut length)) };
-        if bytes.is_null() {
-            Err(Error::Refused("payload is cut short".into()))
-        } else {
-            Ok(Self(bytes.cast(), length))
-        }
-    }
-
-    fn bytes(&self) -> &[u8] {
-        // SAFETY: the server allocated this many for us.
-        unsafe { slice::from_raw_parts(self.0, self.1) }
-    }
-}
-
-impl Drop for Loaded {
-    fn drop(&mut self) {
-        // SAFETY: the buffer is ours, from the server's allocator.
-        unsafe { api!(RedisModule_Free(self.0.cast())) }
     }
 }
 

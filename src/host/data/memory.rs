@@ -6,10 +6,25 @@ use super::cache::with_cache;
 use super::datatype;
 use crate::cache::Memory;
 use crate::host::api::context::{self, Ctx, Flags};
+use crate::host::api::state::Global;
+
+/// `None` until the settings have been read.
+static EVICTS_ANY_KEY: Global<Option<bool>> = Global::new();
 
 pub fn read_settings(ctx: Ctx) {
     let maxmemory = ctx.info(c"memory", c"maxmemory").filter(|bytes| *bytes > 0);
     with_cache(|cache| cache.settings.maxmemory = maxmemory.map(|bytes| bytes as usize));
+    let policy = ctx.info_text(c"memory", c"maxmemory_policy").unwrap_or_default();
+    EVICTS_ANY_KEY.with(|evicts| *evicts = Some(maxmemory.is_some() && policy.starts_with("allkeys")));
+}
+
+/// Whether even a key with no TTL may be evicted.
+#[inline]
+pub fn evicts_any_key(ctx: Ctx) -> bool {
+    if EVICTS_ANY_KEY.with(|evicts| evicts.is_none()) {
+        read_settings(ctx);
+    }
+    EVICTS_ANY_KEY.with(|evicts| *evicts == Some(true))
 }
 
 fn used_share() -> f32 {

@@ -1,11 +1,15 @@
 //! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
 
+use std::fmt::{Display, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use arrayvec::ArrayString;
+
+use super::buffer_type::BUFAPPLY;
 use super::cache::{follow_up_soon, with_cache};
 use super::datatype::{self, APPLY};
-use crate::cache::{Purge, Record, Strength};
+use crate::cache::{BatchName, GenerationName, Purge, Record, Strength};
 use crate::host::api::context::{Ctx, Flags};
 use crate::host::api::state::Global;
 use crate::host::api::strings::{Arg, OwnedArg};
@@ -106,6 +110,33 @@ pub fn purge(ctx: Ctx, purge: &Purge<'_>) {
     let words: Vec<OwnedArg> = tags.chain(prefixes).chain(soft).map(OwnedArg::new).collect();
     let words: Vec<Arg<'_>> = words.iter().map(OwnedArg::arg).collect();
     replicate!(ctx, c"CACHEASIDE.PURGE", c"vc", words.as_ptr(), words.len(), c"LOCAL".as_ptr());
+}
+
+/// What has been done to a buffer. A claim is none of this: a server that takes over seals the buffer for itself.
+#[derive(Clone, Copy)]
+pub enum BufferChange<'a> {
+    Write { generation: GenerationName, adds: bool, id: Arg<'a>, value: Arg<'a> },
+    Page(Arg<'a>),
+    Saved(BatchName),
+}
+
+pub fn buffer(ctx: Ctx, key: Arg<'_>, change: BufferChange<'_>) {
+    let text = |name: &dyn Display| {
+        let mut text = ArrayString::<64>::new();
+        write!(text, "{name}").expect("a name is short");
+        text
+    };
+    match change {
+        BufferChange::Write { generation, adds, id, value } => {
+            let (word, name) = (if adds { c"ADD" } else { c"PUT" }, text(&generation));
+            replicate!(ctx, BUFAPPLY, c"scbss", key.0, word.as_ptr(), name.as_ptr(), name.len(), id.0, value.0)
+        }
+        BufferChange::Page(page) => replicate!(ctx, BUFAPPLY, c"scs", key.0, c"PAGE".as_ptr(), page.0),
+        BufferChange::Saved(batch) => {
+            let name = text(&batch);
+            replicate!(ctx, BUFAPPLY, c"scb", key.0, c"SAVED".as_ptr(), name.as_ptr(), name.len())
+        }
+    };
 }
 
 fn follower_words(Record { name, checkpoint, prefixes }: &Record<'_>) -> Vec<OwnedArg> {

@@ -30,7 +30,9 @@ pub unsafe fn work(ctx: Ctx) {
         replication::send_inheritance(ctx);
         replication::resend_followers(ctx);
         let slice = Slice::start();
-        while let Some((key, task)) = slice.has_time().then(|| with_cache(|cache| cache.next_task())).flatten() {
+        while let Some((key, task)) =
+            slice.has_time().then(|| with_cache(|cache| cache.next_task(clock::now()))).flatten()
+        {
             task::run(keys, &key, task);
         }
         sweep::advance(keys);

@@ -12,13 +12,13 @@ use std::{mem, ptr};
 use redis_module::raw;
 
 use crate::cache::{
-    Answer, ClientId, Code, Ending, Error, Instant, Millis, NEAR_LEASE, NearWakeup, Polled, Result, Status, Token,
-    WatcherId, no_watcher,
+    Answer, Claimed, Claimer, ClientId, Code, Ending, Error, Instant, Key, Millis, NEAR_LEASE, NearWakeup, Polled,
+    Result, Status, Token, WatcherId, no_watcher,
 };
 use crate::host::api::clock;
 use crate::host::api::context::Ctx;
 use crate::host::api::state::{Global, guard};
-use crate::host::data::cache::{schedule, take_follow_up, with_cache};
+use crate::host::data::cache::{follow_up_soon, schedule, take_follow_up, with_cache};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reason {
@@ -26,6 +26,7 @@ pub enum Reason {
     Purge(Token),
     Poll(WatcherId),
     Sync(Token),
+    Claim(Token),
 }
 
 pub enum Reply {
@@ -33,6 +34,7 @@ pub enum Reply {
     Purge(Result<()>),
     Poll(Result<Polled>),
     Sync(Millis),
+    Claim(Claimed),
 }
 
 impl Reply {
@@ -42,7 +44,10 @@ impl Reply {
             Self::Purge(Ok(())) => ctx.reply_word(c"OK"),
             Self::Poll(Ok(polled)) => ctx.reply_polled(polled),
             Self::Sync(left) => ctx.reply_int(*left as i64),
-            Self::Read(Err(error)) | Self::Purge(Err(error)) | Self::Poll(Err(error)) => ctx.reply_error(error),
+            Self::Claim(Ok(claimed)) => ctx.reply_batch(claimed.as_ref().map(|(batch, page)| (*batch, page))),
+            Self::Claim(Err(error)) | Self::Read(Err(error)) | Self::Purge(Err(error)) | Self::Poll(Err(error)) => {
+                ctx.reply_error(error)
+            }
         }
     }
 }
@@ -117,6 +122,14 @@ pub fn wait_for_answer(ctx: Ctx) {
     block(ctx, Reason::Read);
 }
 
+pub fn wait_for_batch(ctx: Ctx, key: Key<'_>, claimer: Claimer) {
+    let now = clock::now();
+    let ticket = with_cache(|cache| cache.tokens.next(now));
+    with_cache(|cache| cache.buffers.claims.wait(key, ticket, claimer, now));
+    follow_up_soon(now);
+    block(ctx, Reason::Claim(ticket));
+}
+
 pub fn wake(client: ClientId, reason: Reason, reply: Reply) {
     CLIENTS.with(|clients| {
         clients.answer(client, reason, reply);
@@ -128,9 +141,13 @@ pub fn wake(client: ClientId, reason: Reason, reply: Reply) {
 pub fn follow_up(now: Instant) {
     take_follow_up();
     schedule(now);
-    let (woken, near) = with_cache(|cache| (cache.loads.take_woken(), cache.near.take_woken()));
-    if !woken.is_empty() || !near.is_empty() {
+    let (woken, near, claims) =
+        with_cache(|cache| (cache.loads.take_woken(), cache.near.take_woken(), cache.buffers.claims.take_woken()));
+    if !(woken.is_empty() && near.is_empty() && claims.is_empty()) {
         CLIENTS.with(|clients| {
+            for (client, ticket, claimed) in claims {
+                clients.answer(client, Reason::Claim(ticket), Reply::Claim(claimed));
+            }
             for wakeup in near {
                 match wakeup {
                     NearWakeup::Poll(client, id, polled) => {
@@ -166,6 +183,10 @@ fn give_up(client: ClientId, reason: Reason) -> Reply {
         ))),
         Reason::Poll(_) => Reply::Poll(Err(no_watcher("the poll was interrupted"))),
         Reason::Sync(_) => Reply::Sync(NEAR_LEASE),
+        Reason::Claim(ticket) => {
+            with_cache(|cache| cache.buffers.claims.leave(ticket));
+            Reply::Claim(Ok(None))
+        }
     }
 }
 

@@ -178,5 +178,9 @@ fn tick(ctx: Ctx) {
             });
         }
     }
+    // A filter must notice even a migration that is soon abandoned.
+    if with_cache(|cache| cache.has_filters_in_cluster()) {
+        topology::read_unless_recent(ctx);
+    }
     timer::arm_after_tick(now);
 }

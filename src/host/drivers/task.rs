@@ -8,9 +8,29 @@ use crate::host::data::key::Access;
 use crate::host::data::keyspace::Keyspace;
 
 pub fn run(keys: &mut Keyspace, key: &OwnedKey, task: Task) {
+    keys.ctx().select(key.db);
+    match task {
+        Task::Visit | Task::Republish => visit(keys, key, task),
+        Task::Claim => serve_claims(keys, key),
+    }
+}
+
+fn serve_claims(keys: &mut Keyspace, key: &OwnedKey) {
+    let dismiss = |why| with_cache(|cache| cache.buffers.claims.dismiss(key, &why));
+    // They ask again, and are redirected.
+    if !keys.ctx().flags().is_primary() || !keys.serves(&key.name) {
+        return dismiss(Ok(()));
+    }
+    let name = OwnedArg::new(&key.name);
+    match keys.open_buffer(name.arg()) {
+        Ok(mut open) => with_cache(|cache| cache.serve_claims(key, open.contents(), clock::now())),
+        Err(error) => dismiss(Err(error)),
+    }
+}
+
+fn visit(keys: &mut Keyspace, key: &OwnedKey, task: Task) {
     let has_waiters = || with_cache(|cache| cache.loads.has_waiters_on(key.borrow()));
     let dismiss = |why| with_cache(|cache| cache.loads.dismiss_waiters(key, why, clock::now()));
-    keys.ctx().select(key.db);
     // A waiter's new lease would create the key here, though its slot may have moved. It asks again and is redirected.
     if has_waiters() && !keys.serves(&key.name) {
         dismiss(&Ok(()));

@@ -12,7 +12,7 @@ use crate::cache::{Result, refuse};
 use crate::host::api::context::Ctx;
 use crate::host::api::state::{guard, log_panics, warn};
 use crate::host::api::{clock, options, timer};
-use crate::host::data::datatype;
+use crate::host::data::{buffer_type, datatype};
 use crate::host::drivers::{background, events, purge};
 use commands::Command;
 
@@ -46,6 +46,7 @@ fn set_up(ctx: Ctx, argument_count: c_int, commands: &[Command]) -> Result<()> {
     // What can fail comes first: a server that gives up on a module keeps its event subscriptions.
     config::register(ctx)?;
     datatype::register(ctx)?;
+    buffer_type::register(ctx)?;
     commands.iter().try_for_each(|command| commands::register(ctx, command))?;
     events::subscribe(ctx)?;
     info::register(ctx);

@@ -1,8 +1,10 @@
 //! The rules alone, on a virtual clock.
 
 mod backdating;
+mod buffers;
 mod bus;
 mod failover;
+mod filter_upkeep;
 mod journal;
 mod judge;
 mod lag;

@@ -4,9 +4,9 @@ use testkit::{Conn, Reply, Server, cmd};
 
 use crate::cache::*;
 
-const READS: [&str; 2] = ["PEEK app:k", "INSPECT app:k"];
+const READS: [&str; 3] = ["BUFINFO app:b", "PEEK app:k", "INSPECT app:k"];
 
-const WRITES: [&str; 14] = [
+const WRITES: [&str; 18] = [
     "GET app:k",
     "MGET 2 app:k app:l",
     "SET app:k v FORCE",
@@ -21,6 +21,10 @@ const WRITES: [&str; 14] = [
     "INVALIDATE app:k",
     "HOLD app:k PX 1",
     "SYNC app:k",
+    "BUFADD app:b i 1",
+    "BUFPUT app:b j v",
+    "BUFCLAIM app:b",
+    "BUFSAVED app:b 1-1-0",
 ];
 
 /// Writes that name no key, and that every application needs.
@@ -78,6 +82,7 @@ fn categories_apply_from_7_2() {
 
     let mut app = login(&server, "~* +@all -@dangerous");
     assert!(is_denied(&app.call("APPLY", "k header")) && is_denied(&app.call("INHERIT", "STALE")));
+    assert!(is_denied(&app.call("BUFAPPLY", "k SAVED 1-1-0")));
 
     let names: Vec<String> = c.run("COMMAND LIST FILTERBY MODULE cacheaside").to();
     let does_nothing = |name: &String| name.ends_with("|help") || names.contains(&format!("{name}|help"));
@@ -108,7 +113,7 @@ fn key_patterns_apply_to_every_key() {
     for (rules, may_read) in [("~other:* +@all", false), ("%R~app:* +@all", true)] {
         let mut c = login(&server, rules);
         let mut is_allowed = |line: &str| !is_denied(&c.run(format!("CACHEASIDE.{line}")));
-        assert_eq!(READS.map(&mut is_allowed), [may_read; 2], "{rules}");
+        assert_eq!(READS.map(&mut is_allowed), [may_read; READS.len()], "{rules}");
         assert_eq!(WRITES.map(&mut is_allowed), [false; WRITES.len()], "{rules}");
     }
     assert_allowed(&server, "~app:* +@all", [true; 4]);

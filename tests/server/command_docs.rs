@@ -7,7 +7,7 @@ use testkit::{Conn, Reply, cmd};
 use crate::cache::*;
 
 /// A call, its keys, and the words that the hint must show.
-const COMMANDS: [(&str, &str, &str); 21] = [
+const COMMANDS: [(&str, &str, &str); 26] = [
     ("GET k NOSTALE", "k", "BLOCK LEASE BOUND NOSTALE MAXAGE MINVERSION EARLY RELOAD NEAR"),
     ("MGET 2 a b LEASE 5", "a b", "LEASE BOUND NOSTALE MAXAGE EARLY RELOAD NEAR"),
     ("PEEK k", "k", ""),
@@ -25,7 +25,12 @@ const COMMANDS: [(&str, &str, &str); 21] = [
     ("SYNC k WAIT", "k", "WAIT"),
     ("SYNCPURGE", "", "PRIMARIES WAIT"),
     ("NEAR POLL 1 0", "", ""),
-    ("FILTER ADD 1 k", "", "ERROR EX PX"),
+    ("BUFADD k i 1", "k", ""),
+    ("BUFPUT k i v", "k", ""),
+    ("BUFCLAIM k", "k", "LEASE BLOCK"),
+    ("BUFSAVED k b", "k", ""),
+    ("BUFINFO k", "k", ""),
+    ("FILTER ADD 1 k", "", "ERROR IFDUE EX PX"),
     ("FOLLOW CLOCK f", "", "AT PREFIX"),
     ("LEASES p", "", "COUNT"),
     ("STATS p", "", ""),
@@ -118,7 +123,8 @@ fn clients_that_read_only_first_last_and_step_find_the_key() {
 #[test]
 fn flags_send_writes_to_the_primary_and_refuse_no_hit_or_invalidation_for_memory() {
     let (_server, mut c) = start();
-    let writes = "get mget set setnull mark check extend release fail invalidate hold purge sync syncpurge";
+    let writes =
+        "get mget set setnull mark check extend release fail invalidate hold purge sync syncpurge bufclaim bufsaved";
     for command in writes.split(' ').chain(["peek", "inspect"]) {
         let flags: Vec<String> = info(&mut c, &name(command))[2].to();
         let has = |flag: &str| flags.iter().any(|other| other == flag);

@@ -102,3 +102,10 @@ fn every_field_of_near_list_has_a_row() {
     let list = &c.atomically(&["CACHEASIDE.NEAR OPEN", "CACHEASIDE.NEAR LIST"])[1];
     assert_eq!(rows(MONITORING, "NEAR LIST"), fields(&list.items()[0]));
 }
+
+#[test]
+fn every_field_of_bufinfo_has_a_row() {
+    let (_server, mut c) = start();
+    c.call("BUFADD", "b x 1").ok();
+    assert_eq!(rows(MONITORING, "BUFINFO"), fields(&c.call("BUFINFO", "b")));
+}

@@ -8,7 +8,7 @@ use crate::cache::*;
 /// So low that no test meets a false positive, whatever the seed.
 const EXACT: &str = "1000 ERROR 0.000000001";
 
-trait Filter: Cache {
+pub trait Filter: Cache {
     #[track_caller]
     fn begin(&mut self, prefix: &str) -> String {
         self.call("FILTER", format!("BEGIN {prefix} {EXACT}")).text()
@@ -288,12 +288,6 @@ fn neither_side_of_a_failover_keeps_the_filter() {
     c.peek("user:404").is("miss");
     c.run("REPLICAOF NO ONE").ok();
     assert!(!c.hides("user:404"));
-}
-
-#[test]
-fn a_cluster_node_refuses_filters() {
-    let (_server, mut c) = start_with("cluster-enabled yes");
-    assert_names(&c.call("FILTER", "BEGIN user: 10"), "cluster");
 }
 
 #[test]

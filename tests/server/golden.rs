@@ -1,6 +1,6 @@
 //! Bytes that earlier releases stored load whole, and a newer format is refused clearly.
 //!
-//! The files in tests/golden/format-1 never change. Their values are fresh until December 2036.
+//! The files in tests/golden never change. Their values are fresh until December 2036.
 
 use std::fs;
 use std::path::Path;
@@ -19,8 +19,11 @@ const AOF: [&str; 3] = [
 const DECADE: i64 = 315_360_000_000;
 
 fn golden(name: &str) -> Vec<u8> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/format-1");
-    fs::read(folder.join(name)).unwrap()
+    golden_in("format-1", name)
+}
+
+fn golden_in(folder: &str, name: &str) -> Vec<u8> {
+    fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden").join(folder).join(name)).unwrap()
 }
 
 /// Starts a server from these files, or gives its log.
@@ -77,6 +80,30 @@ fn a_dump_of_format_1_restores_whole() {
     assert_value_is_whole(&mut c);
     // A hold lasts an hour at most, so all that is left to see is that it decodes.
     c.restore("held", &golden("held.dump")).ok();
+}
+
+#[track_caller]
+fn assert_buffer_is_whole(c: &mut Conn) {
+    let row = |id: &[u8], kind: &[u8], value: &[u8]| [id, kind, value].map(<[u8]>::to_vec).to_vec();
+    let first = vec![row(b"sum", b"add", b"-9223372036854775808"), row(b"\0\xff", b"put", b"Ada\0\xff")];
+    let second = vec![row(b"open", b"add", b"3"), row(b"", b"put", b"")];
+    for (name, rows) in [("1798904573000-9223372036854775807-0", first), ("1798904574000-3-0", second)] {
+        assert_eq!(c.call("BUFCLAIM", "buffer").to::<(String, Vec<Vec<Vec<u8>>>)>(), (name.into(), rows));
+        assert_eq!(c.call("BUFSAVED", format!("buffer {name}")).int(), 1);
+    }
+    assert!(!c.exists("buffer"));
+}
+
+#[test]
+fn a_buffer_of_format_1_loads_whole_from_each_kind_of_file() {
+    let file = |name| (name, golden_in("buffer-format-1", name));
+    for files in [&[file(RDB)][..], &AOF.map(file)] {
+        assert_buffer_is_whole(&mut start_from(files).unwrap().connect());
+    }
+    let (_server, mut c) = start();
+    c.restore("buffer", &file("buffer.dump").1).ok();
+    assert_buffer_is_whole(&mut c);
+    assert_says_upgrade(&c.run(cmd!("CACHEASIDE.BUFAPPLY", "buffer", "PAGE", [200_u8, 1, 2])).error());
 }
 
 /// The format, then the id of the process that saved the golden files. Every header starts so.

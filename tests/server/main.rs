@@ -3,8 +3,11 @@
 mod acl;
 mod backdating;
 mod bad_input;
+mod buffer_moves;
+mod buffers;
 mod bulk;
 mod cache;
+mod cluster_filter;
 mod cluster_mget;
 mod cluster_purge;
 mod command_docs;
@@ -47,4 +50,5 @@ mod sweep;
 mod transcripts;
 mod waiters;
 mod watcher;
+mod worker;
 mod writes;

@@ -6,7 +6,7 @@ use crate::bulk::*;
 use crate::cache::*;
 
 #[derive(Clone, Copy, Debug)]
-enum Disk {
+pub enum Disk {
     Rdb,
     Aof,
     AofRewrittenWithPreamble,
@@ -23,7 +23,7 @@ impl Disk {
     }
 
     /// Saves, kills the server, lets `downtime` pass, and starts it again.
-    fn crash_and_restart(self, server: &mut Server, downtime: i64) -> Conn {
+    pub fn crash_and_restart(self, server: &mut Server, downtime: i64) -> Conn {
         let mut c = server.connect();
         match self {
             Self::Rdb => c.run("SAVE").ok(),
@@ -41,7 +41,7 @@ impl Disk {
     }
 }
 
-fn from_each_disk(config: &str, test: impl Fn(Disk, &mut Server, &mut Conn)) {
+pub fn from_each_disk(config: &str, test: impl Fn(Disk, &mut Server, &mut Conn)) {
     for disk in [Disk::Rdb, Disk::Aof, Disk::AofRewrittenWithPreamble, Disk::AofRewrittenAsCommands] {
         println!("from {disk:?}");
         // A write is in the file before its reply only under `always`.

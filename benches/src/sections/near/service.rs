@@ -41,9 +41,12 @@ pub fn run(programs: &[Program]) -> Result<Report> {
     let near = measure(Recipe::usual(Peer::Near))?;
 
     let mut report = Report { tables: vec![reads, costs], ..Report::default() };
+    // Where a peer's reads failed, the machine did not keep up, and a ratio would mean nothing.
+    let kept_up = peers.iter().all(|peer| peer.failed() == 0);
     let mut goal = |what: &str, figure: fn(&Outcome) -> f64| {
         let best = peers.iter().map(figure).fold(f64::INFINITY, f64::min);
-        report.goal(format!("{what} against the best peer that fences"), figure(&near) / best, AtMost(0.333), "x");
+        let ratio = if kept_up { figure(&near) / best } else { f64::NAN };
+        report.goal(format!("{what} against the best peer that fences"), ratio, AtMost(0.333), "x");
     };
     goal("median latency", |run| run.latency(0.5));
     goal("median time in the call", |run| run.time_in_call(0.5));

@@ -1,6 +1,7 @@
 package consumer;
 
 import io.cacheaside.Cacheaside;
+import io.cacheaside.Counter;
 import io.cacheaside.Entry;
 import io.cacheaside.Purge;
 import io.cacheaside.Region;
@@ -18,6 +19,7 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.util.Assert;
+import org.springframework.util.ClassUtils;
 
 /** Runs the code that docs/java.md shows, and fails if it does not cache. */
 @SpringBootApplication
@@ -37,6 +39,7 @@ public class Consumer {
       Database db = context.getBean(Database.class);
       annotations(context.getBean(Shops.class), db);
       client(context.getBean(Cacheaside.class), db);
+      near(context.getBean(Cacheaside.class));
       String factory = context.getBean(RedisConnectionFactory.class).getClass().getSimpleName();
       String found = factory + " " + health(context);
       Assert.state(found.equals(context.getEnvironment().getProperty("expect")), found);
@@ -55,6 +58,20 @@ public class Consumer {
             .getMethod("healthForPath", String[].class)
             .invoke(endpoint, (Object) new String[] {"cacheaside"});
     return health.getClass().getMethod("getStatus").invoke(health);
+  }
+
+  private static void near(Cacheaside cache) {
+    Assert.state(
+        !ClassUtils.isPresent("com.github.benmanes.caffeine.cache.Caffeine", null),
+        "Boot could choose Caffeine");
+    Region<String> names = cache.region(RedisSerializer.string()).near();
+    long end = System.nanoTime() + Duration.ofSeconds(30).toNanos();
+    while (cache.count(Counter.NEAR_HITS) == 0) {
+      Assert.state(System.nanoTime() < end, "no near hit");
+      names.get("name:42", () -> "old");
+    }
+    cache.invalidate("name:42");
+    Assert.state("new".equals(names.get("name:42", () -> "new")), "an old copy");
   }
 
   private static void annotations(Shops shops, Database db) {

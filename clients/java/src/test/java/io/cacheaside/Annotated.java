@@ -68,12 +68,16 @@ class Annotated {
 
   static ConfigurableApplicationContext start(
       Server server, List<Class<?>> more, String... properties) {
+    return start(server.port, more, properties);
+  }
+
+  static ConfigurableApplicationContext start(int port, List<Class<?>> more, String... properties) {
     return new SpringApplicationBuilder(Application.class)
         .sources(more.toArray(Class<?>[]::new))
         .properties(
             "spring.main.banner-mode=off",
             "spring.data.redis.host=" + Server.HOST,
-            "spring.data.redis.port=" + server.port,
+            "spring.data.redis.port=" + port,
             "cacheaside.timeout=20s")
         .properties(properties)
         .run();

@@ -1,12 +1,10 @@
 package io.cacheaside;
 
-import io.cacheaside.internal.runtime.Deadline;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
-import java.util.stream.LongStream;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.util.Assert;
@@ -14,8 +12,7 @@ import org.springframework.util.Assert;
 /** Prints, for each driver, the time of a hit against a plain GET through Spring's template. */
 final class Bench {
   private static final int KEYS = 1000;
-  private static final int CALLS = 20;
-  private static final Duration WARM_UP = Duration.ofSeconds(5);
+
   private static final Duration MEASURE = Duration.ofSeconds(5);
   private static final String VALUE = "x".repeat(200);
 
@@ -37,17 +34,19 @@ final class Bench {
         template.set(plainKeys[i], VALUE);
         texts.get(cachedKeys[i], () -> VALUE);
       }
-      List<IntFunction<String>> reads =
-          List.of(i -> template.get(plainKeys[i]), i -> texts.get(cachedKeys[i], Gate::never));
-      medians(reads, WARM_UP);
-      double[] micros = medians(reads, MEASURE);
+      double[] nanos =
+          Timing.medians(
+              List.of(
+                  checked(i -> template.get(plainKeys[i])),
+                  checked(i -> texts.get(cachedKeys[i], Gate::never))),
+              MEASURE);
       System.out.printf(
           Locale.ROOT,
           "| %s | %.1f | %.1f | %.2f |%n",
           name,
-          micros[0],
-          micros[1],
-          micros[1] / micros[0]);
+          nanos[0] / 1000,
+          nanos[1] / 1000,
+          nanos[1] / nanos[0]);
     }
   }
 
@@ -55,27 +54,7 @@ final class Bench {
     return IntStream.range(0, KEYS).mapToObj(i -> prefix + i).toArray(String[]::new);
   }
 
-  /**
-   * The median call, from short rounds that take turns to go first, so that other load hits both
-   * alike.
-   */
-  private static double[] medians(List<IntFunction<String>> reads, Duration time) {
-    List<LongStream.Builder> nanos = List.of(LongStream.builder(), LongStream.builder());
-    Deadline end = Deadline.in(time);
-    for (int round = 0; !end.passed(); round++) {
-      for (int turn = 0; turn < 2; turn++) {
-        int which = (round + turn) % 2;
-        for (int i = 0; i < CALLS; i++) {
-          long start = System.nanoTime();
-          String value = reads.get(which).apply((round * CALLS + i) % KEYS);
-          nanos.get(which).add(System.nanoTime() - start);
-          Assert.state(VALUE.equals(value), "wrong value");
-        }
-      }
-    }
-    return nanos.stream()
-        .map(all -> all.build().sorted().toArray())
-        .mapToDouble(sorted -> sorted[sorted.length / 2] / 1000.0)
-        .toArray();
+  private static Timing.Work checked(IntFunction<String> read) {
+    return new Timing.Work(1, i -> Assert.state(VALUE.equals(read.apply(i % KEYS)), "wrong value"));
   }
 }

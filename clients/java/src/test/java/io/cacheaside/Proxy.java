@@ -21,6 +21,7 @@ final class Proxy implements AutoCloseable {
       Server.unchecked(() -> new ServerSocket(0, 50, InetAddress.getByName(Server.HOST)));
   private final Queue<Socket> sockets = new ConcurrentLinkedQueue<>();
   private volatile Predicate<String> holds = request -> false;
+  private volatile boolean isHolding;
 
   Proxy(Server server) {
     port = listener.getLocalPort();
@@ -48,12 +49,17 @@ final class Proxy implements AutoCloseable {
     hold("");
   }
 
+  boolean isHolding() {
+    return isHolding;
+  }
+
   void release() {
     holds = request -> false;
   }
 
   private void awaitRelease(String request) {
     while (holds.test(request)) {
+      isHolding = true;
       Waits.sleep(1);
     }
   }

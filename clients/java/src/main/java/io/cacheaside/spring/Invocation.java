@@ -64,7 +64,7 @@ final class Invocation {
   private final Runnable leaveBody = Loading.enter();
   private final long rollbacks = TransactionListener.rollbacks();
   private final List<Supplier<CompletableFuture<?>>> evictAgain = new ArrayList<>();
-  private final Deque<Supplier<CompletableFuture<?>>> atEnd = new ArrayDeque<>();
+  private final Deque<Supplier<CompletableFuture<?>>> atEnd = new ArrayDeque<>(0);
   private volatile BiFunction<Views, Caller, View> views = (client, caller) -> null;
   private int cachesToResolve;
   private boolean ended;

@@ -2,10 +2,12 @@ package io.cacheaside.internal.near;
 
 import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
+import com.github.benmanes.caffeine.cache.Policy;
 import io.cacheaside.internal.protocol.News;
 import java.util.Optional;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -15,7 +17,11 @@ import java.util.concurrent.TimeUnit;
  * hit takes none. Caffeine's own expiry was turned down, as each hit would read the clock twice.
  */
 public final class Copies {
+  /** Caffeine is told of only a sample of the hits, as noting one is a write that threads share. */
+  private static final int HITS_PER_NOTE = 16;
+
   private final Cache<String, Copy> store;
+  private final Policy<String, Copy> policy;
 
   /** Caffeine evicts under its own locks, on any thread, and so must not wait for ours. */
   private final Queue<Copy> evicted = new ConcurrentLinkedQueue<>();
@@ -31,13 +37,17 @@ public final class Copies {
             .<String, Copy>weigher((key, copy) -> copy.weight())
             .evictionListener((key, copy, cause) -> evicted.add(copy))
             .build();
+    policy = store.policy();
   }
 
   /** The key's copy, if a read that had begun by that time may use it. Otherwise null. */
   public Copy get(String key, long nowNanos) {
     while (true) {
       long before = renewals;
-      Copy copy = store.getIfPresent(key);
+      Copy copy =
+          ThreadLocalRandom.current().nextInt(HITS_PER_NOTE) == 0
+              ? store.getIfPresent(key)
+              : policy.getIfPresentQuietly(key);
       if (copy == null
           || nowNanos - copy.endNanos >= 0
           || nowNanos - copy.holder.leaseEndNanos >= 0) {
@@ -110,6 +120,6 @@ public final class Copies {
   }
 
   public long bytes() {
-    return store.policy().eviction().orElseThrow().weightedSize().orElseThrow();
+    return policy.eviction().orElseThrow().weightedSize().orElseThrow();
   }
 }

@@ -22,7 +22,7 @@ import java.util.stream.IntStream;
 
 /**
  * One writer's wait for near caches. It holds no thread. A whole lease is always enough, so a part
- * that fails is simply never done, and the wait ends with that lease.
+ * that fails ends with that lease.
  */
 final class SyncWait {
   /** For a writer that finds no free connection to wait on. */
@@ -32,6 +32,7 @@ final class SyncWait {
   private final Threads threads;
   private final Counters counters;
   private final AtomicBoolean counted = new AtomicBoolean();
+  private final Deadline wholeLease = Deadline.in(Link.NEAR_LEASE);
   private volatile CacheasideException mistake;
 
   private interface Server extends Function<List<Command>, CompletableFuture<List<Reply>>> {}
@@ -44,11 +45,10 @@ final class SyncWait {
 
   /** Takes the SYNCs that did not answer 0. See {@link Syncs.Written} for the result. */
   CompletableFuture<CacheasideException> start(Map<Command, Reply> pending, boolean purgedCluster) {
-    CompletableFuture<Void> done =
-        CompletableFuture.allOf(
-            follow(pending, link::submitWaiting), purgedCluster ? askPrimaries() : Futures.done());
-    endIn(Link.NEAR_LEASE, done);
-    return done.thenApply(none -> mistake);
+    return CompletableFuture.allOf(
+            follow(pending, link::submitWaiting),
+            purgedCluster ? endBy(wholeLease, askPrimaries()) : Futures.done())
+        .thenApply(none -> mistake);
   }
 
   private CompletableFuture<Void> askPrimaries() {
@@ -80,13 +80,12 @@ final class SyncWait {
       if (reply.error() != null) {
         first.values().stream().filter(Reply::isForbidden).forEach(one -> mistake = one.error());
         link.suspectPrimaries();
-        return done;
+        return endBy(wholeLease, done);
       }
       longest = Math.max(longest, (Long) reply.fields().get(0));
     }
-    endIn(Duration.ofMillis(longest), done);
     await(List.copyOf(first.keySet()), server, done);
-    return done;
+    return endBy(wholeLease.orIn(Duration.ofMillis(longest)), done);
   }
 
   private void await(List<Command> syncs, Server server, CompletableFuture<Void> done) {
@@ -107,8 +106,9 @@ final class SyncWait {
             });
   }
 
-  private void endIn(Duration time, CompletableFuture<Void> done) {
-    Future<?> timer = threads.at(Deadline.in(time), () -> done.complete(null));
+  private CompletableFuture<Void> endBy(Deadline time, CompletableFuture<Void> done) {
+    Future<?> timer = threads.at(time, () -> done.complete(null));
     done.thenRun(() -> timer.cancel(false));
+    return done;
   }
 }

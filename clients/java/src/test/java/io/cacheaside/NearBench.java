@@ -131,6 +131,7 @@ final class NearBench {
         REGION + ", three quarters full",
         port ->
             LocalCache.region(port, RedisSerializer.string(), true, DataSize.ofBytes(KEYS * 1100)));
+    all.put("Caffeine, `@Cacheable`", port -> LocalCache.cacheableOnCaffeine());
     all.forEach(
         (name, open) -> {
           try (LocalCache cache = open.apply(server.port)) {

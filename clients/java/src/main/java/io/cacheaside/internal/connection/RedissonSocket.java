@@ -3,6 +3,7 @@ package io.cacheaside.internal.connection;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.cacheaside.internal.protocol.Reply;
+import io.netty.handler.flush.FlushConsolidationHandler;
 import java.nio.channels.ClosedChannelException;
 import java.util.concurrent.CompletableFuture;
 import org.redisson.client.RedisConnection;
@@ -20,6 +21,13 @@ final class RedissonSocket implements Socket {
   RedissonSocket(RedisConnection connection, Driver driver) {
     this.connection = connection;
     this.driver = driver;
+    // Redisson flushes each command, which would make a write and its SYNC two packets.
+    connection
+        .getChannel()
+        .pipeline()
+        .addFirst(
+            new FlushConsolidationHandler(
+                FlushConsolidationHandler.DEFAULT_EXPLICIT_FLUSH_AFTER_FLUSHES, true));
     connection
         .getChannel()
         .closeFuture()

@@ -109,6 +109,13 @@ class NearFaultTest extends NearFixture {
   }
 
   @Test
+  void aWritesActionBeginsOnlyOnceItsKeyHasNoCopy() {
+    Cacheaside writer = client(at(shared().port));
+    Deadline leased = freezeWatcherOf(shared(), key);
+    assertThat(writer.write(key, leased::passed)).isTrue();
+  }
+
+  @Test
   void aUserWhoMayNotSyncWaitsAWholeLeaseAndIsToldWhy() {
     Server server = own(Server.standalone());
     server.call("ACL", "SETUSER", "default", "-cacheaside.sync", "-cacheaside.near");

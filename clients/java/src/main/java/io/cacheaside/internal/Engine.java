@@ -69,7 +69,7 @@ public final class Engine {
     syncs = new Syncs(link, threads, counters);
     backlog = new Backlog(syncs, threads);
     invalidator = new Invalidator(syncs, backlog, counters);
-    writes = new Writes(invalidator, hold);
+    writes = new Writes(syncs, invalidator, hold);
     views = new Views(invalidator, blocking);
     copies = new Copies(nearBytes);
     watchers = new Watchers(link, copies, counters);

@@ -29,8 +29,7 @@ final class Miss {
     long changes;
 
     boolean hasCurrentMiss() {
-      misses.values().removeIf(miss -> !miss.isCurrent());
-      return !misses.isEmpty();
+      return misses.values().stream().anyMatch(Miss::isCurrent);
     }
   }
 

@@ -16,6 +16,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
 import java.util.stream.IntStream;
@@ -107,7 +108,17 @@ final class SyncWait {
   }
 
   private CompletableFuture<Void> endBy(Deadline time, CompletableFuture<Void> done) {
-    Future<?> timer = threads.at(time, () -> done.complete(null));
+    // A closing client runs its timers at once, which must not cut the wait short.
+    Future<?> timer =
+        threads.at(
+            time,
+            () -> {
+              if (time.passed()) {
+                done.complete(null);
+              } else {
+                done.completeOnTimeout(null, time.nanosLeft(), TimeUnit.NANOSECONDS);
+              }
+            });
     done.thenRun(() -> timer.cancel(false));
     return done;
   }

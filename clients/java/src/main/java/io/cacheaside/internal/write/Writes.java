@@ -3,6 +3,7 @@ package io.cacheaside.internal.write;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 
 import io.cacheaside.CacheasideException;
+import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.runtime.Futures;
@@ -22,10 +23,12 @@ import java.util.function.Supplier;
 
 /** HOLD before a database write, and INVALIDATE, PURGE or a put once it is over. */
 public final class Writes {
+  private final Syncs syncs;
   private final Invalidator invalidator;
   private final Duration holdFor;
 
-  public Writes(Invalidator invalidator, Duration holdFor) {
+  public Writes(Syncs syncs, Invalidator invalidator, Duration holdFor) {
+    this.syncs = syncs;
     this.invalidator = invalidator;
     this.holdFor = holdFor;
   }
@@ -69,8 +72,8 @@ public final class Writes {
   }
 
   /**
-   * An outage does not stop the write, nor do near caches delay it: the invalidation after it is
-   * what counts, and its SYNC covers the hold's news too.
+   * It waits for near caches, so that no copy is left when the write commits. An outage does not
+   * stop the write, nor does a SYNC that is refused: the invalidation after it is what counts.
    */
   private CompletableFuture<List<Invalidation>> hold(Writer writer, List<Invalidation> all) {
     Transaction open = writer.transaction();
@@ -88,9 +91,11 @@ public final class Writes {
         keys.stream()
             .map(key -> Invalidation.of(key).holdingFor(holdFor).command(writer.id()))
             .toList();
-    return writer
-        .caller()
-        .send(holds)
+    Caller caller = writer.caller();
+    return syncs
+        .send(holds, caller::send)
+        .thenCompose(
+            written -> caller.after(written.synced()).thenApply(mistake -> written.replies()))
         .thenCompose(
             replies -> {
               Iterator<String> key = keys.iterator();

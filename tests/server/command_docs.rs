@@ -23,7 +23,7 @@ const COMMANDS: [(&str, &str, &str); 21] = [
     ("INSPECT k JSON", "k", "JSON"),
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
     ("SYNC k WAIT", "k", "WAIT"),
-    ("SYNCPURGE", "", "PRIMARIES WAIT"),
+    ("SYNCPURGE WAIT", "", "PRIMARIES WAIT"),
     ("NEAR POLL 1 0", "", ""),
     ("FILTER ADD 1 k", "", "ERROR EX PX"),
     ("FOLLOW CLOCK f", "", "AT PREFIX"),

@@ -6,21 +6,32 @@ use crate::cache::*;
 use crate::watcher::*;
 
 #[test]
-fn a_copy_lasts_five_seconds_at_most_and_never_past_freshness() {
+fn a_copy_lasts_thirty_seconds_at_most_and_never_past_freshness() {
     for protocol in Protocol::BOTH {
         let (server, mut c) = start();
         let mut watcher = Watcher::open(server.connect_with(protocol));
         c.store("long v TAG a TAG b");
         c.store("short v PX 3000 JITTER 0 GRACE 60000");
-        c.call("SETNULL", "null FORCE").ok();
+        c.call("SETNULL", "null FORCE EX 600").ok();
         let (keep, tags) = watcher.read("long").unwrap();
-        assert_eq!((keep, tags.len()), (4948, 2));
+        assert_eq!((keep, tags.len()), (29_698, 2));
         assert!(watcher.read("short").is_none_or(|(keep, _)| keep < 3000));
-        assert_eq!(watcher.read("null"), Some((4948, vec![])));
+        assert_eq!(watcher.read("null"), Some((29_698, vec![])));
         let batch = watcher.conn.call("MGET", format!("3 long absent null NEAR {}", watcher.id)).items();
         assert_eq!(batch.iter().map(|reply| kept(reply).is_some()).collect::<Vec<_>>(), [true, false, true]);
         assert_eq!(watcher.poll(), (480, News::default()));
     }
+}
+
+#[test]
+fn a_copy_lasts_five_seconds_on_a_server_that_may_soon_evict() {
+    let (server, mut c) = start_with("maxmemory 1gb");
+    c.store("k v");
+    let keep = || Watcher::open(server.connect()).read("k").unwrap().0;
+    eventually("copies are long", || keep() == 29_698);
+    c.run("CONFIG SET maxmemory 20mb").ok();
+    c.run("SETRANGE filler 18000000 x").int();
+    eventually("copies are short", || keep() == 4948);
 }
 
 #[test]
@@ -200,8 +211,8 @@ fn too_much_news_becomes_dropping_everything() {
 #[test]
 fn full_notes_refuse_copies_and_all_memory_comes_back() {
     let (server, mut c) = start_with("maxmemory 16mb\nhz 100");
-    let keys = 15_000;
-    c.pipeline((0..keys).map(|n| format!("CACHEASIDE.SET {n} v FORCE")));
+    let keys = 12_000;
+    c.pipeline((0..keys).map(|n| format!("CACHEASIDE.SET {n} v FORCE PX 12000 JITTER 0")));
     let mut watcher = Watcher::open(server.connect());
     let id = watcher.id.clone();
     let reads = watcher.conn.pipeline((0..keys).map(|n| format!("CACHEASIDE.GET {n} NEAR {id}")));

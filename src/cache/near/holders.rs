@@ -6,8 +6,12 @@ use crate::cache::maps::Shards;
 use crate::cache::types::{Instant, Key};
 
 const SHARE_OF_MAXMEMORY: usize = 16;
-/// With the table's empty places.
-const A_KEY: usize = 2 * size_of::<(u64, Held)>();
+/// With the table's empty places, just after it has grown.
+const A_KEY: usize = 5 * size_of::<(u64, Held)>() / 2;
+
+pub fn most_bytes(maxmemory: Option<usize>) -> usize {
+    maxmemory.map_or(usize::MAX, |most| most / SHARE_OF_MAXMEMORY).min(limits::HOLDER_BYTES)
+}
 
 #[derive(Clone, Copy)]
 pub struct Holder {
@@ -70,8 +74,7 @@ impl Holders {
         maxmemory: Option<usize>,
         now: Instant,
     ) -> bool {
-        let share = maxmemory.map_or(usize::MAX, |most| most / SHARE_OF_MAXMEMORY);
-        let (holder, has_room) = (Holder { watcher, until }, self.bytes < share.min(limits::HOLDER_BYTES));
+        let (holder, has_room) = (Holder { watcher, until }, self.bytes < most_bytes(maxmemory));
         if let Some(held) = self.table.find_mut(key, |_| true) {
             let before = held.bytes();
             let is_noted = held.add(holder, has_room, now);

@@ -35,8 +35,10 @@ use watchers::Watchers;
 
 /// A constant, so that nodes cannot disagree.
 pub const NEAR_LEASE: Millis = 500;
-/// A copy's hits do not refresh the key's LRU data, so it is read again this often.
-const LONGEST_COPY: Millis = 5000;
+/// Reading copies again is most of what a near cache costs the server.
+const LONGEST_COPY: Millis = 30_000;
+/// When memory is short. A copy's hits do not refresh the key's LRU data, and its note takes room.
+const SHORT_COPY: Millis = 5000;
 
 /// An answer for a blocked client.
 pub enum NearWakeup {
@@ -214,6 +216,12 @@ impl Cache {
         Some((Answer { status, value: value.and_then(|value| value.bytes), token, version, age }, keep))
     }
 
+    fn longest_copy(&self) -> Millis {
+        let may_evict_soon = self.settings.maxmemory.is_some_and(|most| self.free_memory < most / 8);
+        let is_crowded = self.near.holders.bytes() > holders::most_bytes(self.settings.maxmemory) / 4;
+        if may_evict_soon || is_crowded { SHORT_COPY } else { LONGEST_COPY }
+    }
+
     fn allow_copy(
         &mut self,
         id: WatcherId,
@@ -222,7 +230,7 @@ impl Cache {
         policy: usize,
         now: Instant,
     ) -> Option<Keep> {
-        let length = self.freshness(key, &self.policies.all[policy], value, now).before_ending.min(LONGEST_COPY);
+        let length = self.freshness(key, &self.policies.all[policy], value, now).before_ending.min(self.longest_copy());
         // Less a share for the client's clock, and a little for the rounding of ours.
         let granted = (length - length / 100).checked_sub(2).filter(|granted| *granted > 0)?;
         // A slot that came and went within a lease could go unnoticed by the node that takes it back.

@@ -23,7 +23,7 @@ const COMMANDS: [(&str, &str, &str); 26] = [
     ("INSPECT k JSON", "k", "JSON"),
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
     ("SYNC k WAIT", "k", "WAIT"),
-    ("SYNCPURGE", "", "PRIMARIES WAIT"),
+    ("SYNCPURGE WAIT", "", "PRIMARIES WAIT"),
     ("NEAR POLL 1 0", "", ""),
     ("BUFADD k i 1", "k", ""),
     ("BUFPUT k i v", "k", ""),

@@ -1,10 +1,7 @@
 //! What replicas and the AOF are sent: effects, with absolute times, never the command that caused them.
 
-use std::fmt::{Display, Write};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-
-use arrayvec::ArrayString;
 
 use super::buffer_type::BUFAPPLY;
 use super::cache::{follow_up_soon, with_cache};
@@ -120,20 +117,24 @@ pub enum BufferChange<'a> {
     Saved(BatchName),
 }
 
+/// Kept, so that replicating a write formats and allocates none of its arguments.
+static BUFFER_WORDS: Global<[OwnedArg; 2]> =
+    Global::made_by(|| [b"PUT", b"ADD"].map(|word| OwnedArg::new(word)).into());
+static LAST_GENERATION: Global<Option<(GenerationName, OwnedArg)>> = Global::new();
+
 pub fn buffer(ctx: Ctx, key: Arg<'_>, change: BufferChange<'_>) {
-    let text = |name: &dyn Display| {
-        let mut text = ArrayString::<64>::new();
-        write!(text, "{name}").expect("a name is short");
-        text
-    };
     match change {
         BufferChange::Write { generation, adds, id, value } => {
-            let (word, name) = (if adds { c"ADD" } else { c"PUT" }, text(&generation));
-            replicate!(ctx, BUFAPPLY, c"scbss", key.0, word.as_ptr(), name.as_ptr(), name.len(), id.0, value.0)
+            let word = BUFFER_WORDS.with(|words| words[usize::from(adds)].arg().0);
+            let name = LAST_GENERATION.with(|last| {
+                last.take_if(|(last, _)| *last != generation);
+                last.get_or_insert_with(|| (generation, OwnedArg::new(generation.to_string().as_bytes()))).1.arg().0
+            });
+            replicate!(ctx, BUFAPPLY, c"sssss", key.0, word, name, id.0, value.0)
         }
         BufferChange::Page(page) => replicate!(ctx, BUFAPPLY, c"scs", key.0, c"PAGE".as_ptr(), page.0),
         BufferChange::Saved(batch) => {
-            let name = text(&batch);
+            let name = batch.to_string();
             replicate!(ctx, BUFAPPLY, c"scb", key.0, c"SAVED".as_ptr(), name.as_ptr(), name.len())
         }
     };

@@ -203,6 +203,30 @@ class NearAnnotationTest extends NearFixture {
   }
 
   @Test
+  void aFutureOrMonoWaitsForNearCachesWithoutItsCallersThread() {
+    Waits.until(
+        () -> {
+          Deadline leased = freezeWatcherOf(shared(), stored);
+          var evictions = List.of(later.evictFuture(key), later.evict(key).toFuture());
+          boolean returnedEarly = !leased.passed();
+          Waits.join(evictions);
+          assertThat(leased.passed()).isTrue();
+          return returnedEarly;
+        });
+  }
+
+  @Test
+  void aFillOrAnEvictionByHandIsSentOnce() {
+    shared().call("CONFIG", "RESETSTAT");
+    cache("shops").get(key);
+    cache("shops").put(key, "row");
+    cache("shops").evictIfPresent(key);
+    assertThat(shared().call("INFO", "commandstats").toString())
+        .containsIgnoringCase("cacheaside.set:calls=1,")
+        .containsIgnoringCase("cacheaside.invalidate:calls=1,");
+  }
+
+  @Test
   void noAnnotatedMethodsBodyUsesACopy() {
     Supplier<String> part = () -> shops.sync(key, () -> "part");
     Supplier<Mono<String>> monoPart = () -> later.plain(key, () -> Mono.just("part"));

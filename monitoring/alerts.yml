@@ -77,7 +77,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Writers to {{ $labels.instance }} keep waiting out a near cache's lease. CACHEASIDE.NEAR LIST shows whose."
+          summary: "Writers to {{ $labels.instance }} keep waiting out a near cache's lease. The server's log says whose."
 
       - alert: CacheasideWritesUnsaved
         expr: redis_script_values{key="cacheaside_buffered_oldest_ms"} > 60000

@@ -2,8 +2,8 @@
 
 use cacheaside::cache::entry::codec;
 use cacheaside::cache::{
-    Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, PolicySet, Reader, Result,
-    Store, Token, Visit, WatcherId, Written,
+    Batch, Cache, ClientId, Db, Effects, EntryBytes, Error, Instant, Key, KeyInput, Memory, Owner, PolicySet, Reader,
+    Result, Store, Token, Visit, WatcherId, Written,
 };
 use cacheaside::commands::args::{AN_HOUR, Args};
 use cacheaside::commands::parse::{self, Reading};
@@ -118,7 +118,13 @@ impl Bench {
             }
             b"OPEN" => {
                 self.cache.near.close(WATCHER, self.now);
-                self.cache.near.open(WATCHER, KEY.db, args.word().is_some(), ClientId(0), self.now)?;
+                self.cache.near.open(
+                    WATCHER,
+                    KEY.db,
+                    Owner { sees_all: args.word().is_some(), ..Owner::default() },
+                    ClientId(0),
+                    self.now,
+                )?;
             }
             b"POLL" => _ = self.cache.poll(WATCHER, args.number("n", 0, 100)?, ClientId(0), true, self.now)?,
             b"SYNC" => {

@@ -25,6 +25,7 @@ pub const PURGE_BYTES: usize = 64 << 20;
 pub const NOTE_BYTES: usize = 64 << 20;
 pub const LEAST_NOTE_BYTES: usize = 256 << 10;
 pub const WATCHERS: usize = 4096;
+pub const WATCHER_NAME_BYTES: usize = 128;
 /// Notes of which watchers hold which keys.
 pub const HOLDER_BYTES: usize = 64 << 20;
 /// One watcher's unsent news.

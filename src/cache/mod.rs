@@ -50,7 +50,7 @@ pub use error::{Code, Error, Result, check_prefix, quoted};
 pub use events::Provenance;
 pub use follow::{Commit, Record};
 pub use loads::{Batch, Ending, Wakeup};
-pub use near::{Keep, NEAR_LEASE, NearWakeup, News, Polled, WatcherId, Written, no_watcher};
+pub use near::{Keep, NEAR_LEASE, NearWakeup, News, Owner, Polled, WatcherId, Written, no_watcher};
 pub use policy::PolicySet;
 pub use purge::{Pass, Purge, SweepWork, Sweeper};
 pub use report::Report;

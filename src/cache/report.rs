@@ -201,6 +201,8 @@ impl Cache {
     pub fn list_watchers(&self, db: Db, now: Instant) -> Report<'_> {
         let rows = self.near.list(db, now).map(|watcher| {
             Report::map([
+                ("name", Report::Bytes(&watcher.owner.name)),
+                ("address", Report::Bytes(watcher.owner.address.as_bytes())),
                 ("client", Report::Int(watcher.client.0)),
                 ("idle_ms", Report::Int(watcher.idle)),
                 ("lease_left_ms", Report::Int(watcher.lease_left)),

@@ -3,13 +3,17 @@
 use super::args::Args;
 use super::handlers::Request;
 use super::parse;
-use crate::cache::{Key, Result, Written, limits};
+use crate::cache::{Key, Result, Written, limits, refuse};
 use crate::host::{self, Allowed, Caller, Ctx, Keyspace, Permission, Subject, with_cache};
 
-/// `OPEN`
+/// `OPEN [NAME name]`
 pub fn open(ctx: Ctx, _: &mut Keyspace, args: Request<'_, '_>) -> Result<()> {
+    let name = Args(&args.0[1..]).last_option("NAME", |args| args.bytes("NAME"))?.unwrap_or_default();
+    if name.len() > limits::WATCHER_NAME_BYTES {
+        refuse!("NAME is longer than the limit of {} bytes", limits::WATCHER_NAME_BYTES);
+    }
     let sees_all = Allowed::to(Permission::Read, Subject::Prefixes, Caller(ctx, args.0)).covers_everything();
-    host::open_watcher(ctx, sees_all)
+    host::open_watcher(ctx, sees_all, name)
 }
 
 /// `POLL id n`
@@ -32,7 +36,7 @@ pub fn list(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
 
 /// `HELP`, which the server's own errors point to.
 pub fn help(ctx: Ctx, _: &mut Keyspace, _: Request<'_, '_>) -> Result<()> {
-    ctx.reply_words(&[c"OPEN", c"POLL id n", c"CLOSE id", c"LIST"]);
+    ctx.reply_words(&[c"OPEN [NAME name]", c"POLL id n", c"CLOSE id", c"LIST"]);
     Ok(())
 }
 

@@ -279,9 +279,9 @@ pub const COMMANDS: &[Command] = &[
         complexity: c"O(1)",
         flags: c"write",
         acl: c"write",
-        arity: 2,
+        arity: -2,
         keys: Keys::None,
-        params: &[],
+        params: &[&[option(c"NAME", c"name", Kind::Text)]],
     },
     Command {
         name: c"cacheaside.near|poll",

@@ -24,7 +24,7 @@ const COMMANDS: [(&str, &str, &str); 26] = [
     ("PURGE TAG t PREFIX p", "", "TAG PREFIX SOFT LOCAL BY"),
     ("SYNC k WAIT", "k", "WAIT"),
     ("SYNCPURGE WAIT", "", "PRIMARIES WAIT"),
-    ("NEAR POLL 1 0", "", ""),
+    ("NEAR POLL 1 0", "", "NAME"),
     ("BUFADD k i 1", "k", ""),
     ("BUFPUT k i v", "k", ""),
     ("BUFCLAIM k", "k", "LEASE BLOCK"),

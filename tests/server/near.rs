@@ -11,11 +11,11 @@ fn a_copy_lasts_thirty_seconds_at_most_and_never_past_freshness() {
         let (server, mut c) = start();
         let mut watcher = Watcher::open(server.connect_with(protocol));
         c.store("long v TAG a TAG b");
-        c.store("short v PX 3000 JITTER 0 GRACE 60000");
+        c.store("short v PX 20000 JITTER 0 GRACE 60000");
         c.call("SETNULL", "null FORCE EX 600").ok();
         let (keep, tags) = watcher.read("long").unwrap();
         assert_eq!((keep, tags.len()), (29_698, 2));
-        assert!(watcher.read("short").is_none_or(|(keep, _)| keep < 3000));
+        assert!(watcher.read("short").unwrap().0 < 20_000);
         assert_eq!(watcher.read("null"), Some((29_698, vec![])));
         let batch = watcher.conn.call("MGET", format!("3 long absent null NEAR {}", watcher.id)).items();
         assert_eq!(batch.iter().map(|reply| kept(reply).is_some()).collect::<Vec<_>>(), [true, false, true]);
@@ -39,17 +39,17 @@ fn a_copy_ends_before_early_would_refresh_it() {
     let (server, mut c) = start();
     let token = c.lease("k");
     pass(BRIEF);
-    c.fill(token, "k v PX 4000 JITTER 0");
+    c.fill(token, "k v PX 20000 JITTER 0");
     let mut watcher = Watcher::open(server.connect());
-    assert!(watcher.read("k").is_none_or(|(keep, _)| keep < 4000 - 3 * BRIEF));
+    assert!(watcher.read("k").unwrap().0 < 20_000 - 3 * BRIEF);
 }
 
 #[test]
 fn a_copy_ends_with_the_bound_on_the_lag() {
-    let (server, mut c) = start_with_policies(r#"{"": {"max-lag-ms": 2000}}"#);
+    let (server, mut c) = start_with_policies(r#"{"": {"max-lag-ms": 20000}}"#);
     let mut watcher = Watcher::open(server.connect());
     c.store("k v");
-    assert!(watcher.read("k").is_none_or(|(keep, _)| keep < 2000));
+    assert!(watcher.read("k").unwrap().0 < 20_000);
 }
 
 #[test]
@@ -215,7 +215,11 @@ fn full_notes_refuse_copies_and_all_memory_comes_back() {
     c.pipeline((0..keys).map(|n| format!("CACHEASIDE.SET {n} v FORCE PX 12000 JITTER 0")));
     let mut watcher = Watcher::open(server.connect());
     let id = watcher.id.clone();
-    let reads = watcher.conn.pipeline((0..keys).map(|n| format!("CACHEASIDE.GET {n} NEAR {id}")));
+    let mut reads = Vec::new();
+    for first in (0..keys).step_by(500) {
+        watcher.news();
+        reads.extend(watcher.conn.pipeline((first..first + 500).map(|n| format!("CACHEASIDE.GET {n} NEAR {id}"))));
+    }
     let refused = reads.iter().filter(|reply| kept(reply).is_none()).count() as i64;
     assert!(refused > 0 && refused < keys / 2, "{refused}");
     assert_eq!((total(&mut c, "near_refused"), total(&mut c, "near_copies")), (refused, keys - refused));

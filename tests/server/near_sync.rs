@@ -32,11 +32,24 @@ fn a_silent_watcher_is_waited_out_even_if_its_connection_closes() {
         settle(&mut c);
         let began = Instant::now();
         let (watcher, left) = write_behind_a_watcher(&server, &mut c, write);
-        assert!((1..=NEAR_LEASE).contains(&left), "{left}");
+        assert!((1..NEAR_LEASE).contains(&left), "{left}");
         disconnect(watcher.conn, &mut c);
         assert_eq!(c.call("SYNCPURGE", "WAIT").int(), 0);
         assert!(began.elapsed().as_millis() >= 490);
     }
+}
+
+#[test]
+fn the_log_names_a_watcher_that_was_waited_out() {
+    let (server, mut c) = start();
+    eventually("a writer waits it out", || {
+        write_behind_a_watcher(&server, &mut c, "DEL k");
+        c.call("SYNC", "k WAIT").int();
+        server.log().contains("the near cache of 'web-1/42' at 127.0.0.1:")
+    });
+    assert!(total(&mut c, "near_waits_expired") > 0);
+    assert_names(&c.call("NEAR", format!("OPEN NAME {}", "n".repeat(129))), "128");
+    c.in_script("CACHEASIDE.NEAR OPEN").text();
 }
 
 #[test]
@@ -89,6 +102,7 @@ fn a_new_primary_waits_a_whole_lease_and_a_replica_renews_nothing() {
     }
     let promoted = r.pipeline(["REPLICAOF NO ONE", "CACHEASIDE.SYNC k", "CACHEASIDE.SYNCPURGE"]);
     assert_eq!((promoted[1].int(), promoted[2].int()), (NEAR_LEASE, NEAR_LEASE));
+    assert_eq!(total(&mut r, "near_takeover_waits"), 2);
 
     let mut watcher = Watcher::open(primary.connect());
     c.pipeline([format!("REPLICAOF 127.0.0.1 {}", replica.port()), "REPLICAOF NO ONE".into()]);

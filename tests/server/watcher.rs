@@ -38,7 +38,7 @@ pub struct Watcher {
 
 impl Watcher {
     pub fn open(mut conn: Conn) -> Self {
-        let id = conn.call("NEAR", "OPEN").text();
+        let id = conn.call("NEAR", "OPEN NAME web-1/42").text();
         Self { conn, id, answers: 0 }
     }
 

@@ -19,7 +19,7 @@ use std::hash::BuildHasher;
 use std::mem;
 
 pub use news::{News, Purged};
-pub use watchers::{Polled, WatcherId, no_watcher};
+pub use watchers::{Owner, Polled, WatcherId, no_watcher};
 
 use crate::cache::Cache;
 use crate::cache::answer::{Answer, ReadOptions};
@@ -91,9 +91,8 @@ impl Near {
         self.watchers.len() > 0
     }
 
-    /// `sees_all` if its user may read every key.
-    pub fn open(&mut self, id: WatcherId, db: Db, sees_all: bool, client: ClientId, now: Instant) -> Result<()> {
-        self.watchers.open(id, db, sees_all, client, self.steady(now))
+    pub fn open(&mut self, id: WatcherId, db: Db, owner: Owner, client: ClientId, now: Instant) -> Result<()> {
+        self.watchers.open(id, db, owner, client, self.steady(now))
     }
 
     /// Says whether there was such a watcher.
@@ -101,6 +100,11 @@ impl Near {
         let was_known = self.watchers.close(id, &mut self.syncs);
         self.syncs.settle(self.steady(now));
         was_known
+    }
+
+    /// The last that writers have had to wait out since this was called.
+    pub fn take_waited_out(&mut self) -> Option<&Owner> {
+        self.watchers.owner(self.syncs.waited_out.take()?)
     }
 
     /// A tag's name in replies and news. It is short, and shows nobody another user's tags.
@@ -177,7 +181,7 @@ impl Near {
         mem::take(&mut self.watchers.woken)
     }
 
-    pub(super) fn list(&self, db: Db, now: Instant) -> impl Iterator<Item = watchers::Status> {
+    pub(super) fn list(&self, db: Db, now: Instant) -> impl Iterator<Item = watchers::Status<'_>> {
         self.watchers.list(db, self.steady(now))
     }
 
@@ -185,7 +189,7 @@ impl Near {
         self.holders.bytes() + self.watchers.bytes()
     }
 
-    pub(super) fn totals(&self) -> [(&'static str, u64); 7] {
+    pub(super) fn totals(&self) -> [(&'static str, u64); 8] {
         [
             ("near_watchers", self.watchers.len() as u64),
             ("near_keys", self.holders.keys() as u64),
@@ -194,6 +198,7 @@ impl Near {
             ("near_resets", self.watchers.resets()),
             ("near_waits", self.syncs.waits),
             ("near_waits_expired", self.syncs.waits_expired),
+            ("near_takeover_waits", self.syncs.takeover_waits),
         ]
     }
 }

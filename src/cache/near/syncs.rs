@@ -25,6 +25,9 @@ pub struct Syncs {
     pub woken: Vec<NearWakeup>,
     pub waits: u64,
     pub waits_expired: u64,
+    pub takeover_waits: u64,
+    /// The last watcher whose lease a writer had to wait out.
+    pub waited_out: Option<WatcherId>,
 }
 
 impl Syncs {
@@ -55,11 +58,12 @@ impl Syncs {
         }
         self.waits += u64::from(waiter.is_some());
         self.for_news.extend(waiter.map(|waiter| (self.latest, waiter)));
-        self.last_deadline.since(now)
+        // A whole lease means a takeover. A watcher stops well before its end.
+        self.last_deadline.since(now).min(NEAR_LEASE - 1)
     }
 
     pub fn await_lease(&mut self, waiter: Option<Waiter>, now: Instant) -> Millis {
-        self.waits += u64::from(waiter.is_some());
+        self.takeover_waits += 1;
         self.for_lease.extend(waiter.map(|waiter| (now + NEAR_LEASE, waiter)));
         NEAR_LEASE
     }
@@ -69,14 +73,17 @@ impl Syncs {
         self.wake_confirmed();
         let before = self.woken.len();
         while let Some(oldest) = self.unconfirmed.first_entry().filter(|oldest| oldest.get().1 <= now) {
-            oldest.remove();
+            let (delivery, (watcher, _)) = oldest.remove_entry();
+            if self.for_news.back().is_some_and(|(through, _)| delivery <= *through) {
+                self.waited_out = Some(watcher);
+            }
         }
         self.wake_confirmed();
+        self.waits_expired += (self.woken.len() - before) as u64;
         while let Some(&(_, (client, ticket))) = self.for_lease.front().filter(|(until, _)| *until <= now) {
             self.for_lease.pop_front();
             self.woken.push(NearWakeup::Sync(client, ticket));
         }
-        self.waits_expired += (self.woken.len() - before) as u64;
     }
 
     fn wake_confirmed(&mut self) {

@@ -43,7 +43,17 @@ pub struct Polled {
     pub news: News,
 }
 
-pub struct Status {
+/// Who a watcher is.
+#[derive(Default)]
+pub struct Owner {
+    /// Whether its user may read every key.
+    pub sees_all: bool,
+    pub address: String,
+    pub name: Box<[u8]>,
+}
+
+pub struct Status<'a> {
+    pub owner: &'a Owner,
     pub client: ClientId,
     pub idle: Millis,
     pub lease_left: Millis,
@@ -52,7 +62,7 @@ pub struct Status {
 
 struct Watcher {
     db: Db,
-    sees_all: bool,
+    owner: Owner,
     last_poll: Poll,
     is_waiting: bool,
     answers: u64,
@@ -111,20 +121,24 @@ impl Watchers {
     }
 
     pub fn bytes(&self) -> usize {
-        self.totals.bytes + self.len() * 2 * size_of::<(WatcherId, Watcher)>()
+        self.totals.bytes + self.len() * (2 * size_of::<(WatcherId, Watcher)>() + limits::WATCHER_NAME_BYTES)
+    }
+
+    pub fn owner(&self, id: WatcherId) -> Option<&Owner> {
+        self.all.get(&id).map(|watcher| &watcher.owner)
     }
 
     pub fn resets(&self) -> u64 {
         self.totals.resets
     }
 
-    pub fn open(&mut self, id: WatcherId, db: Db, sees_all: bool, client: ClientId, now: Instant) -> Result<()> {
+    pub fn open(&mut self, id: WatcherId, db: Db, owner: Owner, client: ClientId, now: Instant) -> Result<()> {
         if self.len() >= limits::WATCHERS {
             refuse!(MaxWatchers: "the server already has the limit of {} watchers", limits::WATCHERS);
         }
         let watcher = Watcher {
             db,
-            sees_all,
+            owner,
             last_poll: Poll { client, came_at: now, renews_from: Instant::NEVER_SET },
             is_waiting: false,
             answers: 0,
@@ -160,7 +174,8 @@ impl Watchers {
         for (id, watcher) in &mut self.all {
             if now < if has_prefixes { watcher.holds_until } else { watcher.holds_tags_until } {
                 // The prefix may be another user's.
-                let item = if has_prefixes && !watcher.sees_all { Item::DropAll } else { Item::Purge(&purged, bytes) };
+                let item =
+                    if has_prefixes && !watcher.owner.sees_all { Item::DropAll } else { Item::Purge(&purged, bytes) };
                 watcher.tell(*id, &item, &mut self.totals, syncs);
             }
         }
@@ -253,8 +268,9 @@ impl Watchers {
         idle.into_iter().for_each(|id| drop(self.remove(id)));
     }
 
-    pub fn list(&self, db: Db, now: Instant) -> impl Iterator<Item = Status> {
+    pub fn list(&self, db: Db, now: Instant) -> impl Iterator<Item = Status<'_>> {
         self.all.values().filter(move |watcher| watcher.db == db).map(move |watcher| Status {
+            owner: &watcher.owner,
             client: watcher.last_poll.client,
             idle: now.since(watcher.last_poll.came_at),
             lease_left: watcher.lease_ends.since(now),

@@ -104,6 +104,8 @@ impl Cache {
         if self.purges.forgotten(tags).after(seen).is_some() {
             let known = self.purges.remembered_after(seen, key.name, tags).after(seen);
             self.purges_dropped += u64::from(known < missed.purge);
+            // That purge may not have named it, and a later DEL would find nothing to tell of.
+            self.near.value_ended(key, Instant::NEVER_SET);
         }
     }
 }

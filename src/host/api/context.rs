@@ -99,6 +99,18 @@ impl Ctx {
         ClientId(ask!(self, RedisModule_GetClientId()))
     }
 
+    /// Empty for a script, or another module.
+    pub(in crate::host) fn client_address(self) -> String {
+        // SAFETY: all zeroes is a blank of that version, which the server fills. It ends the address with a NUL.
+        unsafe {
+            let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };
+            if api!(RedisModule_GetClientInfoById((&raw mut info).cast(), self.client().0)) != 0 {
+                return String::new();
+            }
+            format!("{}:{}", CStr::from_ptr(info.addr.as_ptr()).to_string_lossy(), info.port)
+        }
+    }
+
     /// The server would abort if anything were replicated now.
     pub(in crate::host) fn writes_are_paused(self) -> bool {
         // SAFETY: it only reads the server's state.

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 
 use redis_module::raw;
 
-use super::{blocking, topology};
+use super::{blocking, near, topology};
 use crate::cache::{ClientId, Db, Instant, Key, Millis, Result, refuse};
 use crate::host::api::context::Ctx;
 use crate::host::api::state::{Global, guard};
@@ -169,6 +169,7 @@ fn tick(ctx: Ctx) {
     memory::read_free(ctx.flags());
     if round.is_some() {
         replication::check_for_replicas(ctx);
+        near::log_waited_out();
         with_cache(|cache| cache.filters.expire(now));
         if let Some(node) = nodes::own_node() {
             topology::read(ctx);

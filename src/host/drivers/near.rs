@@ -2,17 +2,19 @@
 
 use super::blocking::{self, Reason};
 use super::topology;
-use crate::cache::{Result, WatcherId, Written, limits};
+use crate::cache::{Owner, Result, WatcherId, Written, limits};
 use crate::host::api::clock;
 use crate::host::api::context::Ctx;
+use crate::host::api::state::warn;
 use crate::host::data::cache::{follow_up_soon, random_number, with_cache};
 
-pub fn open(ctx: Ctx, sees_all: bool) -> Result<()> {
+pub fn open(ctx: Ctx, sees_all: bool, name: &[u8]) -> Result<()> {
     ctx.flags().check_primary()?;
     // From the server's generator, as whoever guesses an id can close its watcher.
     let id = WatcherId(random_number() & limits::NUMBER);
     let is_first = !with_cache(|cache| cache.near.has_watchers());
-    with_cache(|cache| cache.near.open(id, ctx.db(), sees_all, ctx.client(), clock::now()))?;
+    let owner = Owner { sees_all, address: ctx.client_address(), name: name.into() };
+    with_cache(|cache| cache.near.open(id, ctx.db(), owner, ctx.client(), clock::now()))?;
     if is_first && ctx.flags().in_cluster() {
         topology::read(ctx);
     }
@@ -37,6 +39,14 @@ pub fn close(id: WatcherId) -> bool {
     let now = clock::now();
     follow_up_soon(now);
     with_cache(|cache| cache.near.close(id, now))
+}
+
+/// By the time that anybody looks, the process may be gone.
+pub fn log_waited_out() {
+    let describe = |owner: &Owner| format!("'{}' at {}", owner.name.escape_ascii(), owner.address);
+    if let Some(who) = with_cache(|cache| cache.near.take_waited_out().map(describe)) {
+        warn(&format!("writers had to wait out the near cache of {who}, which had stopped polling"));
+    }
 }
 
 pub fn sync(ctx: Ctx, written: Written<'_>, waits: bool) -> Result<()> {

@@ -98,7 +98,11 @@ impl World {
             }
             Request::Open(process) => {
                 let id = WatcherId(self.number());
-                self.server(node).cache.near.open(id, DB, process != 0, ClientId(0), now).unwrap();
+                self.server(node)
+                    .cache
+                    .near
+                    .open(id, DB, Owner { sees_all: process != 0, ..Owner::default() }, ClientId(0), now)
+                    .unwrap();
                 self.send(Event::AtProcess(process, Signal::Opened(node, id)));
             }
             Request::Poll(process, id, n) => self.take_poll(node, process, id, n),
@@ -231,8 +235,8 @@ impl World {
         match server.cache.sync(what, waits.then_some((ClientId(0), ticket)), server.now).unwrap() {
             0 => self.after(0, Event::Synced(write)),
             _ if waits => drop(self.nodes[node].syncs.insert(ticket, (write, self.time))),
-            // The writer has no spare connection.
-            left if self.random.u8(..4) == 0 => self.after(left, Event::Synced(write)),
+            // A takeover, or the writer has no spare connection.
+            left if left == NEAR_LEASE || self.random.u8(..4) == 0 => self.after(left, Event::Synced(write)),
             _ => self.after(1, Event::AtNode(node, Request::Sync(write, written, true))),
         }
     }

@@ -4,7 +4,7 @@ from collections import deque
 
 import pytest
 
-from servers import Cluster, MariaDB, Server
+from servers import Cluster, MariaDB, PostgreSQL, Server
 from support import Asyncio, Threads
 
 _numbers = itertools.count()
@@ -25,6 +25,12 @@ def cluster():
 @pytest.fixture(scope="session")
 def mariadb():
     with MariaDB() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with PostgreSQL() as server:
         yield server
 
 

@@ -19,9 +19,8 @@ from redis.retry import Retry
 
 HOST = "127.0.0.1"
 SERVER = os.environ.get("CACHEASIDE_SERVER", "redis-server")
-MODULE = os.environ.get("CACHEASIDE_MODULE") or str(
-    Path(__file__).resolve().parents[3] / "target/release/libcacheaside.so"
-)
+ROOT = Path(__file__).resolve().parents[3]
+MODULE = os.environ.get("CACHEASIDE_MODULE") or str(ROOT / "target/release/libcacheaside.so")
 
 
 def until(condition, seconds=20):
@@ -154,6 +153,7 @@ class Proxy(ExitStack):
         self.held = 0
         """How many replies it has held back."""
         self._holds = None
+        self._forgotten = set()
         self._sockets = [listener]
         self.callback(self._hang_up)
         threading.Thread(target=self._accept, args=(listener, server.port), daemon=True).start()
@@ -164,6 +164,17 @@ class Proxy(ExitStack):
 
     def release(self):
         self._holds = None
+
+    def cut(self):
+        """Breaks the connections that there are, and takes new ones."""
+        for each in self._sockets[1:]:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        self.release()
+
+    def forget(self):
+        """As a firewall does: those connections go silent, and neither end is told."""
+        self._forgotten = set(self._sockets)
 
     def _accept(self, listener, port):
         with suppress(OSError):
@@ -179,6 +190,8 @@ class Proxy(ExitStack):
     def _pass(self, source, sink, request, replying):
         with suppress(OSError):
             while data := source.recv(65536):
+                if source in self._forgotten:
+                    continue
                 if not replying:
                     request[0] = data
                 elif self._is_held(request[0]):
@@ -212,6 +225,8 @@ class MariaDB(ExitStack):
         (directory / "init.sql").write_text(
             "create database shop;\n"
             f"grant all on shop.* to shop@'{HOST}' identified by '{self.password}';\n"
+            "grant select, insert, update, delete on shop.*"
+            f" to clerk@'{HOST}' identified by '{self.password}';\n"
         )
         options += [f"--bind-address={HOST}", f"--port={self.port}", f"--socket={directory}/socket"]
         options += [f"--init-file={directory}/init.sql", f"--log-error={directory}/log.err"]
@@ -229,3 +244,35 @@ class MariaDB(ExitStack):
 
     def url(self, driver):
         return f"mysql+{driver}://shop:{self.password}@{HOST}:{self.port}/shop"
+
+
+class PostgreSQL(ExitStack):
+    def __init__(self):
+        super().__init__()
+        [self.port] = free_ports(1)
+        self.password = secrets.token_hex(8)
+        found = subprocess.check_output([ROOT / "scripts/postgres.sh"], text=True)
+        programs = Path(found.strip())
+        directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cacheaside-")))
+        (directory / "password").write_text(self.password)
+        # It refuses to run as root.
+        user = {"user": "nobody"} if os.getuid() == 0 else {}
+        if user:
+            shutil.chown(directory, **user)
+        install = [programs / "initdb", "-D", "data", "-U", "shop", "-E", "UTF8", "--no-sync"]
+        install += ["--no-locale", "--auth=password", "--pwfile=password"]
+        subprocess.run(install, cwd=directory, check=True, capture_output=True, **user)
+        command = [programs / "postgres", "-D", "data", "-h", HOST, "-p", str(self.port), "-k", ""]
+        log = directory / "log"
+        output = self.enter_context(log.open("w"))
+        process = subprocess.Popen([*command, "-F"], cwd=directory, stderr=output, **user)
+        self.callback(process.wait)
+        self.callback(process.send_signal, signal.SIGQUIT)
+        try:
+            until(lambda: "ready to accept connections" in log.read_text(), 40)
+        except BaseException:
+            self.close()
+            raise
+
+    def url(self, driver):
+        return f"postgresql+{driver}://shop:{self.password}@{HOST}:{self.port}/postgres"

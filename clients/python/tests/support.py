@@ -30,6 +30,10 @@ def in_background():
 class Threads(ExitStack):
     module = redis
 
+    def function(self, function):
+        """A blocking function, in the form in which this kind of cache takes it."""
+        return function
+
     def client(self, server, **settings):
         kind = self.module.RedisCluster if server.clustered else self.module.Redis
         return kind(host=HOST, port=server.port, **settings)
@@ -61,6 +65,9 @@ class Asyncio(Threads):
     def run(self, job):
         return asyncio.run_coroutine_threadsafe(job, self._loop).result()
 
+    def function(self, function):
+        return functools.partial(asyncio.to_thread, function)
+
     def wrap(self, client, **options):
         options = {"timeout": 10, **options}
         self.callback(lambda: self.run(client.aclose()))
@@ -76,7 +83,10 @@ class Asyncio(Threads):
 
 
 class Bridge:
-    """An `AsyncCache` on another thread's loop, with the interface of a `Cache`."""
+    """An `AsyncCache` on another thread's loop, with the interface of a `Cache`.
+
+    Its buffers, workers and keepers get one too.
+    """
 
     def __init__(self, cache, run):
         self._cache, self._run = cache, run
@@ -87,6 +97,10 @@ class Bridge:
 
     def __getattr__(self, name):
         method = getattr(self._cache, "aclose" if name == "close" else name)
+        if name in ("buffer", "worker"):
+            return lambda *args, **options: Bridge(method(*args, **options), self._run)
+        if name == "keep_filter":
+            return lambda *args, **options: Bridge(self._run(method(*args, **options)), self._run)
         if name not in ("get", "get_entry", "get_many", "preload"):
             return lambda *args, **options: self._run(method(*args, **options))
 
@@ -223,6 +237,14 @@ def python(program, *arguments):
 def filters(server):
     """The filters and the builds."""
     return server.admin.execute_command("CACHEASIDE.FILTER", "LIST")
+
+
+def answering(server, prefix):
+    """The id of the prefix's filter, if it answers for all of this server's slots."""
+    for fields in filters(server):
+        each = dict(zip(fields[::2], fields[1::2], strict=True))
+        if (each[b"prefix"].decode(), each[b"state"]) == (prefix, b"answering"):
+            return None if each[b"slots_missed"] else each[b"id"]
 
 
 def blocked(server):

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from contextlib import nullcontext, suppress
 
-import django
 import pymysql
 import pytest
 from asgiref.sync import async_to_sync, sync_to_async
@@ -15,15 +14,8 @@ from django.test import AsyncClient, Client
 from django.urls import path
 
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable, UnsupportedValue
-from servers import HOST, until
+from servers import until
 from support import ABORT, blocked, calls, from_copies, let_time_pass, peek, start
-
-pymysql.install_as_MySQLdb()
-DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
-settings.configure(
-    DATABASES={"default": DATABASE}, ROOT_URLCONF=__name__, ALLOWED_HOSTS=["*"], SECRET_KEY="test"
-)
-django.setup()
 
 cache, async_cache = Cache(), AsyncCache()
 loads = []

@@ -3,9 +3,9 @@ from contextlib import suppress
 import pytest
 import redis
 
-from cacheaside import Cache, InvalidationError, Loaded, transaction
+from cacheaside import InvalidationError, Loaded, transaction
 from servers import until
-from support import Loader, filters, let_time_pass, loading, never, peek
+from support import let_time_pass, loading, never, peek
 
 
 def test_nothing_is_cached_during_a_write(cache, key):
@@ -91,86 +91,6 @@ def test_a_calls_tags_add_to_the_caches(flavour, standalone, key):
 def test_a_refused_purge_is_reported(cache):
     with pytest.raises(InvalidationError, match="purge"):
         cache.purge(prefixes="user:*")
-
-
-def test_a_filter_keeps_unknown_keys_from_the_source(flavour, standalone, key):
-    cache = flavour.connect(standalone)
-
-    def scan():
-        standalone.admin.execute_command("CACHEASIDE.INVALIDATE", f"{key}:inserted")
-        yield from (f"{key}:{n}" for n in range(2500))
-
-    assert cache.build_filter(key, scan, capacity=10_000, ttl=60, error_rate=1e-6) == 2500
-    assert cache.get(f"{key}:absent", never) is None
-    for name in ("0", "999", "1000", "2499", "inserted"):
-        assert cache.get(f"{key}:{name}", lambda: "row") == "row"
-    cache.drop_filter(key)
-    assert cache.get(f"{key}:absent", lambda: "row") == "row"
-
-
-def test_a_half_built_filter_hides_nothing(flavour, standalone, key):
-    cache = flavour.connect(standalone)
-
-    def scan():
-        yield from (f"{key}:{n}" for n in range(1500))
-        raise OSError("connection lost")
-
-    with pytest.raises(OSError, match="connection lost"):
-        cache.build_filter(key, scan, capacity=10_000, ttl=60)
-    with pytest.raises(TypeError, match="function"):
-        cache.build_filter(key, [f"{key}:1"], capacity=10, ttl=60)
-    assert cache.get(f"{key}:2000", lambda: "row") == "row"
-
-
-@pytest.mark.parametrize("fault", ["scan", "encoding", "add", "commit"])
-def test_a_failed_build_is_aborted(flavour, own_server, fault):
-    def scan():
-        yield from (f"user:{n}" for n in range(1500))
-        assert len(filters(own_server)) == 1
-        if fault == "scan":
-            raise OSError("connection lost")
-        yield {"encoding": None, "add": "outside the prefix", "commit": "user:last"}[fault]
-
-    expected = {"scan": OSError, "encoding": TypeError}.get(fault, redis.ResponseError)
-    ttl = 10**15 if fault == "commit" else 60
-    with pytest.raises(expected):
-        flavour.connect(own_server).build_filter("user:", scan, capacity=10_000, ttl=ttl)
-    assert filters(own_server) == []
-
-
-def test_an_interrupted_build_is_aborted(own_server):
-    scan = Loader(KeyboardInterrupt())
-    with Cache.from_url(own_server.url, timeout=10) as cache, pytest.raises(KeyboardInterrupt):
-        cache.build_filter("user:", scan, capacity=10, ttl=60)
-    assert filters(own_server) == []
-
-
-def test_a_failed_abort_does_not_hide_the_scans_error(flavour, own_server):
-    def scan():
-        own_server.stop()
-        raise OSError("connection lost")
-
-    with pytest.raises(OSError, match="connection lost") as caught:
-        flavour.connect(own_server).build_filter("user:", scan, capacity=10, ttl=60)
-    assert "not aborted" in caught.value.__notes__[0]
-
-
-def test_a_build_that_is_lost_or_has_no_room_raises_the_servers_code(flavour, own_server):
-    cache = flavour.connect(own_server)
-
-    def scan():
-        own_server.admin.execute_command("CACHEASIDE.FILTER", "DROP", "user:")
-        return ["user:1"]
-
-    with pytest.raises(redis.ResponseError, match=r"^NOBUILD "):
-        cache.build_filter("user:", scan, capacity=10, ttl=60)
-    with pytest.raises(redis.ResponseError, match=r"^FILTERFULL "):
-        cache.build_filter("user:", never, capacity=2_000_000_000, ttl=60)
-
-
-def test_a_cluster_refuses_a_filter(flavour, cluster, key):
-    with pytest.raises(redis.ResponseError, match=r"(?i)cluster"):
-        flavour.connect(cluster).build_filter(key, list, capacity=10, ttl=60)
 
 
 @pytest.mark.parametrize("commits", [False, True])

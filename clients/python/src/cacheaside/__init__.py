@@ -7,6 +7,9 @@ A read goes from `_reads` through `_link` to Redis, and on a miss to `_loads`. `
 invalidations. Both ask `_views` about the caller's transactions, which `_frameworks` reports.
 
 `_near` keeps copies inside the process, and `_syncs` makes each writer wait for everybody's.
+
+A buffer's write goes from `_buffer` through `_once`. `_worker` claims its batches, and `_saving`
+puts each in the database. `_filters` builds a filter, and `_keeper` does so when it is due.
 """
 
 from . import _frameworks
@@ -15,6 +18,7 @@ from ._base import Settings
 from ._codecs import BYTES, JSON, TEXT, Codec
 from ._decorator import Cached
 from ._errors import (
+    BufferWriteError,
     CacheError,
     InvalidationError,
     Outdated,
@@ -22,7 +26,9 @@ from ._errors import (
     UnsupportedValue,
     WaitTimeout,
 )
+from ._handles import AsyncBuffer, AsyncRunning, AsyncWorker, Buffer, Running, Worker
 from ._options import Options
+from ._saving import Row
 from ._stats import Stats
 from ._threads import Cache
 from ._values import Entry, Loaded
@@ -33,7 +39,12 @@ __all__ = [
     "BYTES",
     "JSON",
     "TEXT",
+    "AsyncBuffer",
     "AsyncCache",
+    "AsyncRunning",
+    "AsyncWorker",
+    "Buffer",
+    "BufferWriteError",
     "Cache",
     "CacheError",
     "Cached",
@@ -43,11 +54,14 @@ __all__ = [
     "Loaded",
     "Options",
     "Outdated",
+    "Row",
+    "Running",
     "Settings",
     "Stats",
     "Unavailable",
     "UnsupportedValue",
     "WaitTimeout",
+    "Worker",
     "Write",
     "transaction",
 ]

@@ -1,6 +1,7 @@
 """`AsyncCache`, for asyncio."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import (
     AsyncGenerator,
@@ -16,21 +17,28 @@ from collections.abc import (
 from contextlib import asynccontextmanager, closing, suppress
 from contextvars import Context
 from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar, Unpack, overload
 
 import redis.asyncio as redis
 
+from ._background import Background
 from ._base import Base, Settings
 from ._changes import Changes
+from ._codecs import TEXT, Codec
+from ._databases import close_django_connections, uses_django
 from ._decorator import AsyncDecorator, Binding
 from ._engine import Engine
+from ._filters import Recipe
+from ._handles import AsyncBuffer, AsyncRunning
 from ._options import Options
-from ._runtime import Command, Job, Runtime
+from ._runtime import Command, Event, Job, Runtime
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
 
 K = TypeVar("K")
+Scan = Callable[[], AsyncIterable[Key] | Awaitable[Iterable[Key]] | Iterable[Key]]
 
 
 async def _cancellable(sending: Awaitable[None]) -> None:
@@ -60,6 +68,25 @@ class _Asyncio(Runtime):
     def event(self) -> _Event:
         return _Event()
 
+    def signal(self, event: Event) -> None:
+        for task in list(self._tasks)[:1]:
+            with suppress(RuntimeError):  # Its loop has been closed.
+                task.get_loop().call_soon_threadsafe(event.set)
+
+    async def blocking(self, call: Callable[[], T]) -> T:
+        def run() -> T:
+            try:
+                return call()
+            finally:
+                close_django_connections()
+
+        return await asyncio.to_thread(run)
+
+    async def release_databases(self) -> None:
+        if uses_django():
+            # Its async queries all run on this one thread.
+            await import_module("asgiref.sync").sync_to_async(close_django_connections)()
+
     async def resolve(self, result: Any) -> Any:
         return await result
 
@@ -83,6 +110,8 @@ class _Asyncio(Runtime):
         return await asyncio.gather(*jobs)
 
     async def iterate(self, items: Any) -> AsyncIterator[Any]:
+        if inspect.isawaitable(items):
+            items = await items
         if isinstance(items, AsyncIterable):
             async for item in items:
                 yield item
@@ -99,6 +128,11 @@ class _Asyncio(Runtime):
 
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
         await _cancellable(connection.send_packed_command(connection.pack_commands(commands)))
+
+    async def has_input(self, connection: Any) -> bool:
+        # Renamed in redis-py 8.
+        can_read = getattr(connection, "can_read", None) or connection.can_read_destructive
+        return bool(await can_read())
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         return await connection.read_response(disable_decoding=True, timeout=seconds)
@@ -146,6 +180,9 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
 
     def _engine(self) -> Engine:
         return self._engine_at(asyncio.get_running_loop())
+
+    def _new_background(self) -> Background:
+        return Background(asyncio.get_running_loop, _Asyncio)
 
     def _new_runtime(self, place: Hashable) -> Runtime:
         for loop in [loop for loop in list(self._closers) if loop.is_closed()]:
@@ -343,21 +380,43 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     async def build_filter(
         self,
         prefix: Key,
-        scan: Callable[[], AsyncIterable[Key] | Iterable[Key]],
+        scan: Scan,
         *,
         capacity: int,
         ttl: Seconds,
         error_rate: float = 0.01,
     ) -> int:
         """See `Cache.build_filter`."""
-        return await self._engine().filters.build(prefix, scan, capacity, ttl, error_rate)
+        return await self._engine().filters.build(Recipe(prefix, scan, capacity, ttl, error_rate))
+
+    async def keep_filter(
+        self, prefix: Key, scan: Scan, *, capacity: int, ttl: Seconds, error_rate: float = 0.01
+    ) -> AsyncRunning:
+        """See `Cache.keep_filter`. It starts a task of the caller's loop."""
+        keeper = self._keeper(Recipe(prefix, scan, capacity, ttl, error_rate))
+        running = AsyncRunning(self._background, keeper.step)
+        await running.start()
+        return running
 
     async def drop_filter(self, prefix: Key) -> None:
         await self._engine().filters.drop(prefix)
 
+    def buffer(
+        self,
+        name: Key,
+        *,
+        codec: Codec = TEXT,
+        binary_ids: bool = False,
+        wait_for_replica: bool = False,
+    ) -> AsyncBuffer:
+        """See `Cache.buffer`."""
+        writer = self._writer(name, codec, binary_ids, wait_for_replica)
+        return AsyncBuffer(self._background, writer)
+
     async def aclose(self) -> None:
         """See `Cache.close`. Other loops close their own connections as they end."""
         loop = asyncio.get_running_loop()
+        await self._background.stop()
         with self._lock:
             spare, self._spare = self._spare, None
         if spare:

@@ -8,12 +8,16 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, Unpack, cast
 from weakref import WeakSet, finalize
 
 from . import _views as views
+from ._background import Background
 from ._backlog import Backlog
+from ._buffer import Writer
 from ._changes import Changes
-from ._codecs import JSON
+from ._codecs import JSON, Codec
 from ._decorator import codec_behind
 from ._engine import Engine, Limits
 from ._errors import CacheError
+from ._filters import Recipe
+from ._keeper import Keeper
 from ._keys import Namespace
 from ._near import Near, disown_all
 from ._options import Defaults, Options, Plan
@@ -21,7 +25,7 @@ from ._runtime import Job, Runtime
 from ._stats import Counters, Stats
 from ._target import Target, target_of
 from ._transactions import Awaiter
-from ._values import Seconds, millis
+from ._values import Key, Seconds, millis
 
 Client = TypeVar("Client")
 
@@ -54,6 +58,7 @@ class Base(ABC, Generic[Client]):
         self._defaults = Defaults(Namespace(None), {})
         self._counters = Counters()
         self._backlog = Backlog(self._start_retrying)
+        self._background = self._new_background()
         self._renew_near()
         self._engines: dict[Hashable, Engine] = {}
         self._idle_engines: dict[Hashable, Engine] = {}
@@ -146,6 +151,24 @@ class Base(ABC, Generic[Client]):
             options["codec"] = codec
         return self._defaults.plan(options, loader)
 
+    def _writer(self, name: Key, codec: Codec, binary_ids: bool, wait_for_replica: bool) -> Writer:
+        def namespace() -> Namespace:
+            return self._defaults.namespace
+
+        return Writer(self._engine, namespace, name, codec, binary_ids, wait_for_replica)
+
+    def _keeper(self, recipe: Recipe) -> Keeper:
+        # A mistake is raised here, rather than logged by the keeper.
+        self._engine().filters.new_build(recipe)
+        return Keeper(self._engine, recipe)
+
+    @abstractmethod
+    def _engine(self) -> Engine:
+        """The caller's."""
+
+    @abstractmethod
+    def _new_background(self) -> Background: ...
+
     @abstractmethod
     def _new_runtime(self, place: Hashable) -> Runtime: ...
 
@@ -173,6 +196,7 @@ class Base(ABC, Generic[Client]):
         self._engines, self._idle_engines, self._replaced = {}, {}, []
         self._counters = Counters()
         self._backlog.after_fork()
+        self._background.after_fork()
         self._retire_near()
         self._renew_near()
 

@@ -35,6 +35,7 @@ class Connections:
     """Up to `size` of them, to one server. A caller that finds none free does without."""
 
     def __init__(self, model: Any, size: int, runtime: Runtime) -> None:
+        self.size = size
         self._runtime = runtime
         self._closed: set[Any] = set()
         self._kind = model.connection_class
@@ -54,7 +55,10 @@ class Connections:
             self._closed.add(connection)
         return connection
 
-    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+    def is_open(self, connection: Any) -> bool:
+        return connection not in self._closed
+
+    async def open(self, connection: Any) -> None:
         while connection in self._closed:
             # A child cannot find a socket that was still connecting, to let go of it.
             before = _forks
@@ -63,6 +67,10 @@ class Connections:
                 self._closed.remove(connection)
             else:
                 await self._runtime.disconnect(connection)
+
+    async def send(self, connection: Any, commands: Sequence[Command]) -> None:
+        if connection in self._closed:
+            await self.open(connection)
         await self._runtime.send(connection, commands)
 
     async def exchange(
@@ -100,11 +108,14 @@ class Connections:
         self.idle.append(connection)
         return replies
 
+    async def close(self, connection: Any) -> None:
+        self._closed.add(connection)
+        await self._runtime.disconnect(connection)
+
     async def discard(self, connection: Any) -> None:
         """Hands it back closed, which also ends any lease that it has won."""
-        self._closed.add(connection)
         try:
-            await self._runtime.disconnect(connection)
+            await self.close(connection)
         finally:
             self.idle.append(connection)
 

@@ -48,6 +48,7 @@ class Engine:
         redis = target and RedisLink(target, runtime, counters, limits.max_waiting, near)
         self._servers = redis and redis.servers
         self.runtime = runtime
+        self.counters = counters
         self.link: Link = redis or NoLink()
         link = self.link
         self._loads = loads = Loads(link, runtime, counters, send_later, limits.max_fallback_loads)

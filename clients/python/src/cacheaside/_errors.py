@@ -25,6 +25,15 @@ class UnsupportedValue(CacheError, TypeError):
     """The codec cannot store a value so that it comes back equal."""
 
 
+class BufferWriteError(CacheError):
+    """A buffer did not confirm a write. It has not been sent again, nor saved in any other way."""
+
+    def __init__(self, message: str, maybe_taken: bool = True) -> None:
+        super().__init__(message)
+        self.maybe_taken = maybe_taken
+        """If so, sending an add again may count it twice."""
+
+
 class InvalidationError(CacheError):
     """Redis did not confirm an invalidation. Other processes may see old values until it does."""
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple, Protocol
 
+from redis import exceptions as errors
+
 from ._connections import Pin
 from ._runtime import Command
 from ._servers import Servers
@@ -56,8 +58,14 @@ class Link(Protocol):
         `optional` ones, like reads, fail at once if their server has gone silent.
         """
 
-    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
-        """A command with no key, to any primary that answers."""
+    async def send_once(self, command: Command, replicated: bool) -> None:
+        """See `Once.send`. Unlike the others, this raises its error."""
+
+    async def primaries(self, afresh: bool) -> list[str]:
+        """Raises if none can be found. Unless `afresh`, it looks only on signs of a change."""
+
+    async def send_to(self, node: str, command: Command) -> Any:
+        """A command with no key, which is not sent twice."""
 
     async def write(
         self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
@@ -65,7 +73,7 @@ class Link(Protocol):
         """`send_all`, for commands that end copies. Call `sync` before the writer returns."""
 
     async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
-        """The same for `send_to_any`."""
+        """The same for a command with no key, to any primary that answers."""
 
     async def sync(self, unsynced: Unsynced) -> None:
         """Waits until no process can use a copy that those writes have ended."""
@@ -79,7 +87,7 @@ class Link(Protocol):
 
 
 class NoLink(Link):
-    """For a cache that is switched off: every read misses, and every write is confirmed."""
+    """For a cache that is switched off: every read misses, and an invalidation is confirmed."""
 
     async def read(self, key: bytes, options: Command, near: Naming | None = None) -> Answer:
         return [MISS, None, None, None, -1]
@@ -95,7 +103,14 @@ class NoLink(Link):
     async def send_all(self, commands: Sequence[Command], optional: bool = False) -> list[Any]:
         return [0] * len(commands)
 
-    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
+    async def send_once(self, command: Command, replicated: bool) -> None:
+        # Unlike an invalidation, this is the only copy of the application's data.
+        raise errors.ConnectionError("the cache is switched off")
+
+    async def primaries(self, afresh: bool) -> list[str]:
+        return []
+
+    async def send_to(self, node: str, command: Command) -> Any:
         return 0
 
     async def write(

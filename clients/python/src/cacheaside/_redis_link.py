@@ -3,7 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
+from random import choice
 from time import monotonic
 from typing import Any
 
@@ -25,6 +27,7 @@ from ._link import (
     unpin,
 )
 from ._near import Near
+from ._once import InDoubt, Once
 from ._outages import FAILURES, Breaker, first_word, is_outage, is_silence
 from ._pool import PoolQueue, is_full
 from ._runtime import Command, Job, Runtime
@@ -50,6 +53,8 @@ class RedisLink(Link):
         self.servers = Servers(target, runtime, max_waiting, near.stop)
         self._near = near
         self._syncs = Syncs(self.servers, runtime, counters)
+        self._once = Once(self.servers, runtime)
+        self._epoch: bytes | None = None
         self._runtime = runtime
         self._timeout = target.timeout
         self._breaker = Breaker(counters)
@@ -80,7 +85,7 @@ class RedisLink(Link):
             if optional and not self._breaker.admits(node):
                 return _skipped()
             return (await self._write(node, [command], [(SYNCPURGE,)], unsynced))[0]
-        reply = await self.send_to_any(command, optional)
+        reply = await self._send_to_any(command, optional)
         if not isinstance(reply, Exception):
             await self._syncs.ask_primaries(unsynced)
         elif first_word(reply) == "UNCONFIRMED":
@@ -161,7 +166,39 @@ class RedisLink(Link):
             return [_skipped()] * len(commands)
         return await send(node, commands)
 
-    async def send_to_any(self, command: Command, optional: bool = False) -> Any:
+    async def send_once(self, command: Command, replicated: bool) -> None:
+        await self._once.send(command, replicated)
+
+    async def primaries(self, afresh: bool) -> list[str]:
+        servers = self.servers
+        await servers.prepare()
+        if servers.clustered and (afresh or await self._has_changed()):
+            # Those that are known are better than none.
+            with suppress(*FAILURES):
+                await servers.find_primaries()
+        return servers.primaries()
+
+    async def _has_changed(self) -> bool:
+        """A new primary gives no other sign, and listing the slots takes far longer than this."""
+        primaries = self.servers.primaries()
+        info = await self.send_to(choice(primaries), ("CLUSTER", "INFO")) if primaries else None
+        if not isinstance(info, bytes):
+            return True
+        fields = dict(line.partition(b":")[::2] for line in info.splitlines())
+        before, self._epoch = self._epoch, fields.get(b"cluster_current_epoch")
+        return before != self._epoch or int(fields[b"cluster_size"]) != len(primaries)
+
+    async def send_to(self, node: str, command: Command) -> Any:
+        try:
+            return await self._once.send_to(node, command)
+        except FAILURES as error:
+            failure: Any = error.__cause__ if isinstance(error, InDoubt) else error
+            if is_outage(failure):
+                # It may have been replaced.
+                self._epoch = None
+            return failure
+
+    async def _send_to_any(self, command: Command, optional: bool) -> Any:
         if error := await self._prepare(optional):
             return error
         reply: Any = errors.ConnectionError("no primary is known")

@@ -1,7 +1,7 @@
 """All that differs between threads and asyncio."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextvars import Context
 from typing import Any, ClassVar, Protocol
 
@@ -11,8 +11,27 @@ Command = tuple[Any, ...]
 Job = Coroutine[Any, Any, T]
 
 
+def run_blocking(job: Job[T]) -> T:
+    """Nothing in the runtime for threads suspends, so a job that uses it ends in its first step."""
+    try:
+        job.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    except RuntimeError as error:
+        # A loader's own, as from next() on no rows, which Python lets no coroutine pass on.
+        if str(error) != "coroutine raised StopIteration" or not error.__cause__:
+            raise
+        stop = error.__cause__
+    else:
+        raise AssertionError("a blocking call was suspended")
+    raise stop
+
+
 class Event(Protocol):
     def set(self) -> None: ...
+
+    def is_set(self) -> bool: ...
 
     async def within(self, seconds: float) -> bool:
         """Waits, and says whether it was set in time."""
@@ -26,6 +45,18 @@ class Runtime(ABC):
 
     @abstractmethod
     def event(self) -> Event: ...
+
+    @abstractmethod
+    def signal(self, event: Event) -> None:
+        """Sets an event that this runtime's jobs wait for, from any thread."""
+
+    @abstractmethod
+    async def blocking(self, call: Callable[[], T]) -> T:
+        """Calls a function that uses a blocking database."""
+
+    @abstractmethod
+    async def release_databases(self) -> None:
+        """Closes the connections that Django has opened for a background job."""
 
     @abstractmethod
     async def resolve(self, result: Any) -> Any:
@@ -58,6 +89,10 @@ class Runtime(ABC):
 
     @abstractmethod
     async def send(self, connection: Any, commands: Sequence[Command]) -> None: ...
+
+    @abstractmethod
+    async def has_input(self, connection: Any) -> bool:
+        """Without waiting. It is true, or raises an error, if the server has hung up."""
 
     @abstractmethod
     async def receive(self, connection: Any, seconds: float) -> Any:

@@ -1,6 +1,7 @@
 """Knows which server has a key, and owns the clients and connections that reach it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from math import inf
 from time import monotonic
@@ -10,6 +11,7 @@ from redis import exceptions as errors
 from redis.cluster import ClusterNode
 
 from ._connections import Connections
+from ._outages import FAILURES
 from ._runtime import Command, Runtime
 from ._sentinel import ASK_EVERY, Sentinel
 from ._slots import Slots
@@ -17,6 +19,7 @@ from ._stats import log
 from ._target import Target
 
 _MAX_READERS = 64
+_REFRESH_EVERY = 0.2
 
 
 class Servers:
@@ -37,6 +40,8 @@ class Servers:
         self.clustered = target.clustered
         self.readers: dict[str, Connections] = {}
         self.waiters: dict[str, Connections] = {}
+        self._senders: dict[str, Connections] = {}
+        self._refresh_at = -inf
         self.ready_until = -inf
         """Past this time, call `prepare` before anything else."""
 
@@ -100,10 +105,33 @@ class Servers:
         """Has a cluster name its nodes again."""
         await self._runtime.resolve(self.client.nodes_manager.initialize())
 
+    async def refresh(self) -> None:
+        """`find_primaries`, for any number of callers who have reason to doubt the last answer."""
+        if self.clustered and monotonic() >= self._refresh_at:
+            self._refresh_at = inf
+            try:
+                with suppress(*FAILURES):
+                    await self._runtime.shield(self.find_primaries())
+            finally:
+                self._refresh_at = monotonic() + _REFRESH_EVERY
+
+    def named_by(self, redirect: errors.AskError, sender: str) -> str:
+        manager = self.client.nodes_manager
+        host = redirect.host or sender.rpartition(":")[0]
+        name: str = _meet(manager, *manager.remap_host_port(host, redirect.port)).name
+        return name
+
+    def senders(self, node: str) -> Connections | None:
+        """For `Once`, which cannot fall back on the client, so shares them with no lease."""
+        return self._pool(self._senders, node, min(_MAX_READERS, self.target.pool_size))
+
     def connections(self, node: str, blocking: bool) -> Connections | None:
-        pools = self.waiters if blocking else self.readers
+        if blocking:
+            return self._pool(self.waiters, node, self._max_waiting)
+        return self._pool(self.readers, node, min(_MAX_READERS, self.target.pool_size))
+
+    def _pool(self, pools: dict[str, Connections], node: str, size: int) -> Connections | None:
         if node not in pools and (model := self.model(node)):
-            size = self._max_waiting if blocking else min(_MAX_READERS, self.target.pool_size)
             pools.setdefault(node, Connections(model, size, self._runtime))
         return pools.get(node)
 
@@ -132,7 +160,7 @@ class Servers:
         return list(await self._runtime.resolve(pipeline.execute(raise_on_error=False)))
 
     def own_connections(self) -> Iterator[Any]:
-        for pool in [*self.readers.values(), *self.waiters.values()]:
+        for pool in [*self.readers.values(), *self.waiters.values(), *self._senders.values()]:
             yield from pool.made
 
     async def close(self) -> None:

@@ -24,6 +24,14 @@ class Stats:
     unavailable: int = 0
     coalesced: int = 0
     failed_invalidations: int = 0
+    failed_buffer_writes: int = 0
+    saved_batches: int = 0
+    saved_rows: int = 0
+    dead_rows: int = 0
+    repeated_batches: int = 0
+    worker_failures: int = 0
+    filter_builds: int = 0
+    filter_failures: int = 0
     near_hits: int = 0
     near_failures: int = 0
     near_waits: int = 0
@@ -42,6 +50,14 @@ Name = Literal[
     "unavailable",
     "coalesced",
     "failed_invalidations",
+    "failed_buffer_writes",
+    "saved_batches",
+    "saved_rows",
+    "dead_rows",
+    "repeated_batches",
+    "worker_failures",
+    "filter_builds",
+    "filter_failures",
     "near_failures",
     "near_waits",
 ]
@@ -55,9 +71,9 @@ class Counters:
         self.near_hits = 0
         """Counted without the lock, which would add a tenth to each."""
 
-    def add(self, name: Name) -> None:
+    def add(self, name: Name, count: int = 1) -> None:
         with self._lock:
-            self._counts[name] += 1
+            self._counts[name] += count
 
     def warn(self, name: Name, message: str, *arguments: object) -> None:
         """Counts something that may happen to every read, and logs it now and then."""

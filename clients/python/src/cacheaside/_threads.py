@@ -13,34 +13,22 @@ from weakref import WeakSet
 
 import redis
 
+from ._background import Background
 from ._base import Base
 from ._changes import Changes
+from ._codecs import TEXT, Codec
+from ._databases import close_django_connections
 from ._decorator import Binding, Decorator
 from ._engine import Engine
+from ._filters import Recipe
+from ._handles import Buffer, Running
 from ._options import Options
-from ._runtime import Command, Job, Runtime
+from ._runtime import Command, Event, Job, Runtime, run_blocking
 from ._transactions import Awaiter
 from ._values import Entry, Key, Keys, Loaded, Seconds, T
 from ._writes import HOLD, Write
 
 K = TypeVar("K")
-
-
-def _run(job: Job[T]) -> T:
-    """Nothing in `_Threads` suspends, so a coroutine that uses it ends in its first step."""
-    try:
-        job.send(None)
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    except RuntimeError as error:
-        # A loader's own, as from next() on no rows, which Python lets no coroutine pass on.
-        if str(error) != "coroutine raised StopIteration" or not error.__cause__:
-            raise
-        stop = error.__cause__
-    else:
-        raise AssertionError("a blocking call was suspended")
-    raise stop
 
 
 class _Event(threading.Event):
@@ -58,6 +46,15 @@ class _Threads(Runtime):
     def event(self) -> _Event:
         return _Event()
 
+    def signal(self, event: Event) -> None:
+        event.set()
+
+    async def blocking(self, call: Callable[[], T]) -> T:
+        return call()
+
+    async def release_databases(self) -> None:
+        close_django_connections()
+
     async def resolve(self, result: Any) -> Any:
         return result
 
@@ -66,7 +63,9 @@ class _Threads(Runtime):
 
     def spawn(self, job: Job[None], context: Context | None = None) -> None:
         run = (Context() if context is None else context).run
-        thread = threading.Thread(target=run, args=(_run, job), name="cacheaside", daemon=True)
+        thread = threading.Thread(
+            target=run, args=(run_blocking, job), name="cacheaside", daemon=True
+        )
         thread.start()
         with self._lock:
             self._threads.add(thread)
@@ -95,13 +94,17 @@ class _Threads(Runtime):
         with self._lock:
             threads = list(self._threads)
         for thread in threads:
-            thread.join()
+            if thread is not threading.current_thread():
+                thread.join()
 
     async def connect(self, connection: Any) -> None:
         connection.connect()
 
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
         connection.send_packed_command(connection.pack_commands(commands))
+
+    async def has_input(self, connection: Any) -> bool:
+        return bool(connection.can_read(0))
 
     async def receive(self, connection: Any, seconds: float) -> Any:
         if not connection.can_read(seconds):
@@ -123,15 +126,18 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     def _engine(self) -> Engine:
         return self._engine_at(None)
 
+    def _new_background(self) -> Background:
+        return Background(lambda: None, _Threads)
+
     def _new_runtime(self, place: Hashable) -> Runtime:
         return _Threads()
 
     @staticmethod
     def _run_apart(job: Callable[[Runtime], Job[None]]) -> None:
-        _run(job(_Threads()))
+        run_blocking(job(_Threads()))
 
     def _send_later(self, changes: Changes, awaiter: Awaiter | None) -> None:
-        _run(self._engine().writes.send(changes, committed=True))
+        run_blocking(self._engine().writes.send(changes, committed=True))
 
     def _start_retrying(self) -> None:
         _Threads().spawn(self._backlog.run(self._engine))
@@ -150,7 +156,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         reads = self._engine_at(None).reads
         if plan.near and (entry := reads.from_copy(key, plan)):
             return entry.value
-        return _run(reads.get(key, loader, plan, tags)).value
+        return run_blocking(reads.get(key, loader, plan, tags)).value
 
     @overload
     def get_entry(
@@ -172,7 +178,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         reads = self._engine().reads
         if plan.near and (entry := reads.from_copy(key, plan)):
             return entry
-        return _run(reads.get(key, loader, plan, tags))
+        return run_blocking(reads.get(key, loader, plan, tags))
 
     @overload
     def get_many(
@@ -202,7 +208,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     ) -> dict[K, Any]:
         """The ids that have rows, loading the misses in one call. Without `key`, ids are keys."""
         plan = self._batch_plan(options, loader, key)
-        return _run(self._engine().reads.get_many(ids, loader, key, plan))
+        return run_blocking(self._engine().reads.get_many(ids, loader, key, plan))
 
     def preload(
         self,
@@ -215,7 +221,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     ) -> int:
         """Loads the ids, cached or not, except those being loaded. Returns how many it stored."""
         plan = self._batch_plan(options, loader, key)
-        return _run(self._engine().reads.preload(ids, loader, key, batch_size, plan))
+        return run_blocking(self._engine().reads.preload(ids, loader, key, batch_size, plan))
 
     def cached(
         self,
@@ -237,7 +243,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
                 if plan.near and (entry := reads.from_copy(name, plan)):
                     return entry.value
                 loader = partial(function, *args, **kwargs)
-                return _run(reads.get(name, loader, plan, binding.tags(args, kwargs))).value
+                return run_blocking(reads.get(name, loader, plan, binding.tags(args, kwargs))).value
 
             return binding.wrap(read, self.invalidate)
 
@@ -247,25 +253,25 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     def writing(self, *keys: Key, hold: Seconds = HOLD) -> Iterator[Write]:
         """Goes around a change: holds the keys before it, and invalidates them after its commit."""
         writes, write = self._engine().writes, Write(self._defaults)
-        _run(writes.begin(write, keys, hold))
+        run_blocking(writes.begin(write, keys, hold))
         try:
             yield write
         except BaseException as error:
-            _run(writes.finish(write, error))
+            run_blocking(writes.finish(write, error))
             raise
-        _run(writes.finish(write))
+        run_blocking(writes.finish(write))
 
     def invalidate(self, *keys: Key, soft: bool = False, version: int | None = None) -> int:
         """Returns how many of the keys had a value or a load, or 0 if it waits for a commit."""
-        return _run(self._engine().writes.invalidate(keys, soft, version))
+        return run_blocking(self._engine().writes.invalidate(keys, soft, version))
 
     def hold(self, *keys: Key, time: Seconds) -> None:
         """Invalidates now, stores nothing for `time`, then invalidates again."""
-        _run(self._engine().writes.hold(keys, time))
+        run_blocking(self._engine().writes.hold(keys, time))
 
     def purge(self, *, tags: Keys = (), prefixes: Keys = (), soft: bool = False) -> None:
         """Invalidates every entry with one of the tags or prefixes, on every node."""
-        _run(self._engine().writes.purge(tags, prefixes, soft))
+        run_blocking(self._engine().writes.purge(tags, prefixes, soft))
 
     def build_filter(
         self,
@@ -277,16 +283,44 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
         error_rate: float = 0.01,
     ) -> int:
         """Keys under `prefix` that `scan` does not yield then read as None. Returns its count."""
-        return _run(self._engine().filters.build(prefix, scan, capacity, ttl, error_rate))
+        recipe = Recipe(prefix, scan, capacity, ttl, error_rate)
+        return run_blocking(self._engine().filters.build(recipe))
+
+    def keep_filter(
+        self,
+        prefix: Key,
+        scan: Callable[[], Iterable[Key]],
+        *,
+        capacity: int,
+        ttl: Seconds,
+        error_rate: float = 0.01,
+    ) -> Running:
+        """Starts a thread that builds the filter when it is due, unless another process does."""
+        keeper = self._keeper(Recipe(prefix, scan, capacity, ttl, error_rate))
+        running = Running(self._background, keeper.step)
+        running.start()
+        return running
 
     def drop_filter(self, prefix: Key) -> None:
-        _run(self._engine().filters.drop(prefix))
+        run_blocking(self._engine().filters.drop(prefix))
+
+    def buffer(
+        self,
+        name: Key,
+        *,
+        codec: Codec = TEXT,
+        binary_ids: bool = False,
+        wait_for_replica: bool = False,
+    ) -> Buffer:
+        """A write-behind buffer. `codec` is for the values of `put`."""
+        return Buffer(self._background, self._writer(name, codec, binary_ids, wait_for_replica))
 
     def close(self) -> None:
-        """Waits for background refreshes, and closes the connections that this object opened."""
+        """Stops its workers and keepers, waits for background refreshes, and disconnects."""
+        run_blocking(self._background.stop())
         self._backlog.stop(self._engines.get(None))
         for engine in self._take_engines(None):
-            _run(engine.close())
+            run_blocking(engine.close())
         self._near.stop()
         self._near.join()
         self._backlog.report()

@@ -200,6 +200,11 @@ class Load:
         return undone or self._edited or self.since == -inf
 
     @property
+    def oldest_transaction(self) -> float:
+        """When the first of those that it may have read in began."""
+        return min((each.began for each in self._rollbacks), default=inf)
+
+    @property
     def uncommitted(self) -> Sequence[Transaction]:
         return [each for each in self._rollbacks if each.changed and not each.ended]
 

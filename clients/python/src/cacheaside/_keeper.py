@@ -1,0 +1,43 @@
+"""Keeps a filter alive: asks the primaries whether it is due, and builds it if told to."""
+
+from collections.abc import Callable
+
+from ._background import Backoff
+from ._engine import Engine
+from ._filters import Recipe, Stopped
+from ._runtime import Event
+from ._stats import log
+
+_ASK_EVERY = 0.5
+_MAX_PAUSE = 60.0
+
+
+class Keeper:
+    def __init__(self, engine: Callable[[], Engine], recipe: Recipe) -> None:
+        self._engine = engine
+        self._recipe = recipe
+        self._backoff = Backoff(_MAX_PAUSE)
+
+    async def step(self, stopping: Event) -> float:
+        engine, prefix = self._engine(), self._recipe.prefix
+        build = engine.filters.new_build(self._recipe)
+        try:
+            if (count := await build.run(if_due=True, stopping=stopping)) is not None:
+                engine.counters.add("filter_builds")
+                log.info("the filter of %r was built from %d keys", prefix, count)
+            failure = next(iter(build.failures.values()), None)
+        except Stopped:
+            return 0
+        except Exception as error:
+            count, failure = None, error
+        finally:
+            if build.scanned:
+                await engine.runtime.release_databases()
+        if failure:
+            engine.counters.warn("filter_failures", "the filter of %r failed: %r", prefix, failure)
+        # Only a scan costs the database anything. Asking goes on, to find a new primary at once.
+        if build.scanned and (count is None or build.dropped_out):
+            return _ASK_EVERY + self._backoff.next()
+        if build.scanned or not (failure or build.yielded):
+            self._backoff.reset()
+        return _ASK_EVERY

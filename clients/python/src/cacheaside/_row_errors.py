@@ -1,0 +1,55 @@
+"""Tells an error that is a row's own fault from one that another attempt may get past.
+
+As in `_source_errors`, libraries are known by their errors' names and attributes.
+"""
+
+from collections.abc import Iterator
+
+from ._source_errors import source_is_failing
+
+# Of classes 22 and 23, or filed elsewhere by MySQL, whose drivers may not give the SQLSTATE.
+_MYSQL_CODES = {
+    *(1022, 1048, 1062, 1169, 1216, 1217, 1451, 1452, 1557, 1586, 1761, 1762, 1859, 3819, 4025),
+    *(1263, 1264, 1265, 1292, 1300, 1365, 1366, 1367, 1406, 1411, 1416, 1441, 1690, 3140, 3854),
+}
+_SQLITE_NAMES = ("SQLITE_CONSTRAINT", "SQLITE_MISMATCH", "SQLITE_TOOBIG")
+_DUPLICATES = {"23505", 1062, "SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE"}
+_UNPARSED = {"ValueError", "ArithmeticError", "ValidationError", "DataError"}
+
+
+def is_duplicate(error: BaseException) -> bool:
+    return not _DUPLICATES.isdisjoint(_codes(error))
+
+
+def is_rows_fault(error: BaseException) -> bool:
+    # What the database said decides, whatever the application has wrapped it in.
+    if codes := list(_codes(error)):
+        return any(
+            code.startswith(("22", "23", *_SQLITE_NAMES))
+            if isinstance(code, str)
+            else code in _MYSQL_CODES
+            for code in codes
+        )
+    if source_is_failing(error, (OSError,)):
+        return False
+    return any(not _UNPARSED.isdisjoint(_names(each)) for each in _causes(error))
+
+
+def _codes(error: BaseException) -> Iterator[str | int]:
+    for each in _causes(error):
+        for name in ("sqlstate", "pgcode", "sqlite_errorname"):
+            if isinstance(code := getattr(each, name, None), str):
+                yield code
+        if "DatabaseError" in _names(each) and each.args and isinstance(each.args[0], int):
+            yield each.args[0]
+
+
+def _names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    causes = [error]
+    while (cause := causes[-1].__cause__) is not None and cause not in causes:
+        causes.append(cause)
+    return causes

@@ -1,0 +1,17 @@
+"""Django can be set up only once in a process."""
+
+import django
+import pymysql
+from django.conf import settings
+
+from servers import HOST
+
+pymysql.install_as_MySQLdb()
+DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
+settings.configure(
+    DATABASES={"default": DATABASE},
+    ROOT_URLCONF="test_django",
+    ALLOWED_HOSTS=["*"],
+    SECRET_KEY="test",
+)
+django.setup()

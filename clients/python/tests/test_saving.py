@@ -1,0 +1,404 @@
+"""A worker's transaction, on real databases, through SQLAlchemy and Django."""
+
+import asyncio
+import random
+import re
+import threading
+import time
+from contextlib import suppress
+
+import pytest
+from asgiref.sync import sync_to_async
+from django.db import connections, transaction
+from sqlalchemy import create_engine, text
+from sqlalchemy.orm import Session
+
+from cacheaside import BYTES, AsyncCache, Cache, CacheError
+from databases import DRIVERS, Shop
+from servers import ROOT, until
+from support import ABORT, peek, python
+
+DAY = 24 * 3600 * 1000
+LIBRARIES = "sqlalchemy", "async sqlalchemy", "django"
+EVERY = [(dialect, library) for dialect in DRIVERS for library in LIBRARIES]
+
+
+def on(*pairs):
+    return pytest.mark.parametrize("shop", pairs, indirect=True, ids=" with ".join)
+
+
+everywhere = on(*EVERY, ("postgresql", "async django"))
+each_database = on(
+    ("mysql", "django"), ("postgresql", "async sqlalchemy"), ("sqlite", "sqlalchemy")
+)
+each_server = on(*[pair for pair in EVERY if pair[0] != "sqlite"])
+
+
+@pytest.fixture
+def open_shop(request, standalone, tmp_path):
+    def open_shop(dialect, library, **options):
+        if dialect == "sqlite":
+            url = f"sqlite:///{tmp_path}/shop.db"
+        else:
+            server = request.getfixturevalue({"mysql": "mariadb"}.get(dialect, dialect))
+            url = server.url(DRIVERS[dialect][0])
+        return Shop(url, library, standalone, **options)
+
+    return open_shop
+
+
+@pytest.fixture
+def shop(request, open_shop):
+    with open_shop(*request.param) as shop:
+        yield shop
+
+
+@pytest.fixture
+def views(shop, key):
+    return shop.cache.buffer(key)
+
+
+def snapshot(server, key):
+    """Returns what brings the buffer back as it is now, as a restart from an old file does."""
+    dump = server.admin.dump(key)
+    return lambda: server.admin.restore(key, 0, dump, replace=True)
+
+
+def write_old(server, key, born, id):
+    generation = f"{born}-{random.getrandbits(60)}"
+    server.admin.execute_command("CACHEASIDE.BUFAPPLY", key, "ADD", generation, id, 1)
+
+
+@everywhere
+def test_a_batch_that_comes_again_is_invalidated_but_not_saved(shop, views, standalone, key):
+    for _ in range(3):
+        views.add(1)
+    views.put(2, "7")
+    come_back = snapshot(standalone, key)
+    worker = shop.worker(views, invalidates=lambda id: f"{key}:{id}")
+    for _ in range(2):
+        assert shop.cache.get(f"{key}:1", lambda: "old") == "old"
+        worker.flush()
+        assert shop.views == {1: 3, 2: 7}
+        assert peek(standalone, f"{key}:1")[0] == b"miss"
+        assert not standalone.admin.exists(key)
+        come_back()
+    stats = shop.cache.stats
+    assert (stats.saved_batches, stats.saved_rows, stats.repeated_batches) == (1, 2, 1)
+
+
+@everywhere
+def test_bad_rows_are_set_aside_and_hold_up_no_other(shop, views, standalone, key, caplog):
+    writes = [(1, 1), (2, -5), (3, 1), ("x\0\N{SNOWMAN}'", 1), (4, 1), (999, 1), (5, 1), (2**70, 1)]
+    for id, n in writes:
+        views.add(id, n)
+    standalone.admin.execute_command("CACHEASIDE.BUFPUT", key, b"\xff\0", b"\xfe")
+    shop.worker(views, invalidates=lambda id: f"{key}:{int(id)}").flush()
+    assert shop.views == {1: 1, 3: 1, 4: 1, 5: 1}
+    bad = [(str(id).encode(), "add", b"%d" % n) for id, n in writes[1::2]]
+    assert shop.dead == [*bad, (b"\xff\0", "put", b"\xfe")]
+    [[reason]] = shop.query("SELECT error FROM cacheaside_dead_rows WHERE place = 5")
+    assert "foreign key" in reason.lower()
+    assert shop.cache.stats.dead_rows == 5 and "cacheaside_dead_rows" in caplog.text
+
+
+@each_database
+def test_a_duplicate_of_the_applications_own_does_not_pass_for_a_saved_batch(shop, views):
+    def insert(rows, execute):
+        for row in rows:
+            execute("INSERT INTO views VALUES (:id, 1)", id=int(row.id))
+
+    shop.query("INSERT INTO views VALUES (2, 9)")
+    for id in 1, 2, 3:
+        views.add(id)
+    shop.worker(views, insert).flush()
+    assert (shop.views, shop.dead) == ({1: 1, 2: 9, 3: 1}, [(b"2", "add", b"1")])
+
+
+@on(("postgresql", "django"), ("sqlite", "django"))
+def test_constraints_stay_deferred_while_a_bad_row_is_looked_for(shop, views):
+    def child_first(rows, execute):
+        shop.count(rows, execute)
+        for row in rows:
+            if row.id != "999":
+                execute("INSERT INTO products VALUES (:id)", id=int(row.id))
+
+    if shop.dialect == "sqlite":
+        shop.query("INSERT INTO views VALUES (777, 1)")  # An orphan that is nobody's fault.
+    for id in 100, 999, 101, 102:
+        views.add(id)
+    shop.worker(views, child_first).flush()
+    assert shop.views.keys() - {777} == {100, 101, 102}
+    assert shop.dead == [(b"999", "add", b"1")]
+
+
+@each_server
+@pytest.mark.parametrize("fault", ["deadlock", "lost connection", "wrapped", "missing table"])
+def test_a_failure_that_is_not_a_rows_kills_none_and_is_retried(shop, views, fault):
+    mysql = shop.dialect == "mysql"
+    deadlock = ABORT if mysql else "DO $$ BEGIN RAISE SQLSTATE '40P01'; END $$"
+    kill = "KILL CONNECTION_ID()" if mysql else "SELECT pg_terminate_backend(pg_backend_pid())"
+    faults = [
+        {"lost connection": kill, "missing table": "DELETE FROM nothing"}.get(fault, deadlock)
+    ]
+
+    def save(rows, execute):
+        shop.count(rows, execute)
+        try:
+            while faults:
+                execute(faults.pop())
+        except Exception as error:
+            if fault == "wrapped":
+                raise ValueError("could not save") from error
+            raise
+
+    views.add(1)
+    worker = shop.worker(views, save)
+    with pytest.raises(Exception):  # noqa: B017
+        worker.flush()
+    assert not faults and shop.views == {}
+    worker.flush(wait=0)
+    assert (shop.views, shop.dead) == ({1: 1}, [])
+
+
+@on(("mysql", "sqlalchemy"), ("mysql", "django"), ("postgresql", "sqlalchemy"))
+def test_a_save_that_hides_a_rollback_does_not_lose_its_batch(shop, views, standalone, key):
+    def save(rows, execute):
+        shop.count(rows, execute)
+        with suppress(Exception):
+            execute(ABORT)
+
+    views.add(1)
+    with pytest.raises(Exception):  # noqa: B017
+        shop.worker(views, save).flush()
+    assert standalone.admin.exists(key) and shop.query("SELECT * FROM cacheaside_batches") == []
+
+
+@on(("sqlite", "django"))
+def test_django_cannot_undo_a_batch_that_is_then_confirmed(shop, views, standalone, key):
+    views.add(1)
+    worker = shop.worker(views, lambda *_: transaction.set_rollback(True, "shop"))
+    with pytest.raises(CacheError, match="let a database error out"):
+        worker.flush()
+    with transaction.atomic("shop"), pytest.raises(CacheError, match="caller's transaction"):
+        worker.flush()
+    assert standalone.admin.exists(key)
+
+
+@on(("postgresql", "sqlalchemy"), ("sqlite", "sqlalchemy"))
+def test_a_save_may_use_a_session_but_not_commit_the_connection(shop, views):
+    commits = ["connection", "session"]
+
+    def save(rows, db):
+        with Session(db) as session:
+            session.execute(text("INSERT INTO views VALUES (1, 1)"))
+            (db if commits.pop(0) == "connection" else session).commit()
+
+    views.add(1)
+    worker = views.worker(save, database=shop.database)
+    with pytest.raises(CacheError, match="must not commit"):
+        worker.flush()
+    assert shop.views == {}
+    worker.flush()
+    assert shop.views == {1: 1}
+
+
+@pytest.mark.parametrize("dialect", DRIVERS)
+def test_an_engine_in_autocommit_still_saves_in_a_transaction(open_shop, dialect, key):
+    with open_shop(dialect, "sqlalchemy", isolation_level="AUTOCOMMIT") as shop:
+        views = shop.cache.buffer(key)
+        views.add(1)
+        views.add(2, -1)
+        shop.worker(views).flush()
+        assert shop.views == {1: 1}
+
+
+@on(("mysql", "sqlalchemy"))
+def test_a_record_that_cannot_be_rolled_back_is_refused(shop, views):
+    shop.query(
+        "CREATE TABLE cacheaside_batches"
+        " (batch VARCHAR(64) PRIMARY KEY, buffer_key VARCHAR(255), born BIGINT) ENGINE=MyISAM"
+    )
+    views.add(1)
+    with pytest.raises(CacheError, match="must have transactions"):
+        shop.worker(views).flush()
+
+
+@on(("mysql", "sqlalchemy"))
+def test_the_manuals_tables_serve_a_user_who_may_not_create_any(shop, views):
+    engine = create_engine(shop.url.set(username="clerk"))
+    shop.callback(engine.dispose)
+    shop.database = engine
+    views.add(1)
+    views.add(2, -1)
+    worker = shop.worker(views)
+    with pytest.raises(Exception, match="CREATE command denied"):
+        worker.flush()
+    [sql] = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/write-behind.md").read_text(), re.DOTALL)
+    for statement in filter(str.strip, sql.split(";")):
+        shop.query(statement)
+    worker.flush()
+    assert shop.views == {1: 1} and len(shop.dead) == 1
+
+
+@each_database
+def test_workers_that_race_to_make_the_tables_and_to_prune_count_once(shop, standalone, key):
+    now = int(time.time() * 1000)
+    workers = []
+    for number in range(4):
+        write_old(standalone, f"{key}{number}", now - 3 * DAY, number)
+        buffer = shop.cache.buffer(f"{key}{number}")
+        buffer.add(number)
+        workers += [shop.worker(buffer, interval=0.01) for _ in range(2)]
+    for worker in workers:
+        worker.start()
+    until(lambda: not standalone.admin.keys(f"{key}*"))
+    shop.cache.close()
+    assert (shop.views, shop.dead) == (dict.fromkeys(range(4), 2), [])
+
+
+@each_database
+def test_a_batch_from_before_the_record_is_dead_and_not_counted_again(shop, views, standalone, key):
+    old = int(time.time() * 1000) - 3 * DAY
+    write_old(standalone, key, old, 1)
+    come_back = snapshot(standalone, key)
+    shop.worker(views).flush()
+    assert shop.query("SELECT born FROM cacheaside_batches") == [(old,)]
+    for count in 2, 3:
+        views.add(1)
+        shop.worker(views).flush()
+        assert (old,) not in shop.query("SELECT born FROM cacheaside_batches")
+        assert shop.query("SELECT pruned_through FROM cacheaside_buffers") == [(old,)]
+        come_back()
+        shop.worker(views).flush()
+        assert (shop.views, shop.dead) == ({1: count}, [(b"1", "add", b"1")])
+
+
+@on(("mysql", "sqlalchemy"), ("postgresql", "sqlalchemy"))
+def test_buffers_with_similar_or_long_keys_keep_their_own_records(shop, standalone, key):
+    names = [key, key.upper(), f"{key} ", key * 99, key * 99 + "x", f"{key}\N{SNOWMAN}\0"]
+    for name in names:
+        write_old(standalone, name, int(time.time() * 1000) - 3 * DAY, 1)
+        buffer = shop.cache.buffer(name)
+        buffer.add(1)
+        for _ in range(2):
+            shop.worker(buffer).flush()
+            buffer.add(2)
+    assert shop.views == {1: 2 * len(names), 2: len(names)}
+    assert len(shop.query("SELECT * FROM cacheaside_buffers")) == len(names)
+
+
+@on(("mysql", "sqlalchemy"), ("postgresql", "django"))
+def test_a_save_that_outlasts_its_lease_is_not_repeated(shop, views, standalone, key):
+    saving, go_on = threading.Event(), threading.Event()
+
+    def slow(rows, execute):
+        shop.count(rows, execute)
+        saving.set()
+        assert go_on.wait(30)
+
+    def lease_left():
+        return standalone.admin.execute_command("CACHEASIDE.BUFINFO", key)[-1]
+
+    views.add(1)
+    shop.worker(views, slow, lease=0.01).start()
+    assert saving.wait(20)
+    until(lambda: lease_left() == 0)
+    shop.worker(views).start()
+    until(lease_left)
+    go_on.set()
+    until(lambda: shop.cache.stats.repeated_batches)
+    assert shop.views == {1: 1}
+
+
+@on(("postgresql", "sqlalchemy"))
+def test_a_process_that_ends_in_mid_batch_loses_nothing(shop, views, standalone, key):
+    program = """
+import sys, threading, time, sqlalchemy, cacheaside
+saving = threading.Event()
+def save(rows, db):
+    db.execute(sqlalchemy.text("INSERT INTO views VALUES (1, 1)"))
+    saving.set()
+    time.sleep(600)
+views = cacheaside.Cache(sys.argv[1], timeout=10).buffer(sys.argv[2])
+views.worker(save, database=sqlalchemy.create_engine(sys.argv[3]), lease=0.1).start()
+saving.wait()
+"""
+    views.add(1)
+    with python(program, standalone.url, key, shop.url.render_as_string(False)) as process:
+        assert process.wait(30) == 0
+    shop.worker(views).flush()
+    assert shop.views == {1: 1}
+
+
+@on(("postgresql", "async sqlalchemy"))
+def test_a_cancelled_flush_is_rolled_back_and_taken_up_again(shop, standalone, key):
+    async def scenario():
+        saving = asyncio.Event()
+
+        async def save(rows, db):
+            await db.execute(text("INSERT INTO views VALUES (1, 1)"))
+            if not saving.is_set():
+                saving.set()
+                await asyncio.Future()
+
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            await cache.buffer(key).add(1)
+            worker = cache.buffer(key).worker(save, database=shop.database)
+            flush = asyncio.create_task(worker.flush())
+            await saving.wait()
+            flush.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await flush
+            await worker.flush(wait=0)
+
+    shop.flavour.run(scenario())
+    assert (shop.views, shop.dead) == ({1: 1}, [])
+
+
+@on(("postgresql", "django"), ("postgresql", "async django"))
+def test_background_jobs_keep_no_connection_of_djangos_while_idle(shop, views, standalone, key):
+    used = []
+
+    def save(rows, execute):
+        used.append(connections["shop"].connection)
+
+    def scan():
+        connections["shop"].ensure_connection()
+        used.append(connections["shop"].connection)
+        return []
+
+    if "async" in shop.library:
+        scan = sync_to_async(scan)
+    views.add(1)
+    shop.worker(views, save).start()
+    shop.cache.keep_filter(f"{key}:", scan, capacity=10, ttl=60)
+    until(lambda: len(used) == 2 and all(each.closed for each in used))
+
+
+@on(("mysql", "django"))
+def test_binary_ids_and_values_arrive_as_they_were(shop, key):
+    saved = []
+    buffer = shop.cache.buffer(key, codec=BYTES, binary_ids=True)
+    buffer.put(b"\xff\0", b"\xfe")
+    buffer.add(b"text", 2)
+    shop.worker(buffer, lambda rows, _: saved.extend(rows)).flush()
+    assert saved == [(b"\xff\0", "put", b"\xfe"), (b"text", "add", 2)]
+
+
+@on(("sqlite", "sqlalchemy"))
+def test_a_save_that_would_not_be_awaited_is_refused(shop, views, standalone, key):
+    async def save(rows, db):
+        pass
+
+    def lazy(rows, db):
+        yield
+
+    with pytest.raises(TypeError, match="plain function"):
+        views.worker(save, database=shop.database)
+    with pytest.raises(TypeError, match="alias"):
+        Cache().buffer(key).worker(lazy, database=Session(shop.database))
+    views.add(1)
+    with pytest.raises(TypeError, match="before it returns"):
+        views.worker(lazy, database=shop.database).flush()
+    assert standalone.admin.exists(key)

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 use crate::check::{self, Findings, explain};
 use crate::checkpoint::Fingerprint;
 use crate::config::{Config, Redis};
+use crate::filter::Keeper;
 use crate::metrics::Metrics;
 use crate::session::Session;
 use crate::sink::{self, Clock, Sink, Topology};
@@ -40,9 +41,10 @@ pub async fn follow<S: Source>(
         let mut retry = Retry::new(metrics);
         retry.until_sound(async || check::source::<S>(config).await).await?;
         retry.until_sound(async || sink::check(config, &follower.topology).await).await?;
-        let mut is_checked = true;
-        while let Err(error) = follower.attempt::<S>(std::mem::take(&mut is_checked), stop.clone()).await {
+        let (mut is_checked, mut keeper) = (true, Keeper::new(config, metrics));
+        while let Err(error) = follower.attempt::<S>(std::mem::take(&mut is_checked), &mut keeper, stop.clone()).await {
             metrics.following.set(0);
+            metrics.filters_answering.set(0);
             retry.pause_after(&error).await;
         }
         Ok(())
@@ -65,11 +67,21 @@ struct Follower<'a> {
 }
 
 impl Follower<'_> {
-    async fn attempt<S: Source>(&self, is_checked: bool, stop: impl Future<Output = ()>) -> Result<()> {
+    async fn attempt<S: Source>(
+        &self,
+        is_checked: bool,
+        keeper: &mut Keeper<'_>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
         let sink = Sink::connect(&self.topology).await?;
         let work = async {
             let clocks = self.wait_for_turn::<S>(&sink, is_checked).await?;
-            Session::run::<S>(self.config, &sink, self.metrics, &self.owner, clocks, stop).await
+            Session::run::<S>(self.config, &sink, self.metrics, &self.owner, clocks, keeper, stop).await?;
+            // Nobody may be left to tell them of new rows.
+            if let Err(error) = sink.drop_filters(self.config).await {
+                log::warn!("the filters were not dropped: {}", explain(&error));
+            }
+            Ok(())
         };
         tokio::select! {
             result = work => result,

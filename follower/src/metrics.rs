@@ -35,6 +35,11 @@ pub struct Metrics {
     pub errors: Counter,
     pub wrong_types: Counter,
     pub versions_dropped: Counter,
+    pub filters: Gauge,
+    pub filters_answering: Gauge,
+    pub filter_builds: Counter,
+    pub filter_failures: Counter,
+    pub filter_keys: Counter,
 }
 
 impl Metrics {
@@ -80,6 +85,8 @@ impl Metrics {
             ("following", "1 while it reads the log", &self.following),
             ("standby", "1 while another follower is at work", &self.standby),
             ("faults", "Faults in the database's last check", &self.faults),
+            ("filters", "Filters that the rules ask for", &self.filters),
+            ("filters_answering", "Filters that answer for every slot; 0 on a standby", &self.filters_answering),
         ] {
             registry.register(name, help, gauge.clone());
         }
@@ -92,6 +99,9 @@ impl Metrics {
             ("errors", "Errors after which it connected again", &self.errors),
             ("wrong_types", "Keys that held another type", &self.wrong_types),
             ("versions_dropped", "Versions that Redis had no memory to remember", &self.versions_dropped),
+            ("filter_builds", "Scans whose filters were committed", &self.filter_builds),
+            ("filter_failures", "Builds of filters that failed or were spoilt", &self.filter_failures),
+            ("filter_keys", "Keys in the scans whose filters were committed", &self.filter_keys),
         ] {
             registry.register(name, help, counter.clone());
         }

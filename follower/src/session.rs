@@ -2,7 +2,8 @@
 //!
 //! Four loops share a thread. The log fills a batch; the sender waits until the last batch's commits are visible, and
 //! invalidates; the heartbeat notes the servers' clocks and then the database's head; and the committer saves the
-//! checkpoint, with the newest heartbeat whose head the sender has passed.
+//! checkpoint, with the newest heartbeat whose head the sender has passed. The keeper of filters runs beside them,
+//! and has the thread only when they are waiting.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -13,12 +14,13 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::checkpoint::{self, Fingerprint};
 use crate::config::Config;
 use crate::deadline::within;
+use crate::filter::{Following, Keeper};
 use crate::metrics::Metrics;
 use crate::output::{Batch, Output};
 use crate::rules::Changes;
@@ -49,6 +51,8 @@ pub struct Session<'a> {
     runs: Vec<String>,
     progress: RefCell<Progress>,
     wake_committer: Notify,
+    /// When the last heartbeat that was vouched for began.
+    caught_up: watch::Sender<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -63,7 +67,7 @@ struct Progress {
 }
 
 struct Beat {
-    began: SystemTime,
+    began: (SystemTime, Instant),
     clocks: Vec<Clock>,
     head: Offset,
 }
@@ -82,6 +86,7 @@ impl<'a> Session<'a> {
         metrics: &'a Metrics,
         owner: &'a str,
         clocks: Vec<Clock>,
+        keeper: &mut Keeper<'_>,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
         let (runs, mut saved): (_, Vec<_>) =
@@ -96,6 +101,7 @@ impl<'a> Session<'a> {
             runs,
             progress: RefCell::default(),
             wake_committer: Notify::new(),
+            caught_up: watch::Sender::default(),
         };
         // One at a time, so that of two followers that start together one gets them all, before either touches the log.
         for (primary, previous) in saved.iter_mut().enumerate() {
@@ -107,7 +113,7 @@ impl<'a> Session<'a> {
         let positions = session.fingerprint.positions(&saved);
         let following = async {
             let result = tokio::select! {
-                Err(error) = session.follow::<S>(positions) => Err(error),
+                Err(error) = session.follow::<S>(positions, keeper) => Err(error),
                 () = stop => Ok(()),
             };
             session.progress.borrow_mut().is_over = true;
@@ -118,9 +124,13 @@ impl<'a> Session<'a> {
         tokio::try_join!(following, session.keep_committing(saved))?.0
     }
 
-    async fn follow<S: Source>(&self, positions: Result<Vec<String>, &str>) -> Result<Infallible> {
+    async fn follow<S: Source>(
+        &self,
+        positions: Result<Vec<String>, &str>,
+        keeper: &mut Keeper<'_>,
+    ) -> Result<Infallible> {
         let opening = S::open(self.config.clone(), positions.as_deref().unwrap_or_default(), false);
-        let Opened { log, probe, position, gap } = within(OPEN_TIMEOUT, "opening the log", opening).await?;
+        let Opened { log, probe, position, gap, server } = within(OPEN_TIMEOUT, "opening the log", opening).await?;
         if let Some(why) = positions.err().map(str::to_owned).or(gap) {
             log::warn!("gap: {why}. Purging {:?}", self.prefixes);
             let mut everything = Changes::default();
@@ -134,11 +144,13 @@ impl<'a> Session<'a> {
         self.wake_committer.notify_one();
 
         let (output, probe) = (Output::default(), Mutex::new(probe));
+        let following = Following { sink: self.sink, server: &server, caught_up: &self.caught_up };
         tokio::select! {
             biased;
             error = log.run(&output) => Err(error.context("reading the log")),
             result = self.keep_sending(&output, &probe) => result,
             result = self.keep_beating(&probe) => result,
+            never = keeper.run::<S>(following) => match never {},
         }
     }
 
@@ -177,7 +189,7 @@ impl<'a> Session<'a> {
     async fn keep_beating<B>(&self, probe: &Mutex<impl Probe<B>>) -> Result<Infallible> {
         loop {
             // The clocks come first: whatever was committed by then is at or before the head.
-            let began = SystemTime::now();
+            let began = (SystemTime::now(), Instant::now());
             let clocks = self.sink.clocks(&self.config.name).await?;
             let head = within(PROBE_TIMEOUT, "asking for the log's head", probe.lock().await.head()).await?;
             self.advance(|progress| {
@@ -231,7 +243,8 @@ impl<'a> Session<'a> {
                 self.progress.borrow_mut().unreported = position;
             }
             if let Some(beat) = beat {
-                self.metrics.caught_up_to(beat.began);
+                self.metrics.caught_up_to(beat.began.0);
+                self.caught_up.send_replace(Some(beat.began.1));
             }
             if is_last {
                 return Ok(());

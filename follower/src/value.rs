@@ -46,3 +46,24 @@ pub enum Value<'a> {
     /// The log leaves it out, or it cannot be read. Whatever needs it is purged.
     Unknown,
 }
+
+impl<'a> Value<'a> {
+    /// Reads the text that every database writes alike. It gives none for what no key can hold, such as `infinity`,
+    /// `NaN`, a zero date or a year BC, nor for booleans and binaries, which each writes in its own way.
+    pub fn parse(kind: Kind, text: &'a str) -> Option<Self> {
+        Some(match kind {
+            Kind::Integer => Self::Integer(text.parse().ok()?),
+            Kind::Text(_) => Self::Text(Cow::Borrowed(text)),
+            Kind::Uuid => Self::Uuid(uuid::Uuid::try_parse(text).ok()?.into_bytes()),
+            Kind::Decimal if text.ends_with(|last: char| last.is_ascii_digit()) => {
+                // MySQL's ZEROFILL pads it.
+                let zeros = text.as_bytes().windows(2).take_while(|pair| pair[0] == b'0' && pair[1] != b'.').count();
+                Self::Decimal(Cow::Borrowed(&text[zeros..]))
+            }
+            Kind::Date => Self::Date(text.parse().ok()?),
+            Kind::Time => Self::Time(text.parse().ok()?),
+            Kind::DateTime => Self::DateTime(text.strip_suffix("+00").unwrap_or(text).parse().ok()?),
+            Kind::Boolean | Kind::Binary | Kind::Decimal | Kind::Other => return None,
+        })
+    }
+}

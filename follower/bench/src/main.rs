@@ -3,6 +3,7 @@
 mod cache;
 mod contender;
 mod database;
+mod filter;
 mod measure;
 
 use std::sync::LazyLock;
@@ -41,8 +42,9 @@ fn main() {
             "mysql" => beside_debezium(),
             "mariadb" => alone.push(follower_alone("MariaDB", Database::mysql(Flavour::MariaDb))),
             "postgres" => alone.push(follower_alone("PostgreSQL", Database::postgres())),
+            "filter" => filters(),
             _ => {
-                eprintln!("usage: follower/bench/run [mysql] [mariadb] [postgres]");
+                eprintln!("usage: follower/bench/run [mysql] [mariadb] [postgres] [filter]");
                 std::process::exit(2);
             }
         }
@@ -53,6 +55,13 @@ fn main() {
         println!("{}", alone.join("\n"));
     }
     progress("done");
+}
+
+fn filters() {
+    println!("{}", filter::HEADING);
+    println!("{}", filter::measure("MySQL with GTIDs", Database::mysql(Flavour::MySqlGtid)));
+    println!("{}", filter::measure("MariaDB", Database::mysql(Flavour::MariaDb)));
+    println!("{}\n", filter::measure("PostgreSQL", Database::postgres()));
 }
 
 fn beside_debezium() {

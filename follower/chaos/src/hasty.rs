@@ -36,14 +36,19 @@ impl<S: Source> Source for Hasty<S> {
     type Barrier = S::Barrier;
     type Log = S::Log;
     type Probe = Hasty<S::Probe>;
+    type Scan = S::Scan;
 
     async fn check(config: &Config) -> Result<Vec<Fault>> {
         S::check(config).await
     }
 
     async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Result<Opened<S::Log, Self::Probe>> {
-        let Opened { log, probe, position, gap } = S::open(config, saved, is_dry_run).await?;
-        Ok(Opened { log, probe: Hasty(probe), position, gap })
+        let Opened { log, probe, position, gap, server } = S::open(config, saved, is_dry_run).await?;
+        Ok(Opened { log, probe: Hasty(probe), position, gap, server })
+    }
+
+    async fn scan(config: &Config, rule: usize, server: &str) -> Result<S::Scan> {
+        S::scan(config, rule, server).await
     }
 }
 

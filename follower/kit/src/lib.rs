@@ -1,5 +1,6 @@
 //! Throwaway databases and followers, on loopback and in directories of their own.
 
+pub mod filter;
 pub mod follower;
 pub mod mysql;
 pub mod postgres;

@@ -4,6 +4,7 @@
 
 mod address;
 mod document;
+mod filter;
 mod redis;
 mod tables;
 

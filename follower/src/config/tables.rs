@@ -4,10 +4,11 @@ use url::Url;
 
 use super::address::decoded;
 use super::document::Field;
+use super::filter;
 use crate::rules::{self, KEY_BYTES, Rule, TAG_BYTES, Template};
 use crate::source::Fault;
 
-pub const FIELDS: &[&str] = &["keys", "tags", "under", "version"];
+pub const FIELDS: &[&str] = &["keys", "tags", "under", "version", "filter"];
 
 pub fn parse(tables: Option<Field<'_>>, source: &Url) -> Result<Vec<Rule>, Fault> {
     let missing = || Fault::new("there is no rule").mend("[tables.shops], and below it keys = [\"shop:{id}\"]");
@@ -36,6 +37,7 @@ pub fn parse(tables: Option<Field<'_>>, source: &Url) -> Result<Vec<Rule>, Fault
             rules.push(Rule { schema: schema.map(Into::into), table: table.into(), ..rule(&section)? });
         }
     }
+    filter::refuse_strangers(&rules)?;
     if rules.is_empty() { Err(missing()) } else { Ok(rules) }
 }
 
@@ -67,6 +69,9 @@ fn rule(section: &Field<'_>) -> Result<Rule, Fault> {
             return Err(field.fault("is only for `keys`, and there are none"));
         }
         rule.version = Some(rules::index_of(&mut rule.columns, field.text()?.trim_matches(['{', '}', ' '])));
+    }
+    if let Some(field) = fields.get("filter") {
+        rule.filter = filter::parse(&field, &rule)?;
     }
     match (fields.get("tags"), fields.get("under")) {
         (Some(tags), _) if !rule.tags.is_empty() && rule.under.is_empty() => Err(tags

@@ -1,6 +1,7 @@
 //! What a change to a table's row invalidates.
 
 mod changes;
+mod filter;
 mod format;
 mod python;
 mod template;
@@ -8,6 +9,7 @@ mod template;
 use std::collections::BTreeSet;
 
 pub use changes::Changes;
+pub use filter::{Filter, overlap};
 pub use template::Template;
 
 use crate::source::Fault;
@@ -30,6 +32,7 @@ pub struct Rule {
     pub(crate) under: Vec<String>,
     /// An index into `columns`.
     pub(crate) version: Option<usize>,
+    pub filter: Option<Filter>,
     /// Whether each change is also described in words, for a dry run.
     pub is_traced: bool,
 }

@@ -5,9 +5,11 @@ use std::collections::HashMap;
 use anyhow::Result;
 use redis::{ErrorKind, RedisError};
 
+use super::filters::{filter, refuse_other_followers};
 use super::{Commit, Node, Sink, Topology, clock, code};
 use crate::check::Findings;
 use crate::config::Config;
+use crate::rules::{Rule, overlap};
 use crate::source::Fault;
 
 /// An error means that Redis cannot be reached just now.
@@ -52,11 +54,17 @@ async fn examine(config: &Config, node: &Node) -> Result<()> {
     for prefix in &prefixes {
         probes.push(redis::cmd("CACHEASIDE.INVALIDATE").arg(format!("{prefix}\u{1}")).arg("VERSION").arg("-").take());
     }
+    for prefix in config.rules.iter().flat_map(Rule::filter_prefixes) {
+        probes.push(filter("BEGIN").arg(prefix).arg("-").take());
+    }
     for probe in probes {
         match node.ask::<()>(&probe).await {
             Err(error) if matches!(code(&error), None | Some("NOPERM")) => return Err(error),
             _ => {}
         }
+    }
+    for rule in &config.rules {
+        refuse_other_followers(node, config, rule).await?;
     }
     Ok(())
 }
@@ -73,7 +81,8 @@ fn as_fault(error: anyhow::Error, config: &Config, topology: &Topology<'_>) -> R
         (code, _) if code == Some("NOPERM") || text.contains("no permissions") => {
             let user = redis.login.user.as_deref().unwrap_or("default");
             let patterns = Vec::from_iter(config.prefixes().into_iter().map(pattern));
-            format!("ACL SETUSER {user} {COMMANDS} {}", patterns.join(" "))
+            let filter = if config.rules.iter().any(|rule| rule.filter.is_some()) { " +cacheaside.filter" } else { "" };
+            format!("ACL SETUSER {user} {COMMANDS}{filter} {}", patterns.join(" "))
         }
         (Some("NOAUTH" | "WRONGPASS"), _) | (_, Some(ErrorKind::AuthenticationFailed)) => match redis.sentinel {
             Some(_) => "give the primary's login in `redis`, and the Sentinels' in `sentinel-password`".into(),
@@ -114,7 +123,11 @@ async fn unbounded(config: &Config, node: &Node) -> Vec<String> {
         bounds.max_by_key(|(length, _)| *length).is_some_and(|(_, bound)| !bound.is_null())
     };
     let note = |prefix| {
-        format!("no `max-lag-ms` covers {prefix:?}: while the follower is down, old values there last until their TTL")
+        let has_filter = config.rules.iter().flat_map(Rule::filter_prefixes).any(|own| overlap(own, prefix));
+        let hidden = if has_filter { ", and the filter hides new rows until its own" } else { "" };
+        format!(
+            "no `max-lag-ms` covers {prefix:?}: while the follower is down, old values there last until their TTL{hidden}"
+        )
     };
     config.prefixes().into_iter().filter(|prefix| !is_bounded(prefix)).map(note).collect()
 }

@@ -5,6 +5,7 @@
 
 mod check;
 mod cluster;
+mod filters;
 mod node;
 mod topology;
 
@@ -16,6 +17,7 @@ use futures_util::future::try_join_all;
 use redis::{Pipeline, RedisError, ServerError, Value};
 
 pub use check::check;
+pub use filters::{Answer, Answering, Build, Filters};
 pub use node::Address;
 use node::Node;
 use topology::Layout;

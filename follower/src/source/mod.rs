@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use crate::config::Config;
 use crate::output::Output;
+use crate::value::Value;
 
 /// How far along the log something is. It is compared only within one `Source::open`.
 pub type Offset = u128;
@@ -47,6 +48,8 @@ pub struct Opened<L, P> {
     pub position: String,
     /// Why it starts from now, and not from a saved position. Everything is then purged.
     pub gap: Option<String>,
+    /// Tells the server from any other that `source` may lead to, such as a replica.
+    pub server: String,
 }
 
 /// Any error ends the session. The follower then opens another, from the checkpoints in Redis.
@@ -56,6 +59,7 @@ pub trait Source {
     type Barrier: Default;
     type Log: Log<Self::Barrier>;
     type Probe: Probe<Self::Barrier>;
+    type Scan: Scan;
 
     /// Tests the settings, grants and rules, and changes nothing. An error that is a `Fault` is a mistake in `source`.
     async fn check(config: &Config) -> Result<Vec<Fault>>;
@@ -64,6 +68,21 @@ pub trait Source {
     ///
     /// A dry run must leave nothing behind in the database, and must not disturb a real follower.
     async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Result<Opened<Self::Log, Self::Probe>>;
+
+    /// Starts to read the table of the rule of this index, on a new connection, which must reach `server`.
+    async fn scan(config: &Config, rule: usize, server: &str) -> Result<Self::Scan>;
+}
+
+/// Gives every row that is there, unchanged, from its start to its end, or fails. It holds no lock between pages.
+#[expect(async_fn_in_trait, reason = "the follower has one thread")]
+pub trait Scan {
+    /// About how many rows there are.
+    async fn estimate(&mut self) -> Result<u64>;
+
+    /// Gives a few thousand rows, with the values that the log would, and says whether there may be more.
+    async fn page(&mut self, take: impl FnMut(&[Value<'_>]) -> Result<()>) -> Result<bool>;
+
+    async fn close(self);
 }
 
 #[expect(async_fn_in_trait, reason = "the follower has one thread")]

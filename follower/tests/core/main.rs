@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command_line;
+mod filters;
 mod one_server;
 mod rule_file;
 mod script;

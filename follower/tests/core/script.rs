@@ -13,7 +13,7 @@ use cacheaside_follow::config::Config;
 use cacheaside_follow::metrics::Metrics;
 use cacheaside_follow::output::Output;
 use cacheaside_follow::sink::{self, Topology};
-use cacheaside_follow::source::{Fault, Log, Offset, Opened, Probe, Source};
+use cacheaside_follow::source::{Fault, Log, Offset, Opened, Probe, Scan, Source};
 use cacheaside_follow::value::Value;
 use cacheaside_follow::{dry_run, follow};
 use testkit::{Conn, Server, cmd, eventually};
@@ -48,6 +48,12 @@ pub struct State {
     pub confirmed: usize,
     pub rows_read: usize,
     pub waits: usize,
+    /// A scan takes its rows, but gives none.
+    pub is_scan_held: bool,
+    pub scans_held: usize,
+    /// A scan fails after its first page.
+    pub is_scan_failing: bool,
+    pub scans_ended: usize,
 }
 
 #[derive(Clone, Default)]
@@ -127,6 +133,7 @@ impl Source for Database {
     type Barrier = usize;
     type Log = Reader;
     type Probe = Self;
+    type Scan = Rows;
 
     async fn check(_: &Config) -> Result<Vec<Fault>> {
         Ok(Self::reach()?.get(|state| state.faults.clone()))
@@ -144,8 +151,45 @@ impl Source for Database {
             probe: database,
             position: next.to_string(),
             gap,
+            server: String::new(),
         })
     }
+
+    async fn scan(config: &Config, rule: usize, _: &str) -> Result<Rows> {
+        let (database, rule) = (Self::reach()?, &config.rules[rule]);
+        let rows = database.get(|state| {
+            let visible = state.commits[..state.hidden_from.unwrap_or(state.commits.len())].iter().rev();
+            let kept = visible.filter(|(table, _)| *table == rule.table).take_while(|(_, rows)| !rows.is_empty());
+            kept.flat_map(|(_, rows)| rows.clone()).collect()
+        });
+        Ok(Rows { database, rows, width: rule.columns.len() })
+    }
+}
+
+/// Those that were inserted since the last commit that named no rows.
+pub struct Rows {
+    database: Database,
+    rows: Vec<i128>,
+    width: usize,
+}
+
+impl Scan for Rows {
+    async fn estimate(&mut self) -> Result<u64> {
+        Ok(0)
+    }
+
+    async fn page(&mut self, mut take: impl FnMut(&[Value<'_>]) -> Result<()>) -> Result<bool> {
+        self.database.change(|state| state.scans_held += usize::from(state.is_scan_held));
+        self.database.until(|state| !state.is_scan_held).await?;
+        let mut page = self.rows.drain(self.rows.len().saturating_sub(2000)..);
+        page.try_for_each(|row| take(&vec![Value::Integer(row); self.width]))?;
+        drop(page);
+        ensure!(!self.database.get(|state| state.is_scan_failing), "the scan broke off");
+        self.database.change(|state| state.scans_ended += usize::from(self.rows.is_empty()));
+        Ok(!self.rows.is_empty())
+    }
+
+    async fn close(self) {}
 }
 
 pub struct Reader {
@@ -258,7 +302,11 @@ pub fn config(settings: &str, rules: &str) -> Config {
 }
 
 pub fn check_redis(settings: &str) -> Result<Findings> {
-    let config = config(settings, RULES);
+    check_redis_for(settings, RULES)
+}
+
+pub fn check_redis_for(settings: &str, rules: &str) -> Result<Findings> {
+    let config = config(settings, rules);
     block_on(sink::check(&config, &Topology::new(config.redis.as_ref().unwrap())))
 }
 

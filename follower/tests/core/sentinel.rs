@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use followkit::filter::built;
 use testkit::{Port, SIGSTOP, Server, eventually};
 
+use crate::filters::{FILTERED, expect_exactly, with_shops};
 use crate::one_server::fault;
 use crate::script::{Database, RULES, cached, store};
 
@@ -46,6 +48,28 @@ fn a_switch_is_followed_though_the_old_primary_and_a_sentinel_are_frozen() {
     assert!(switched.elapsed() < Duration::from_secs(3), "it waited for a time-out");
     follower.catch_up();
     assert_eq!(follower.metrics.gaps.get(), 1);
+}
+
+#[test]
+fn the_new_primary_gets_a_filter() {
+    let primary = Server::start();
+    let (replica, sentinel, database) = (primary.start_replica(), sentinel(&primary, ""), with_shops(0..100));
+    let follower = database.start(&format!("redis = '{}'\nsentinel = 'main'", sentinel.url()), FILTERED);
+    built(&mut primary.connect(), "shop:", None);
+    replica.wait_for_sync(&primary);
+    let mut chooser = sentinel.connect();
+    eventually("the failover starts", || !chooser.run("SENTINEL FAILOVER main").is_error());
+    // These are invalidated on the old primary, which still takes writes.
+    database.commit("shops", 100..200);
+    // The promotion closes its clients' connections.
+    eventually("the Sentinel names the replica", || {
+        chooser.run("SENTINEL GET-MASTER-ADDR-BY-NAME main").items()[1].text() == replica.port().to_string()
+    });
+    let mut c = replica.connect();
+    built(&mut c, "shop:", None);
+    database.commit("shops", 200..300);
+    follower.catch_up();
+    expect_exactly(&mut c, 0..300);
 }
 
 #[test]

@@ -15,6 +15,7 @@ macro_rules! on {
 mod cascades;
 mod check;
 mod compression;
+mod filters;
 mod gaps;
 mod rows;
 mod statements;

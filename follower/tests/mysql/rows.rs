@@ -1,5 +1,7 @@
 //! Ordinary rows, and the values of their columns.
 
+use followkit::filter::{built, denied};
+
 use crate::world::{BOTH_RULES, ITEMS, SHOPS, SHOPS_RULE, World};
 
 on!(mariadb, mysql, gtid => a_write_invalidates_the_old_and_the_new_row);
@@ -24,14 +26,14 @@ fn a_table_of_the_same_name_elsewhere_is_another(w: &mut World) {
     w.expect("INSERT INTO shop.shops VALUES (1, 'a'); DROP TABLE shop.shops", &[], &["shop:1"]);
 }
 
-/// For each column: its type, the rule's format, a value, and how a key has it.
+/// For each column: its type, the rule's format, a value, and how a key has it, from the log and from a scan.
 fn expect_keys(w: &mut World, cases: &[(&str, &str, &str, &str)]) {
     // Columns that no rule needs come first, since each type shifts the log's lists of signs and collations.
-    let mut columns = "y YEAR, b BIT(9), f FLOAT, d DOUBLE, n DECIMAL(30, 11), g GEOMETRY, j JSON, s SET('a', 'b'),
+    let mut columns = "id INT PRIMARY KEY, y YEAR, b BIT(9), f FLOAT, d DOUBLE, n DECIMAL(30, 11), g GEOMETRY, j JSON, s SET('a', 'b'),
                        e ENUM('x') CHARSET latin1, t MEDIUMTEXT, c CHAR(200), v VARCHAR(300), m TIME(5)"
         .to_owned();
     let mut values =
-        "2001, 5, 1.5, 2.5, -3.5, POINT(1, 2), '{\"a\": 1}', 'a,b', 'x', 't', 'c', 'v', '-1:2:3.4'".to_owned();
+        "1, 2001, 5, 1.5, 2.5, -3.5, POINT(1, 2), '{\"a\": 1}', 'a,b', 'x', 't', 'c', 'v', '-1:2:3.4'".to_owned();
     let version: String = w.sql.one("SELECT VERSION()");
     if w.is_mariadb() {
         columns += ", z BLOB COMPRESSED, zv VARCHAR(500) COMPRESSED, i INET6";
@@ -48,10 +50,19 @@ fn expect_keys(w: &mut World, cases: &[(&str, &str, &str, &str)]) {
         gone.push(format!("c{index}:{text}"));
         kept.push(format!("c{index}:other"));
     }
-    w.follow(&[&format!("CREATE TABLE t ({columns})")], &format!("tables.t.keys = {templates:?}"));
+    let insert = format!("SET time_zone = '+08:00'; INSERT INTO t VALUES ({values})");
+    let rule = format!("tables.t = {{ keys = {templates:?}, filter = true }}");
+    w.follow(&[&format!("CREATE TABLE t ({columns})"), &insert, "SET GLOBAL time_zone = '-03:00'"], &rule);
+    // Only the scan can have told the filters of this row.
+    (0..cases.len()).for_each(|index| _ = built(&mut w.cache, &format!("c{index}:"), None));
+    w.sql.run("SET GLOBAL time_zone = DEFAULT");
+    assert_eq!(denied(&mut w.cache, gone.iter().chain(&kept)), kept);
+
+    // A key that is cached is one that its filter lets through.
+    kept.iter().for_each(|key| _ = w.cache.run(testkit::cmd!("CACHEASIDE.INVALIDATE", key)).int());
     let [gone, kept] = [&gone, &kept].map(|keys| Vec::from_iter(keys.iter().map(String::as_str)));
-    w.expect(&format!("SET time_zone = '+08:00'; INSERT INTO t VALUES ({values})"), &gone, &kept);
     w.expect("DELETE FROM t", &gone, &kept);
+    w.expect(&insert, &gone, &kept);
 }
 
 on!(mariadb, mysql => numbers_keep_their_signs_and_digits);
@@ -75,6 +86,9 @@ fn numbers_keep_their_signs_and_digits(w: &mut World) {
         ("DECIMAL(5, 2)", ":decimal", "-0.50"),
         ("DECIMAL(4, 4)", ":decimal", "0.0012"),
         ("DECIMAL(9)", ":decimal", "0"),
+        ("INT(8) ZEROFILL", "", "42"),
+        ("DECIMAL(6, 2) ZEROFILL", ":decimal", "0.50"),
+        ("DECIMAL(6) ZEROFILL", ":decimal", "100"),
         ("DECIMAL(40, 20)", ":decimal", "-1000000000000000002.00000000030000000004"),
     ];
     expect_keys(w, &numbers.map(|(column, format, text)| (column, format, text, text)));

@@ -13,7 +13,7 @@ fn refused(w: &World, tables: &str, problem: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn mend(w: &World, tables: &str, problem: &str) {
+pub fn mend(w: &World, tables: &str, problem: &str) {
     refused(w, tables, problem).iter().for_each(|statement| _ = w.db.value(statement));
 }
 

@@ -3,6 +3,7 @@
 mod catalog;
 mod check;
 mod connections;
+mod filters;
 mod gaps;
 mod rows;
 mod visibility;

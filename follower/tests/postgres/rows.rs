@@ -1,5 +1,6 @@
 //! Changes that the log shows as rows.
 
+use followkit::filter::{built, denied};
 use followkit::follower::Follower;
 
 use crate::world::{SHOPS, World};
@@ -30,12 +31,17 @@ fn values_are_written_alike_whatever_the_servers_defaults() {
          ALTER TABLE t REPLICA IDENTITY FULL",
     );
     let keys = "'n:{n}:{m}', 'u:{u:uuid}', 'b:{b:hex}', 'd:{d:decimal}', 'day:{day:iso}', 'at:{at:epoch}', 'c:{c}'";
-    let f = w.follow(&format!("[tables.t]\nkeys = [{keys}]"));
     let uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380000";
     let insert =
         format!("INSERT INTO t VALUES (7, 'glad', '{uuid}', '\\xff00', 1.5, '2024-02-03', '1970-01-02 0:00Z', 'é')");
     let gone = ["n:7:glad", &format!("u:{uuid}"), "b:ff00", "d:1.50", "day:2024-02-03", "at:86400", "c:é", "c:é   "];
-    w.expect(&f, &insert, &gone, &["n:0", "u:0", "b:0", "d:0", "day:0", "at:0", "c:0"]);
+    let kept = ["n:0", "u:0", "b:0", "d:0", "day:0", "at:0", "c:0"];
+    w.db.run(&insert);
+    let (f, mut c) = (w.follow(&format!("[tables.t]\nkeys = [{keys}]\nfilter = true")), w.redis.connect());
+    // Only the scan can have told the filters of this row.
+    kept.iter().for_each(|key| _ = built(&mut c, key.trim_end_matches('0'), None));
+    assert_eq!(denied(&mut c, gone.iter().chain(&kept)), kept);
+    w.expect(&f, &insert, &gone, &kept);
     w.expect(&f, "UPDATE t SET day = 'infinity'", &["day:0"], &[]);
     w.expect(&f, "UPDATE t SET day = '0044-03-15 BC'", &["day:0"], &[]);
     w.expect(&f, "ALTER TYPE mood RENAME VALUE 'glad' TO 'sad'", &["n:7:glad"], &[]);

@@ -71,10 +71,13 @@ pub enum Table {
     },
 }
 
+#[derive(Clone)]
 pub struct Column {
     pub name: String,
     pub type_name: String,
     pub kind: Kind,
+    /// Empty unless it holds text.
+    pub charset: String,
     pub is_generated: bool,
     pub is_in_primary_key: bool,
 }
@@ -182,9 +185,11 @@ async fn read_table(connection: &mut Connection, name: &TableName) -> Result<(Ta
     }
     let column = |row| {
         let (type_name, extra): (String, String) = (field(row, "Type")?, field(row, "Extra")?);
+        let collation: Option<String> = field(row, "Collation")?;
         Ok(Column {
             name: field(row, "Field")?,
-            kind: kind_of(&type_name, field::<Option<String>>(row, "Collation")?.as_deref()),
+            kind: kind_of(&type_name, collation.as_deref()),
+            charset: collation.iter().flat_map(|name| name.split('_')).next().unwrap_or_default().into(),
             type_name,
             is_generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
             is_in_primary_key: field::<String>(row, "Key")? == "PRI",

@@ -24,7 +24,7 @@ pub enum Charset {
 }
 
 impl Charset {
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         Self::Other(match name {
             "binary" => return Self::Binary,
             "utf8" | "utf8mb3" | "utf8mb4" => return Self::Utf8,

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::catalog::{Catalog, Table, TableName};
 use super::connection::{Connection, database, error_code, field, identifier, literal};
 use super::probe::{MARKER_TABLE, marker_write};
+use super::scan::Plan;
 use super::server::{Server, Wait};
 use super::stream::Stream;
 use crate::config::Config;
@@ -28,6 +29,7 @@ pub async fn check(config: &Config) -> Result<Vec<Fault>> {
         check.marker().await?;
     }
     check.tables(&catalog);
+    check.scans(&catalog).await?;
     check.connection.close().await;
     Ok(check.faults)
 }
@@ -198,6 +200,34 @@ impl Check<'_> {
                 self.fault(None, problem, format!("GRANT SELECT ON {name} TO {};", self.user));
             }
         }
+    }
+
+    /// Tries the query of each filter's scan, for a rule that is otherwise sound.
+    async fn scans(&mut self, catalog: &Catalog) -> Result<()> {
+        for (rule, name) in self.config.rules.iter().zip(&catalog.rule_tables) {
+            let (Some(filter), Some(name)) = (&rule.filter, name) else { continue };
+            let is_sound = |(index, column): (usize, &String)| {
+                let column = catalog.column(name, column);
+                column.is_some_and(|it| !it.is_generated && rule.check_column(index, it.kind, "").is_none())
+            };
+            if !rule.columns.iter().enumerate().all(is_sound) {
+                continue;
+            }
+            let tried = match Plan::make(&mut self.connection, rule, name, catalog).await {
+                Ok(plan) => self.connection.rows(&plan.query(None, 0)).await,
+                Err(error) => Err(error),
+            };
+            let fault = match tried {
+                Ok(_) => continue,
+                Err(error) if matches!(error_code(&error), Some(1142 | 1143)) => {
+                    Fault::new(format!("`filter` scans {name}, but the user may not read it"))
+                        .mend(format!("GRANT SELECT ON {name} TO {};", self.user))
+                }
+                Err(error) => error.downcast()?,
+            };
+            self.faults.push(Fault { line: Some(filter.line), ..fault.survivable() });
+        }
+        Ok(())
     }
 
     fn rule(&mut self, rule: &Rule, name: &TableName, catalog: &Catalog) {

@@ -15,6 +15,7 @@ mod payload;
 mod position;
 mod probe;
 mod rows;
+mod scan;
 mod server;
 mod snapshot;
 mod statement;
@@ -42,6 +43,7 @@ impl Source for MySql {
     type Barrier = Barrier;
     type Log = Binlog;
     type Probe = Prober;
+    type Scan = scan::Scan;
 
     async fn check(config: &Config) -> Result<Vec<Fault>> {
         check::check(config).await
@@ -57,7 +59,13 @@ impl Source for MySql {
         };
         let catalog = Catalog::read_for_log(probe.connection(), &config, &server, head.offset()).await?;
         let position = stream.position().to_string();
-        Ok(Opened { log: Binlog::new(config, server, stream, catalog, is_dry_run), probe, position, gap })
+        let identity = server.identity.clone();
+        let log = Binlog::new(config, server, stream, catalog, is_dry_run);
+        Ok(Opened { log, probe, position, gap, server: identity })
+    }
+
+    async fn scan(config: &Config, rule: usize, server: &str) -> Result<Self::Scan> {
+        scan::Scan::open(config, rule, server).await
     }
 }
 

@@ -65,18 +65,21 @@ pub async fn fingerprints(sql: &Sql, config: &Config) -> Result<Vec<String>> {
 
 /// One for each rule.
 pub async fn tables(sql: &Sql, config: &Config) -> Result<Vec<Table>> {
-    let publication = object_name(config);
     let mut tables = Vec::new();
     for rule in &config.rules {
-        let rows = sql.rows(include_str!("relations.sql"), &[&schema_of(rule), &rule.table, &publication]).await?;
-        let mut table = Table { relations: rows.iter().map(Relation::from).collect(), columns: Vec::new() };
-        if let Some(root) = table.relations.first() {
-            let rows = sql.rows(include_str!("columns.sql"), &[&root.oid]).await?;
-            table.columns = rows.iter().map(Column::from).collect();
-        }
-        tables.push(table);
+        tables.push(table(sql, config, rule).await?);
     }
     Ok(tables)
+}
+
+pub async fn table(sql: &Sql, config: &Config, rule: &Rule) -> Result<Table> {
+    let rows = sql.rows(include_str!("relations.sql"), &[&schema_of(rule), &rule.table, &object_name(config)]).await?;
+    let mut table = Table { relations: rows.iter().map(Relation::from).collect(), columns: Vec::new() };
+    if let Some(root) = table.relations.first() {
+        let rows = sql.rows(include_str!("columns.sql"), &[&root.oid]).await?;
+        table.columns = rows.iter().map(Column::from).collect();
+    }
+    Ok(table)
 }
 
 /// The transactions that have written to this table and are not yet visible: each keeps its locks until it is.

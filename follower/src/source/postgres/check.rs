@@ -10,6 +10,7 @@ use super::catalog::{self, Relation, RelationKind, Table};
 use super::object_name;
 use super::publication::Publication;
 use super::replication::{Replication, ServerError};
+use super::scan;
 use super::slot::Slot;
 use super::sql::Sql;
 use crate::check::mistake;
@@ -31,8 +32,11 @@ pub async fn check(config: &Config) -> Result<Vec<Fault>> {
     faults.extend(replication(&sql, &address).await?);
     let tables = catalog::tables(&sql, config).await?;
     for (rule, table) in config.rules.iter().zip(&tables) {
-        faults
-            .extend(table_faults(rule, table).into_iter().map(|it| Fault { line: it.line.or(Some(rule.line)), ..it }));
+        let mut found = table_faults(rule, table);
+        if rule.filter.is_some() {
+            found.extend(scan::faults(&sql, table).await?);
+        }
+        faults.extend(found.into_iter().map(|it| Fault { line: it.line.or(Some(rule.line)), ..it }));
     }
     let repair = Publication::read(&sql, config).await?.repair(&tables);
     if let Some(repair) = repair.filter(|repair| repair.is_needed && !repair.is_permitted) {

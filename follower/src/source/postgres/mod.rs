@@ -15,6 +15,7 @@ mod probe;
 mod publication;
 mod replication;
 mod rows;
+mod scan;
 mod shared;
 mod slot;
 mod snapshot;
@@ -38,6 +39,7 @@ impl Source for Postgres {
     type Barrier = Vec<u32>;
     type Log = stream::Stream;
     type Probe = probe::Probe;
+    type Scan = scan::Scan;
 
     async fn check(config: &Config) -> Result<Vec<Fault>> {
         check::check(config).await
@@ -45,6 +47,10 @@ impl Source for Postgres {
 
     async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Result<Opened<Self::Log, Self::Probe>> {
         open::open(config, saved, is_dry_run).await
+    }
+
+    async fn scan(config: &Config, rule: usize, server: &str) -> Result<Self::Scan> {
+        scan::Scan::open(config, rule, server).await
     }
 }
 

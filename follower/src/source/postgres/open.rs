@@ -70,6 +70,7 @@ pub async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Res
 
     let shared = Rc::new(Shared::new(config, server, start, confirmed));
     let watch = Watch::start(&sql, &shared, catalog, &changed, resumed.is_err(), is_dry_run).await?;
+    let server = sql.server().await?;
     Ok(Opened {
         // The new fingerprints must not be saved before the purges that they call for.
         position: match positions.iter().find(|_| !changed.is_empty()) {
@@ -77,8 +78,9 @@ pub async fn open(config: Rc<Config>, saved: &[String], is_dry_run: bool) -> Res
             None => shared.with_position(|position| position.to_string()),
         },
         gap: resumed.err().map(str::to_owned),
-        log: Stream { connection, shared: shared.clone(), server_start: sql.server_start().await?, is_dry_run },
+        log: Stream { connection, shared: shared.clone(), server: server.clone(), is_dry_run },
         probe: Probe::new(sql, shared, watch),
+        server,
     })
 }
 

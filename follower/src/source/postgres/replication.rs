@@ -19,13 +19,12 @@ use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 
 use super::address::{APPLICATION, Address, Socket, in_time};
 use super::cursor::Cursor;
+use super::types;
 
 const PROTOCOL_3_0: i32 = 3 << 16;
 
-/// Values are written as the decoder expects, whatever the defaults. A server that is busy decoding answers within
-/// half of `wal_sender_timeout`.
-const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET bytea_output = 'hex'; \
-                        SET wal_sender_timeout = '30s'; SET statement_timeout = 0; SET lock_timeout = 0";
+/// A server that is busy decoding answers within half of `wal_sender_timeout`.
+const SETTINGS: &str = "SET wal_sender_timeout = '30s'; SET statement_timeout = 0; SET lock_timeout = 0";
 
 /// An error that the server has sent.
 #[derive(Debug)]
@@ -74,7 +73,7 @@ impl Replication {
         let reader = Reader { socket: BufReader::with_capacity(64 << 10, socket), messages: MessageReader::new() };
         let mut connection = Self { reader, writer };
         in_time(connection.log_in(address)).await?;
-        in_time(connection.command(SETTINGS)).await?;
+        in_time(connection.command(&format!("{SETTINGS}; {}", types::SETTINGS))).await?;
         // Such a database holds any bytes, and the server would fail at each try to pass them off as UTF-8.
         if in_time(connection.command("SHOW server_encoding")).await? == ["SQL_ASCII"] {
             in_time(connection.command("SET client_encoding = 'SQL_ASCII'")).await?;

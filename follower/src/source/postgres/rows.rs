@@ -50,18 +50,22 @@ impl Layout {
             changes.row(rule, (!images.is_insert).then_some(old), images.new.map(|_| new));
         };
         add(values);
-        // A `char(n)` is found with or without its padding, so a client may have either in a key.
         let mut was_padded = false;
         for (value, place) in values.iter_mut().zip(self.places.iter().cycle()) {
-            if let (Value::Text(Cow::Borrowed(text)), Some(Place { is_padded: true, .. })) = (value, place) {
-                was_padded |= text.ends_with(' ');
-                *text = text.trim_end_matches(' ');
-            }
+            was_padded |= place.as_ref().is_some_and(|place| place.is_padded) && unpad(value);
         }
         if was_padded {
             add(values);
         }
     }
+}
+
+/// A `char(n)` is found with or without its padding, so a client may have either in a key. It says if there was any.
+pub fn unpad(value: &mut Value<'_>) -> bool {
+    let Value::Text(Cow::Borrowed(text)) = value else { return false };
+    let was_padded = text.ends_with(' ');
+    *text = text.trim_end_matches(' ');
+    was_padded
 }
 
 impl Place {

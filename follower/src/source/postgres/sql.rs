@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, NoTls, Row, Statement};
+use tokio_postgres::{Client, NoTls, Row, SimpleQueryMessage, SimpleQueryRow, Statement};
 
 use super::address::{APPLICATION, Address, in_time};
 use crate::check::mistake;
@@ -51,8 +51,8 @@ impl Sql {
     }
 
     /// When the server started, to the microsecond. It tells a server from its standbys, which share its identifier.
-    pub async fn server_start(&self) -> Result<SystemTime> {
-        Ok(self.row("SELECT pg_postmaster_start_time()", &[]).await?.get(0))
+    pub async fn server(&self) -> Result<String> {
+        Ok(self.row("SELECT extract(epoch FROM pg_postmaster_start_time())::text", &[]).await?.get(0))
     }
 
     pub async fn execute(&self, statements: &str) -> Result<()> {
@@ -70,6 +70,20 @@ impl Sql {
             }
         };
         in_time(self.client.query(&statement, parameters)).await
+    }
+
+    /// The values are as the log has them: written by their types' output functions.
+    pub async fn each_text_row(&self, query: &str, mut take: impl FnMut(&SimpleQueryRow) -> Result<()>) -> Result<()> {
+        in_time(async {
+            let mut messages = std::pin::pin!(self.client.simple_query_raw(query).await?);
+            while let Some(message) = messages.try_next().await? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    take(&row)?;
+                }
+            }
+            anyhow::Ok(())
+        })
+        .await
     }
 
     pub async fn row(&self, query: &'static str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Row> {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use pgwire_replication::Lsn;
@@ -38,20 +38,20 @@ const UNDECODABLE: [&str; 3] = ["42704", "22P05", "22021"];
 pub struct Stream {
     pub connection: Replication,
     pub shared: Rc<Shared>,
-    pub server_start: SystemTime,
+    pub server: String,
     pub is_dry_run: bool,
 }
 
 impl source::Log<Vec<u32>> for Stream {
     async fn run(self, output: &Output<Vec<u32>>) -> anyhow::Error {
-        let Self { connection: Replication { reader, writer }, shared, server_start, is_dry_run } = self;
+        let Self { connection: Replication { reader, writer }, shared, server, is_dry_run } = self;
         // None while it is the follower that keeps the log waiting.
         let unanswered = Cell::new(None);
         let Err(error) = tokio::select! {
             result = read(reader, &shared, output, &unanswered) => result,
             result = send_status(writer, &shared, &unanswered) => result,
             result = report_news(&shared, output) => result,
-            error = moved(async || Ok(start_of_current_server(&shared).await? == server_start)) => Err(error),
+            error = moved(async || Ok(current_server(&shared).await? == server)) => Err(error),
         };
         if !is_dry_run
             && ServerError::code(&error).is_some_and(|code| UNDECODABLE.contains(&code))
@@ -104,11 +104,11 @@ async fn report_news(shared: &Shared, output: &Output<Vec<u32>>) -> Result<Infal
     }
 }
 
-async fn start_of_current_server(shared: &Shared) -> Result<SystemTime> {
+async fn current_server(shared: &Shared) -> Result<String> {
     let sql = Sql::connect(&Address::parse(&shared.config.source)?).await?;
-    let start = sql.server_start().await;
+    let server = sql.server().await;
     sql.close().await;
-    start
+    server
 }
 
 /// Without the slot, the next session purges and starts from now.

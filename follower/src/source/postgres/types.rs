@@ -1,10 +1,11 @@
 //! PostgreSQL's types, and how their values read as text.
 
-use std::borrow::Cow;
-
 use tokio_postgres::types::Type;
 
 use crate::value::{Folding, Kind, Value};
+
+/// Values are then written as `decode` expects, whatever the defaults.
+pub const SETTINGS: &str = "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET bytea_output = 'hex'";
 
 /// The kind of a type that is not a domain, an enum or `citext`.
 pub fn kind_of(oid: u32, is_nondeterministic: bool) -> Kind {
@@ -30,24 +31,11 @@ pub fn decode(kind: Kind, text: &[u8]) -> Value<'_> {
 }
 
 fn parse(kind: Kind, text: &str) -> Option<Value<'_>> {
-    Some(match kind {
-        Kind::Integer => Value::Integer(text.parse::<i64>().ok()?.into()),
-        Kind::Boolean => Value::Boolean(text == "t"),
-        Kind::Text(_) => Value::Text(Cow::Borrowed(text)),
-        Kind::Binary => Value::Binary(hex(text.strip_prefix("\\x")?).collect::<Option<_>>()?),
-        Kind::Uuid => {
-            let mut uuid = [0; 16];
-            for (place, byte) in uuid.iter_mut().zip(text.split('-').flat_map(hex)) {
-                *place = byte?;
-            }
-            Value::Uuid(uuid)
-        }
-        Kind::Decimal if text.ends_with(|last: char| last.is_ascii_digit()) => Value::Decimal(Cow::Borrowed(text)),
-        Kind::Date => Value::Date(text.parse().ok()?),
-        Kind::Time => Value::Time(text.parse().ok()?),
-        Kind::DateTime => Value::DateTime(text.strip_suffix("+00").unwrap_or(text).parse().ok()?),
-        Kind::Decimal | Kind::Other => return None,
-    })
+    match kind {
+        Kind::Boolean => Some(Value::Boolean(text == "t")),
+        Kind::Binary => Some(Value::Binary(hex(text.strip_prefix("\\x")?).collect::<Option<_>>()?)),
+        kind => Value::parse(kind, text),
+    }
 }
 
 fn hex(digits: &str) -> impl Iterator<Item = Option<u8>> {

@@ -1,7 +1,13 @@
 //! Filters that are built from a table. `rows.rs` holds that a scan writes each type as the log does.
 
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cacheaside_follow::config::Config;
+use cacheaside_follow::source::mysql::MySql;
+use cacheaside_follow::source::{Scan, Source};
+use cacheaside_follow::value::Value;
 use followkit::filter::{built, denied, rebuild};
 use followkit::follower::Follower;
 use testkit::eventually;
@@ -106,4 +112,26 @@ fn a_scan_is_never_partial(w: &mut World) {
     other.run("ROLLBACK; SET GLOBAL TRANSACTION ISOLATION LEVEL REPEATABLE READ");
     w.follower().wait_for_output("can make no key");
     assert_eq!(denied(&mut w.cache, ["shop:1", "shop:4", "day:2024-01-01"]), ["shop:4"]);
+}
+
+on!(mariadb, gtid => a_scan_reads_only_the_logs_server_and_holds_no_lock_between_pages);
+fn a_scan_reads_only_the_logs_server_and_holds_no_lock_between_pages(w: &mut World) {
+    w.sql.run(&format!("{NUMBERS}; CREATE TABLE shops (id INT PRIMARY KEY); INSERT INTO shops SELECT id FROM {IDS}"));
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let config = Rc::new(Config::parse(&w.file(&w.url(), FILTERED), Path::new("")).unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    assert!(
+        runtime
+            .block_on(MySql::scan(&config, 0, "a replica"))
+            .is_err_and(|it| it.to_string().contains("another server"))
+    );
+    let server = runtime.block_on(MySql::open(config.clone(), &[], false)).unwrap().server;
+    let (mut scan, mut rows) = (runtime.block_on(MySql::scan(&config, 0, &server)).unwrap(), 0);
+    let count = |_: &[Value<'_>]| {
+        rows += 1;
+        Ok(())
+    };
+    assert!(runtime.block_on(scan.page(count)).unwrap());
+    assert!((1..10_000).contains(&rows), "{rows} rows in a page");
+    w.sql.run("SET lock_wait_timeout = 10; TRUNCATE shops");
 }

@@ -1,7 +1,13 @@
 //! Filters that are built from a table. `rows.rs` holds that a scan writes each type as the log does.
 
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use cacheaside_follow::config::Config;
+use cacheaside_follow::source::postgres::Postgres;
+use cacheaside_follow::source::{Scan, Source};
+use cacheaside_follow::value::Value;
 use followkit::filter::{answering, built, denied, rebuild};
 
 use crate::check::mend;
@@ -75,4 +81,27 @@ fn missing_rights_and_row_level_security_are_mended_by_what_is_printed_and_never
     assert_eq!(answering(&mut c, "shop:"), None);
     let update = || _ = w.db.value("UPDATE shops SET name = 'new' WHERE id = 2");
     w.expect_of(&f, "an update", update, &["shop:2"], &["shop:1"]);
+}
+
+#[test]
+fn a_scan_reads_only_the_logs_server_and_holds_no_lock_between_pages() {
+    let w = World::new();
+    w.db.run("INSERT INTO shops SELECT generate_series(4, 10000)");
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let config = Rc::new(Config::parse(&w.rules(FILTERED), Path::new("")).unwrap());
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    assert!(
+        runtime
+            .block_on(Postgres::scan(&config, 0, "a replica"))
+            .is_err_and(|it| it.to_string().contains("another server"))
+    );
+    let server = runtime.block_on(Postgres::open(config.clone(), &[], false)).unwrap().server;
+    let (mut scan, mut rows) = (runtime.block_on(Postgres::scan(&config, 0, &server)).unwrap(), 0);
+    let count = |_: &[Value<'_>]| {
+        rows += 1;
+        Ok(())
+    };
+    assert!(runtime.block_on(scan.page(count)).unwrap());
+    assert!((1..10_000).contains(&rows), "{rows} rows in a page");
+    w.db.run("SET lock_timeout = '10s'; TRUNCATE shops");
 }

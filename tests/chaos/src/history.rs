@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use crate::source::{Key, Row};
+use crate::table::Id;
 
 /// Nanoseconds since the run began.
 pub type Time = i64;
@@ -23,6 +24,8 @@ pub const OVERLAP: Time = 20_000 * MS;
 pub const OVERLAP_STALE_BY: Time = 30_000 * MS;
 /// How long RELEASE ALL opens a key for, as the servers' `backoff-ms` is shorter.
 pub const OPEN: Time = 1_000 * MS;
+/// How often a server runs its background work.
+pub const TICK: Time = 100 * MS;
 
 pub fn now() -> Time {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -221,6 +224,40 @@ impl Hold {
     }
 }
 
+/// A row of the table, and a confirmed command that told the cache of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Insert {
+    pub id: Id,
+    pub call: Call,
+    pub told: Told,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Told {
+    /// By an INVALIDATE or a SET that was sent after the commit.
+    Afterwards,
+    /// By a HOLD before it, which cannot have run out before `held_until`.
+    ByHold { committed: Time, held_until: Time },
+}
+
+/// A filter's "no such row".
+#[derive(Clone, Copy, Debug)]
+pub struct Denial {
+    pub id: Id,
+    pub call: Call,
+    /// The time since the filter's BEGIN.
+    pub age: Time,
+}
+
+/// What happened to the table and its filter.
+#[derive(Debug, Default)]
+pub struct FilterHistory {
+    pub inserts: Vec<Insert>,
+    pub denials: Vec<Denial>,
+    /// Those that were committed, from the start of their scan.
+    pub builds: Vec<Span>,
+}
+
 /// What a fault excuses while it lasts. Each is an edge that the promises state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Edge {
@@ -246,6 +283,10 @@ pub enum Edge {
     Demoted(Node),
     /// Data is served under another clock than the one that it was written under.
     ClocksDiffer,
+    /// A migration of the light slot is abandoned, so the holds that went to the other node stay there.
+    StrandsEntries,
+    /// The same within a tick, so the slot's owner may not notice that this node took its commands.
+    ImportsUnnoticed(Node),
 }
 
 #[derive(Clone, Debug)]
@@ -279,6 +320,7 @@ pub struct History {
     pub holds: Vec<Hold>,
     /// Each RELEASE ALL.
     pub openings: Vec<(Key, Call)>,
+    pub filter: FilterHistory,
     pub faults: Vec<Fault>,
     pub troubles: Vec<(Call, Trouble)>,
 }
@@ -290,6 +332,9 @@ impl History {
         self.invalidations.extend(other.invalidations);
         self.holds.extend(other.holds);
         self.openings.extend(other.openings);
+        self.filter.inserts.extend(other.filter.inserts);
+        self.filter.denials.extend(other.filter.denials);
+        self.filter.builds.extend(other.filter.builds);
         self.faults.extend(other.faults);
         self.troubles.extend(other.troubles);
     }

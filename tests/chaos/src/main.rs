@@ -8,6 +8,7 @@ mod faults;
 mod history;
 mod source;
 mod stage;
+mod table;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -103,16 +104,27 @@ impl Options {
         let sharing = pairs.iter().filter(|(topology, _)| *topology != Topology::Handover).count();
         let operations = self.operations.div_ceil(sharing.max(1) as u64);
         let mut rng = Rng::with_seed(self.seed);
-        let stage = |(topology, server): (_, &PathBuf)| Stage {
+        let stage = |(turn, (topology, server)): (usize, (_, &PathBuf))| Stage {
             topology,
             server: server.clone(),
             seed: rng.u64(..),
             operations: if topology == Topology::Handover { HANDOVER_OPERATIONS } else { operations },
             short: self.short,
             habits: if topology == Topology::Handover { Habits::Handover } else { Habits::Usual },
-            faults: self.faults.clone(),
+            faults: self.faults_at(turn),
         };
-        pairs.into_iter().map(stage).collect()
+        pairs.into_iter().enumerate().map(stage).collect()
+    }
+
+    /// The filter takes a second to return after a slot has moved, so the two clusters of a short run share these out.
+    fn faults_at(&self, turn: usize) -> Selection {
+        const SHARED: [[&str; 2]; 2] =
+            [["MigrateAndBack", "AtomicMigrationCancelled"], ["MigrateAndAbandon", "AtomicMigrationAndBack"]];
+        let mut faults = self.faults.clone();
+        if self.short && self.servers.len() > 2 && faults.only.is_empty() {
+            faults.except.extend(SHARED[turn % 2].map(String::from));
+        }
+        faults
     }
 }
 
@@ -136,7 +148,7 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> bool {
     let (started, libfaketime) = (Instant::now(), options.libfaketime.as_deref());
     let (first, seed) = (&options.servers[0], options.seed);
-    let caught = catches_plain_recipe(first, seed) & catches_missing_backdate(first, seed);
+    let caught = catches_plain_recipe(first, seed) & catches_careless_clients(first, seed);
     let stages = options.stages();
     let (slow, busy): (Vec<_>, Vec<_>) = stages.iter().partition(|stage| stage.topology == Topology::Handover);
     let mut totals = Totals::default();
@@ -200,29 +212,29 @@ fn catches_plain_recipe(binary: &Path, seed: u64) -> bool {
     let mut server = Server::builder().binary(binary).without_module().start();
     let history = workload::plain::record(server.port(), &mut Rng::with_seed(seed));
     server.shutdown();
-    catches("plain GET, SET and DEL", &history)
+    catches("plain GET, SET and DEL", Promise::NoStaleFill, &check(&history))
 }
 
-/// A control: readers that take a snapshot before their token, and do not say so, must be convicted.
-fn catches_missing_backdate(binary: &Path, seed: u64) -> bool {
+/// Two controls: readers that take a snapshot before their token and do not say so, and keepers that scan before BEGIN.
+fn catches_careless_clients(binary: &Path, seed: u64) -> bool {
     let stage = Stage {
         topology: Topology::Standalone,
         server: binary.into(),
         seed,
         operations: CONTROL_OPERATIONS,
         short: true,
-        habits: Habits::NoBackdate,
+        habits: Habits::Careless,
         faults: Selection::none(),
     };
-    catches("snapshots and no BACKDATE", &stage.run(None).history)
+    let found = check(&stage.run(None).history);
+    catches("snapshots and no BACKDATE", Promise::NoStaleFill, &found)
+        & catches("a scan before FILTER BEGIN", Promise::NoHiddenRow, &found)
 }
 
-fn catches(mistake: &str, history: &History) -> bool {
-    let found = check(history);
-    let stale = found.iter().filter(|v| v.promise == Promise::NoStaleFill);
-    let (stale, reads) = (stale.count(), history.reads.len());
-    println!("Control: with {mistake}, {stale} of {reads} reads break promise 1");
-    stale > 0
+fn catches(mistake: &str, promise: Promise, found: &[Violation]) -> bool {
+    let broken = found.iter().filter(|violation| violation.promise == promise).count();
+    println!("Control: with {mistake}, {broken} reads break {promise:?}");
+    broken > 0
 }
 
 fn report(history: &History, violations: &[Violation]) {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use testkit::eventually;
 
 use crate::faults::{Deployment, Injector, Kind, Topology, can_fake_clock};
-use crate::history::{Content, Edge, History, Outcome, Status};
+use crate::history::{Content, Edge, History, Outcome, Status, Told};
 use crate::workload::{self, Habits, World};
 
 pub struct Stage {
@@ -94,7 +94,11 @@ impl Stage {
     /// Spreads the faults evenly over the operations.
     fn inject_all(&self, plan: &[Kind], injector: &mut Injector, world: &World) {
         let share = self.operations.div_ceil(plan.len() as u64 + 1);
+        let mut waits = Vec::new();
         for nth in 0..=plan.len() {
+            let recovered = Instant::now();
+            injector.await_filter();
+            waits.push(recovered.elapsed());
             // What a fault breaks often shows only after it.
             thread::sleep(Duration::from_millis(150));
             injector.await_operations(share * (nth as u64 + 1));
@@ -104,6 +108,8 @@ impl Stage {
                 injector.inject(kind);
             }
         }
+        let (all, longest) = (waits.iter().sum::<Duration>(), waits.iter().max().expect("a wait"));
+        eprintln!("  Waited {all:.1?} for the filter to answer, and {longest:.1?} at the longest");
     }
 
     /// Clock jumps come late: a handover after one leaves only promises 1 and 2 to check.
@@ -111,7 +117,7 @@ impl Stage {
         use Kind::*;
         let mut own = match self.topology {
             Topology::Threaded => return vec![MalformedCommands, Trespass, PersistEntries],
-            Topology::Handover => return vec![SentinelHandover],
+            Topology::Handover => return vec![KillKeeper, SentinelHandover],
             Topology::Standalone => {
                 vec![RestartFromRdb, RestartFromAof, RestartFromAofWithPreamble]
             }
@@ -119,11 +125,16 @@ impl Stage {
             Topology::Sentinel => vec![SentinelFailover, SentinelCrash],
             Topology::Cluster => vec![ClusterFailover, ClusterTakeover, ClusterCrash, Migrate],
         };
-        if deployment.cluster().is_some_and(|c| c.has_atomic_migration()) {
-            own.push(AtomicMigration);
+        let mut light_moves = Vec::new();
+        if let Some(cluster) = deployment.cluster() {
+            light_moves.extend([MigrateAndBack, MigrateAndAbandon(150)]);
+            if cluster.has_atomic_migration() {
+                own.push(AtomicMigration);
+                light_moves.extend([AtomicMigrationAndBack, AtomicMigrationCancelled]);
+            }
         }
         let mut early = vec![KillLoaders, KillWriters, KillConnections, Flush, PauseWrites];
-        early.extend(&own);
+        early.extend(own.iter().chain(&light_moves));
         match self.topology {
             Topology::Standalone => early.extend([PurgeBurstAndReplay, HoardLeases]),
             Topology::Replica => early.extend([PurgeBurstWhileLagging, EvictAndFailOver]),
@@ -134,8 +145,11 @@ impl Stage {
         rng.shuffle(&mut own);
         if !self.short {
             early.extend(memory_policies().map(Evict));
+            // The filter is then gone for 10 s, which a short run can spare only in the handover.
+            early.push(KillKeeper);
+            early.extend(light_moves.repeat(3));
             if self.topology == Topology::Cluster {
-                early.extend([Migrate, PartialResync, DisklessLoad]);
+                early.extend([Migrate, PartialResync, DisklessLoad, MigrateAndAbandon(30), MigrateAndAbandon(500)]);
             }
             late.extend(own);
         } else if self.topology == Topology::Standalone {
@@ -165,6 +179,8 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         let loads = history.loads.iter().filter(|load| load.backdated && load.is_put() == is_put);
         loads.filter(|load| load.write.is_some_and(|write| write.outcome == outcome)).count()
     };
+    let inserts = || history.filter.inserts.iter();
+    let in_build = inserts().filter(|insert| history.filter.builds.iter().any(|b| b.overlaps(insert.call.span())));
     let mut seen = BTreeMap::from([
         ("hit", reads(Status::Hit)),
         ("stale", reads(Status::Stale)),
@@ -178,6 +194,10 @@ pub fn coverage(history: &History) -> BTreeMap<&'static str, usize> {
         ("release all", history.openings.len()),
         ("invalidation", history.invalidations.len()),
         ("hold", history.holds.len()),
+        ("filter build", history.filter.builds.len()),
+        ("filter's answer", history.filter.denials.len()),
+        ("insert in a build", in_build.count()),
+        ("insert under a hold", inserts().filter(|insert| matches!(insert.told, Told::ByHold { .. })).count()),
     ]);
     let handovers = history.faults.iter().filter(|fault| fault.name == format!("{:?}", Kind::SentinelHandover));
     for (edge, span) in handovers.flat_map(|fault| &fault.edges) {

@@ -6,6 +6,7 @@
 
 mod backdating;
 mod edges;
+mod filter;
 mod leases;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,8 @@ pub enum Promise {
     OldViewsAreFenced,
     /// What a new primary loaded while the old one may still have taken invalidations soon turns stale.
     OverlapEnds,
+    /// A filter does not rule out a row that the cache was told of.
+    NoHiddenRow,
     TokensRise,
     /// A reply carries what was written for its key, and meets the read's options.
     FaithfulReplies,
@@ -63,6 +66,7 @@ pub fn check(history: &History) -> Vec<Violation> {
     let mut found = values::check(&index);
     found.extend(leases::check(&index));
     found.extend(backdating::check(&index));
+    found.extend(filter::check(&index));
     found.extend(troubles(history));
     found.sort_by_key(|violation| violation.at);
     found

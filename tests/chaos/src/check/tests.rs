@@ -4,6 +4,7 @@ use super::Promise::*;
 use super::*;
 use crate::history::*;
 use crate::source::Row;
+use crate::table::Id;
 
 const KEY: Key = Key(1);
 const NODE: Node = 1;
@@ -636,4 +637,58 @@ fn after_a_restart_a_del_may_find_an_empty_entry_and_fence_no_view() {
     history.passes();
     history.invalidations[0].force = Force::Hard;
     history.breaks(OldViewsAreFenced);
+}
+
+/// A row that `NODE` was told of at 100, and a filter's answer from `node` at `asked`.
+fn hidden_row(told: Told, node: Node, asked: Time) -> History {
+    let mut history = History::default();
+    history.filter.inserts.push(Insert { id: Id(1), call: call(100), told });
+    history.filter.denials.push(Denial { id: Id(1), call: Call { node, ..call(asked) }, age: 0 });
+    history
+}
+
+#[test]
+fn a_filter_may_rule_out_a_row_only_until_its_invalidation_is_confirmed_whatever_a_crash_loses() {
+    hidden_row(Told::Afterwards, NODE, 100).passes();
+    let mut history = hidden_row(Told::Afterwards, OTHER_NODE, 200);
+    history.fault(110, 120, Edge::Loses { node: NODE, since: 0 });
+    history.breaks(NoHiddenRow);
+}
+
+#[test]
+fn a_filter_may_miss_only_what_another_node_confirmed_while_cut_off_or_briefly_importing() {
+    for edge in [Edge::CutOff(NODE), Edge::ImportsUnnoticed(NODE)] {
+        let with_edge = |node, from| {
+            let mut history = hidden_row(Told::Afterwards, node, 200);
+            history.fault(from, 150, edge);
+            history
+        };
+        with_edge(OTHER_NODE, 90).passes();
+        with_edge(OTHER_NODE, 110).breaks(NoHiddenRow);
+        with_edge(NODE, 90).breaks(NoHiddenRow);
+    }
+}
+
+#[test]
+fn a_hold_tells_a_filter_of_a_row_that_is_committed_while_it_stands() {
+    let held = |committed| hidden_row(Told::ByHold { committed: committed * MS, held_until: 300 * MS }, NODE, 400);
+    held(310).passes();
+    let mut history = held(200);
+    history.fault(210, 220, Edge::ForgetsEntries);
+    history.breaks(NoHiddenRow);
+    history.fault(150, 160, Edge::ForgetsEntries);
+    history.passes();
+}
+
+#[test]
+fn a_filter_begun_in_the_overlap_answers_nothing_30_seconds_after_the_promotion() {
+    let answering = |begun: Time, asked: Time| {
+        let mut history = History::default();
+        history.fault(0, 10, Edge::Promoted(NODE));
+        history.filter.denials.push(Denial { id: Id(1), call: call(asked), age: (asked - begun) * MS });
+        history
+    };
+    answering(19_900, 29_900).passes();
+    answering(20_100, 30_100).passes();
+    answering(19_900, 30_100).breaks(OverlapEnds);
 }

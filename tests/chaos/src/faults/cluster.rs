@@ -10,7 +10,7 @@ use crate::history::{Edge, now};
 use crate::source::Key;
 
 impl Injector<'_> {
-    fn cluster(&self) -> &Cluster {
+    pub(super) fn cluster(&self) -> &Cluster {
         self.deployment.cluster().expect("a cluster")
     }
 
@@ -40,9 +40,13 @@ impl Injector<'_> {
     /// The slot of one of the busiest keys, and a primary that does not serve it.
     fn slot_to_move(&mut self) -> (u16, usize) {
         let slot = slot(Key(self.rng.u16(..6)).name());
+        (slot, self.other_primary(slot))
+    }
+
+    pub(super) fn other_primary(&mut self, slot: u16) -> usize {
         let (owner, mut others) = (self.cluster().owner(slot), self.cluster().primaries());
         others.retain(|&node| node != owner);
-        (slot, self.rng.choice(others).expect("another primary"))
+        self.rng.choice(others).expect("another primary")
     }
 
     pub(super) fn migrate(&mut self) {

@@ -4,6 +4,7 @@ mod acl;
 mod clock;
 mod cluster;
 mod deployment;
+mod filter;
 mod malformed;
 mod node;
 mod pressure;
@@ -25,6 +26,7 @@ pub use deployment::{Deployment, Topology};
 pub enum Kind {
     KillLoaders,
     KillWriters,
+    KillKeeper,
     KillConnections,
     Evict(&'static str),
     EvictAndFailOver,
@@ -53,7 +55,12 @@ pub enum Kind {
     ClusterTakeover,
     ClusterCrash,
     Migrate,
+    MigrateAndBack,
+    /// After this many milliseconds.
+    MigrateAndAbandon(u64),
     AtomicMigration,
+    AtomicMigrationAndBack,
+    AtomicMigrationCancelled,
 }
 
 pub struct Injector<'w> {
@@ -90,6 +97,7 @@ impl<'w> Injector<'w> {
         match kind {
             Kind::KillLoaders => drop(self.world.loader_kills.fetch_add(1, SeqCst)),
             Kind::KillWriters => drop(self.world.writer_kills.fetch_add(1, SeqCst)),
+            Kind::KillKeeper => self.kill_keeper(),
             Kind::KillConnections => self.kill_connections(),
             Kind::Evict(policy) => self.evict(policy),
             Kind::EvictAndFailOver => {
@@ -121,7 +129,11 @@ impl<'w> Injector<'w> {
             Kind::ClusterTakeover => self.cluster_takeover(),
             Kind::ClusterCrash => self.cluster_crash(),
             Kind::Migrate => self.migrate(),
+            Kind::MigrateAndBack => self.migrate_and_back(),
+            Kind::MigrateAndAbandon(after_ms) => self.abandon_migration(after_ms),
             Kind::AtomicMigration => self.migrate_atomically(),
+            Kind::AtomicMigrationAndBack => self.migrate_atomically_and_back(),
+            Kind::AtomicMigrationCancelled => self.cancel_atomic_migration(),
         }
         self.history.faults.push(Fault {
             name: format!("{kind:?}"),

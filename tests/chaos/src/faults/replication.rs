@@ -1,5 +1,6 @@
 //! Faults between a primary and its replica, with and without Sentinel.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
@@ -201,8 +202,12 @@ impl Injector<'_> {
         self.await_role(old.primary, "slave");
         self.opened(Edge::CutOff(node), from);
         self.opened(Edge::Loses { node, since }, from);
+        // A filter that was begun in the overlap has to end by itself, so nobody replaces it.
+        self.await_filter();
+        self.world.keepers_away.store(true, SeqCst);
         thread::sleep(Duration::from_nanos((stale_by - now()).max(0) as u64));
         self.await_operations(self.world.operations() + 2_000);
+        self.world.keepers_away.store(false, SeqCst);
         self.audit(new);
     }
 

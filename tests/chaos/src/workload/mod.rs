@@ -1,11 +1,15 @@
-//! The clients: readers that load, writers that invalidate, and an operator who purges.
+//! The clients: readers that load, writers that invalidate, an operator who purges, and those of a table
+//! behind an existence filter.
 
+mod keeper;
 mod operator;
 pub mod plain;
 mod reader;
+mod rows;
 mod wire;
 mod writer;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::thread::{self, Scope as Threads, ScopedJoinHandle};
 use std::time::Duration;
@@ -17,7 +21,9 @@ use testkit::{Protocol, Reply, cmd};
 use crate::history::{
     Ack, Call, Force, History, Invalidation, Load, MS, Node, Outcome, Read, Scope, Status, Time, Via, Wants, Write, now,
 };
-use crate::source::{BUCKETS, Family, Key, Source, content_of, tag_name, value_of};
+use crate::source::{Family, Key, Source, content_of, tag_name, value_of};
+use crate::table::{LIGHT_BUCKET, Table};
+pub use rows::denial_of;
 use wire::{Answer, Failure, Wire};
 
 const TTLS_MS: [Time; 5] = [150, 600, 3_000, 3_000, 30_000];
@@ -34,14 +40,15 @@ pub enum Habits {
     Usual,
     /// A few slow clients. Values last an hour, and writers stay with the first primary.
     Handover,
-    /// Readers of a snapshot leave BACKDATE out, which is a bug that the checker must see.
-    NoBackdate,
+    /// Bugs that the checker must see: readers of a snapshot leave BACKDATE out, and keepers scan before BEGIN.
+    Careless,
 }
 
 /// All that the clients and the fault injector share.
 pub struct World {
     pub habits: Habits,
     pub source: Source,
+    pub table: Table,
     pub routes: Routes,
     pub stop: AtomicBool,
     /// Each rise kills every loader, or every writer, in the middle of its work.
@@ -49,21 +56,27 @@ pub struct World {
     pub writer_kills: AtomicU32,
     /// Set while entries are on the move, so that purges race them.
     pub purge_often: AtomicBool,
+    /// The keeper that finds this set in a build clears it, and dies.
+    pub keeper_must_die: AtomicBool,
+    pub keepers_away: AtomicBool,
     operations: AtomicU64,
 }
 
 impl World {
     /// `primaries` are all the nodes of a cluster, or else the one primary.
     pub fn new(primaries: Vec<Node>, habits: Habits) -> Self {
-        let owners = (0..BUCKETS).map(|_| primaries[0].into()).collect();
+        let owners = (0..=LIGHT_BUCKET).map(|_| primaries[0].into()).collect();
         Self {
             habits,
             source: Source::new(),
+            table: Table::default(),
             routes: Routes { seeds: primaries, owners },
             stop: false.into(),
             loader_kills: 0.into(),
             writer_kills: 0.into(),
             purge_often: false.into(),
+            keeper_must_die: false.into(),
+            keepers_away: false.into(),
             operations: 0.into(),
         }
     }
@@ -94,26 +107,32 @@ impl Routes {
         self.owners.iter().for_each(|o| o.store(node, SeqCst));
     }
 
-    fn get(&self, key: Key) -> Node {
-        self.owners[usize::from(key.bucket())].load(SeqCst)
+    /// In order of address.
+    fn primaries(&self) -> BTreeSet<Node> {
+        self.owners.iter().map(|owner| owner.load(SeqCst)).collect()
     }
 
-    fn set(&self, key: Key, node: Node) {
-        self.owners[usize::from(key.bucket())].store(node, SeqCst);
+    fn get(&self, bucket: u16) -> Node {
+        self.owners[usize::from(bucket)].load(SeqCst)
     }
 
-    /// The key's node is out of reach. Another node of a cluster may know better.
-    fn doubt(&self, key: Key) {
+    fn set(&self, bucket: u16, node: Node) {
+        self.owners[usize::from(bucket)].store(node, SeqCst);
+    }
+
+    /// The bucket's node is out of reach. Another node of a cluster may know better.
+    fn doubt(&self, bucket: u16) {
         if self.is_cluster() {
-            self.set(key, self.seeds[fastrand::usize(..self.seeds.len())]);
+            self.set(bucket, self.seeds[fastrand::usize(..self.seeds.len())]);
         }
     }
 }
 
 /// Starts every client. Each runs until `world.stop`, and then gives its history.
 pub fn spawn<'s>(threads: &'s Threads<'s, '_>, world: &'s World, rng: &mut Rng) -> Vec<ScopedJoinHandle<'s, History>> {
-    let roles: [Role; 4] = [reader::pipelined, reader::blocking, writer::run, operator::run];
-    let counts = if world.habits == Habits::Handover { [1, 1, 2, 0] } else { [3, 6, 2, 1] };
+    let roles: [Role; 7] =
+        [reader::pipelined, reader::blocking, writer::run, operator::run, keeper::run, rows::insert, rows::ask];
+    let counts = if world.habits == Habits::Handover { [1, 1, 2, 0, 2, 1, 1] } else { [3, 6, 2, 1, 2, 1, 1] };
     let clients = roles
         .into_iter()
         .zip(counts)

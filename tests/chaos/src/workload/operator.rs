@@ -1,4 +1,4 @@
-//! The operator, who purges tags and prefixes and keeps rebuilding an existence filter.
+//! The operator, who purges tags and prefixes and keeps rebuilding a filter over keys that are also loaded.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -40,7 +40,8 @@ fn purge(client: &mut Client) {
             scopes.push(Scope::Prefix(prefix));
         }
     }
-    let mut answer = client.wire.run(Request { key: Key::pick(&mut client.rng), command, kind: Kind::ClusterWide });
+    let mut answer =
+        client.wire.run(Request { bucket: Key::pick(&mut client.rng).bucket(), command, kind: Kind::ClusterWide });
     if client.world.routes.is_cluster() && answer.reply == Err(Failure::Unknown) {
         answer.call.done += DELIVERY;
     }
@@ -51,7 +52,7 @@ fn purge(client: &mut Client) {
 
 /// To the checker, a filter is one load of "no such row" for each key that it leaves out.
 fn build_filter(client: &mut Client) -> Option<()> {
-    let building = |command| Request { key: Key(0), command, kind: Kind::Building };
+    let building = |command| Request { bucket: 0, command, kind: Kind::Building };
     let keys: Vec<_> = Key::all().filter(|k| k.family() == Family::Filtered).collect();
     let prefix = format!("{}:", Family::Filtered.name());
     let begin = cmd!("CACHEASIDE.FILTER", "BEGIN", prefix, keys.len());

@@ -224,7 +224,7 @@ impl<'c, 'w> Reader<'c, 'w> {
                 let_go(&mut loading.load);
                 let (mut command, written) = self.client.write(&loading.load);
                 command.arg(("TOKEN", token));
-                if loading.load.backdated && self.client.world.habits != Habits::NoBackdate {
+                if loading.load.backdated && self.client.world.habits != Habits::Careless {
                     command.arg(("BACKDATE", (call.done - loading.load.began + MS - 1) / MS));
                 }
                 (command, Step::WriteBack(loading, written))

@@ -21,16 +21,19 @@ const PIPELINE_BYTES: usize = 15_000;
 const REFUSALS: [&str; 5] = ["CLUSTERDOWN", "LOADING", "MASTERDOWN", "READONLY", "TRYAGAIN"];
 
 pub struct Request {
-    /// Any key in the command's slot.
-    pub key: Key,
+    /// Stands for the command's slot.
+    pub bucket: u16,
     pub command: Cmd,
     pub kind: Kind,
 }
 
 impl Request {
     pub fn new(key: Key, command: Cmd) -> Self {
-        let kind = Kind::Ordinary;
-        Self { key, command, kind }
+        Self::in_bucket(key.bucket(), command)
+    }
+
+    pub fn in_bucket(bucket: u16, command: Cmd) -> Self {
+        Self { bucket, command, kind: Kind::Ordinary }
     }
 }
 
@@ -41,7 +44,7 @@ pub enum Kind {
     Blocking,
     /// Answers UNCONFIRMED if a node is down.
     ClusterWide,
-    /// Answers NOBUILD if its filter build was dropped, which a purge may do at any time.
+    /// Part of a filter's build. At any time that may be dropped, be another's turn, or be sent to a replica.
     Building,
 }
 
@@ -76,12 +79,14 @@ pub struct Wire<'w> {
     conns: HashMap<Node, Conn>,
     /// The one node that this client talks to, if it does not hear of failovers.
     pub stay_with: Option<Node>,
+    /// Whether its commands count towards the length of the run.
+    pub counts_operations: bool,
     pub troubles: Vec<(Call, Trouble)>,
 }
 
 impl<'w> Wire<'w> {
     pub fn new(world: &'w World, protocol: Protocol) -> Self {
-        Self { world, protocol, conns: HashMap::new(), stay_with: None, troubles: Vec::new() }
+        Self { world, protocol, conns: HashMap::new(), stay_with: None, counts_operations: true, troubles: Vec::new() }
     }
 
     /// Whether the node that this client stays with has become a replica.
@@ -98,6 +103,14 @@ impl<'w> Wire<'w> {
         self.exchange(&[request]).remove(0)
     }
 
+    /// Runs a command of a filter's build on one node.
+    pub fn build_on(&mut self, node: Node, command: Cmd) -> Result<Reply, Failure> {
+        let usual = self.stay_with.replace(node);
+        let answer = self.run(Request { bucket: 0, command, kind: Kind::Building });
+        self.stay_with = usual;
+        answer.reply
+    }
+
     /// Sends pipelines to each node concerned. The answers are in the order of the requests.
     pub fn exchange(&mut self, requests: &[Request]) -> Vec<Answer> {
         let routes = &self.world.routes;
@@ -107,7 +120,8 @@ impl<'w> Wire<'w> {
         while !pending.is_empty() {
             // Before the route is read, so that a call to a former primary overlaps the handover.
             let sent = now();
-            let target = |trip: &Trip| trip.asked_to.or(self.stay_with).unwrap_or(routes.get(requests[trip.index].key));
+            let target =
+                |trip: &Trip| trip.asked_to.or(self.stay_with).unwrap_or(routes.get(requests[trip.index].bucket));
             let node = target(&pending[0]);
             let mut bytes = 0;
             let mut fits = |trip: &Trip| {
@@ -125,8 +139,9 @@ impl<'w> Wire<'w> {
                         pending.extend(self.redirect(trip, request, &error));
                         answer.reply = Err(self.classify(answer.call, request, error));
                     }
-                    Ok(_) => self.world.count_operation(),
-                    Err(_) => routes.doubt(request.key),
+                    Ok(_) if self.counts_operations => self.world.count_operation(),
+                    Ok(_) => {}
+                    Err(_) => routes.doubt(request.bucket),
                 }
                 answers[trip.index] = Some(answer);
             }
@@ -195,7 +210,7 @@ impl<'w> Wire<'w> {
         let asked_to = match error.split(' ').next()? {
             "ASK" => Some(node),
             "MOVED" => {
-                self.world.routes.set(request.key, node);
+                self.world.routes.set(request.bucket, node);
                 None
             }
             _ => return None,
@@ -206,11 +221,11 @@ impl<'w> Wire<'w> {
     fn classify(&mut self, call: Call, request: &Request, error: String) -> Failure {
         let (failure, trouble): (_, fn(_) -> _) = match error.split(' ').next().unwrap_or("") {
             "ASK" | "MOVED" => return Failure::Refused,
+            "NOBUILD" | "BUILDING" | "READONLY" if request.kind == Kind::Building => return Failure::Refused,
             code if REFUSALS.contains(&code) => (Failure::Refused, Trouble::Transient),
             "OOM" => (Failure::OutOfMemory, Trouble::Transient),
             "UNBLOCKED" => (Failure::Unknown, Trouble::Transient),
             "FILTERFULL" => (Failure::Refused, Trouble::Transient),
-            "NOBUILD" if request.kind == Kind::Building => return Failure::Refused,
             "UNCONFIRMED" if request.kind == Kind::ClusterWide => (Failure::Unknown, Trouble::Transient),
             _ => (Failure::Unknown, Trouble::Unexpected),
         };

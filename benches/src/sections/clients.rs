@@ -1,4 +1,5 @@
-//! Each client library has a benchmark of its own: a hit against a plain GET, and a near hit against other local caches.
+//! Each client library has a benchmark of its own: a hit against a plain GET, a near hit against other local caches,
+//! and write-behind.
 
 use anyhow::{Result, ensure};
 
@@ -24,9 +25,17 @@ pub fn run(programs: &[Program]) -> Result<Report> {
 }
 
 pub fn near(programs: &[Program]) -> Result<Report> {
+    tables("near", &programs[0])
+}
+
+pub fn buffer(programs: &[Program]) -> Result<Report> {
+    tables("buffer", &programs[0])
+}
+
+fn tables(mode: &str, program: &Program) -> Result<Report> {
     let mut report = Report::default();
     for script in SCRIPTS {
-        script::add_tables(&mut report, script, &["near"], &programs[0])?;
+        script::add_tables(&mut report, script, &[mode], program)?;
     }
     Ok(report)
 }

@@ -1,5 +1,6 @@
 //! The parts of the benchmark. Each runs alone, and fills the place of its name on the page.
 
+mod buffer;
 mod bystanders;
 mod clients;
 mod commands;
@@ -37,7 +38,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 26] = [
+pub static SECTIONS: [Section; 29] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -63,5 +64,8 @@ pub static SECTIONS: [Section; 26] = [
     section("near-costs", "what watchers cost the server", near::costs::run),
     section("near-notes", "memory and pauses when a watcher reads a million keys", near::notes::run),
     section("near-clients", "a near hit through each client library, beside other local caches", clients::near),
+    section("buffer-writes", "server CPU for a write-behind write, beside HINCRBY", buffer::writes::run),
+    section("buffer-size", "memory and the longest commands of a buffer of millions of ids", buffer::size::run),
+    section("buffer-clients", "write-behind through each client library, beside Redisson's", clients::buffer),
     section("follower", "the follower beside Debezium embedded", follower::run),
 ];

@@ -222,6 +222,10 @@ impl<'w> Wire<'w> {
         let (failure, trouble): (_, fn(_) -> _) = match error.split(' ').next().unwrap_or("") {
             "ASK" | "MOVED" => return Failure::Refused,
             "NOBUILD" | "BUILDING" | "READONLY" if request.kind == Kind::Building => return Failure::Refused,
+            // It names no key, so it is not redirected from the replica that a doubted route may lead to.
+            "READONLY" if request.kind == Kind::ClusterWide && self.world.routes.is_cluster() => {
+                return Failure::Refused;
+            }
             code if REFUSALS.contains(&code) => (Failure::Refused, Trouble::Transient),
             "OOM" => (Failure::OutOfMemory, Trouble::Transient),
             "UNBLOCKED" => (Failure::Unknown, Trouble::Transient),

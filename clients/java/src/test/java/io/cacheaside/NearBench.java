@@ -28,6 +28,7 @@ final class NearBench {
   private static final int SMALL = 200;
   private static final int LARGE = 20_000;
   private static final int WRITES = 1000;
+  private static final int WARM_UP_WRITES = 6000;
   private static final DataSize ROOMY = DataSize.ofMegabytes(256);
   private static final Duration MEASURE = Duration.ofMillis(1500);
   private static final Duration SILENCE = Duration.ofSeconds(2);
@@ -214,7 +215,7 @@ final class NearBench {
     Timing.Work trip = new Timing.Work(1, i -> template.get("absent"));
     Timing.Work write = new Timing.Work(1, i -> change(clients.get(0), key));
     List<double[]> samples =
-        IntStream.range(0, 3 * WRITES)
+        IntStream.range(0, WARM_UP_WRITES + WRITES)
             .mapToObj(
                 i -> {
                   clients.stream().skip(1).forEach(holder -> warm(holder, key));
@@ -224,7 +225,7 @@ final class NearBench {
                   };
                 })
             .toList()
-            .subList(2 * WRITES, 3 * WRITES);
+            .subList(WARM_UP_WRITES, WARM_UP_WRITES + WRITES);
     clients.forEach(LocalCache::close);
     double tripNanos = Timing.median(samples.stream().mapToDouble(pair -> pair[0]));
     double writeNanos = Timing.median(samples.stream().mapToDouble(pair -> pair[1]));

@@ -9,7 +9,6 @@ import importlib.util
 import json
 import sys
 from contextlib import ExitStack, suppress
-from statistics import median
 from time import perf_counter
 
 import redis
@@ -22,9 +21,8 @@ import cacheaside
 from cacheaside import JSON, TEXT, AsyncCache, Cache, Codec
 from servers import HOST, Proxy, Server, until
 from support import copied, from_copies, near_info, never
+from timing import CALLS, SECONDS, awaited, micros, table, timed
 
-SECONDS = 0.6
-CALLS = range(50)
 WRITES = 1000
 SILENCE = 3.0
 
@@ -56,42 +54,6 @@ def values():
         yield "JSON", size, {"items": items}, JSON, json.loads
         for name, kind in ("model", Order), ("frozen model", FrozenOrder):
             yield name, size, kind(items=items), Codec.of(kind), kind.model_validate_json
-
-
-def micros(*runs, seconds=SECONDS):
-    """Each run makes CALLS calls, and answers how long they took."""
-    rounds = [[] for _ in runs]
-    end = perf_counter() + seconds
-    while perf_counter() < end:
-        for run, times in zip(runs, rounds, strict=True):
-            times.append(run() / len(CALLS) * 1e6)
-    return [median(times) for times in rounds]
-
-
-def timed(call):
-    def run():
-        began = perf_counter()
-        for _ in CALLS:
-            call()
-        return perf_counter() - began
-
-    return run
-
-
-def awaited(runner, call):
-    async def run():
-        began = perf_counter()
-        for _ in CALLS:
-            await call()
-        return perf_counter() - began
-
-    return lambda: runner.run(run())
-
-
-def table(header, rows):
-    for row in header, ["---"] * len(header), *rows:
-        print(f"| {' | '.join(map(str, row))} |")
-    print(flush=True)
 
 
 def tracking(server, **settings):

@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import redis
@@ -109,6 +109,21 @@ class Cluster(ExitStack):
     def owner(self, key):
         port = self.admin.get_node_from_key(key).port
         return next(node for node in self.nodes if node.port == port)
+
+    @contextmanager
+    def replica_of(self, primary):
+        """One that is ready to take over."""
+        port, bus = free_ports(2)
+        with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
+            call, size = new.admin.execute_command, len(self.nodes)
+            for node in self.nodes:
+                node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
+            # A takeover wins only if the node has learned the others' epochs.
+            until(lambda: len(call("CLUSTER", "SLOTS")) == size)
+            until(lambda: b"cluster_current_epoch:%d" % size in call("CLUSTER", "INFO"))
+            call("CLUSTER", "REPLICATE", primary.admin.execute_command("CLUSTER", "MYID"))
+            until(lambda: new.admin.info("replication").get("master_link_status") == "up")
+            yield new
 
 
 class Sentinels(ExitStack):

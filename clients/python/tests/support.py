@@ -247,6 +247,16 @@ def answering(server, prefix):
             return None if each[b"slots_missed"] else each[b"id"]
 
 
+def drained(server, key):
+    """Empties a buffer, and answers what its rows come to."""
+    call, totals = server.admin.execute_command, {}
+    while batch := call("CACHEASIDE.BUFCLAIM", key):
+        for id, kind, value in (map(bytes.decode, row) for row in batch[1]):
+            totals[id] = totals.get(id, 0) + int(value) if kind == "add" else value
+        call("CACHEASIDE.BUFSAVED", key, batch[0])
+    return totals
+
+
 def blocked(server):
     return sum(node.admin.info("clients")["blocked_clients"] for node in server.nodes)
 

@@ -4,9 +4,21 @@ from contextlib import contextmanager
 
 import pytest
 
-from cacheaside import InvalidationError
+from cacheaside import BufferWriteError, InvalidationError
 from servers import HOST, Cluster, Server, free_ports, until
-from support import Asyncio, FrozenWatcher, Threads, blocked, copied, from_copies, never, start
+from support import (
+    Asyncio,
+    FrozenWatcher,
+    Loader,
+    Threads,
+    answering,
+    blocked,
+    copied,
+    drained,
+    from_copies,
+    never,
+    start,
+)
 
 
 @pytest.fixture
@@ -108,9 +120,11 @@ def test_keys_follow_a_slot_to_a_node_that_has_none_yet(cluster, caches):
     old, keys = cluster.owner("k"), ["{k}a", "{k}b", "{k}c"]
     for cache in caches:
         cache.get("k", lambda: 0)
+        cache.keep_filter("user:", list, capacity=10, ttl=600)
     with empty_node(cluster) as new:
         with moving(cluster, "k", old, new):
             for cache in caches:
+                cache.buffer("{k}views").add(1)
                 assert cache.invalidate(*keys) == 0
                 assert cache.get(keys[0], lambda: 1) == cache.get(keys[0], never) == 1
                 assert cache.invalidate(keys[0]) == 1
@@ -119,6 +133,21 @@ def test_keys_follow_a_slot_to_a_node_that_has_none_yet(cluster, caches):
         for cache in caches:
             copied(cache, "k", 0)
             assert cache.stats.fallback_loads == 0
+        assert drained(new, "{k}views") == {"1": 2}
+        until(lambda: answering(new, "user:"))
+
+
+def test_a_buffer_follows_its_slot(cluster, caches):
+    old = cluster.owner("k")
+    [new] = [node for node in cluster.nodes if node is not old]
+    for cache in caches:
+        cache.buffer("k").add(1)
+    move(cluster, "k", old, new)
+    for cache in caches:
+        cache.buffer("k").add(1)
+    save = Loader(None)
+    caches[0].buffer("k").worker(save, database=None).flush()
+    assert [rows for rows, _ in save.calls] == [[("1", "add", 2)]] * 2
 
 
 @contextmanager
@@ -151,20 +180,37 @@ def moving(cluster, key, old, new):
     set_slot(old, "NODE", new)
 
 
+def test_a_buffer_and_a_kept_filter_find_the_heir_of_a_dead_primary(cluster, caches):
+    old = cluster.owner("k")
+    with cluster.replica_of(old) as new:
+        for prefix, cache in zip("ab", caches, strict=True):
+            cache.buffer("k", wait_for_replica=True).add(1)
+            cache.keep_filter(prefix, list, capacity=10, ttl=600)
+        old.stop()
+        for cache in caches:
+            with pytest.raises(BufferWriteError):
+                cache.buffer("k").add("lost")
+        new.admin.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
+        for prefix, cache in zip("ab", caches, strict=True):
+            until(lambda prefix=prefix: answering(new, prefix))
+            until(lambda cache=cache: is_taken(cache.buffer("k")))
+        assert drained(new, "k") == {"1": 4}
+
+
+def is_taken(buffer):
+    try:
+        buffer.add(1)
+    except BufferWriteError as error:
+        assert not error.maybe_taken
+        return False
+    return True
+
+
 def test_a_purge_finds_the_new_primary_after_a_failover(cluster, caches):
     for cache in caches:
         cache.purge(tags="t")
     old = cluster.owner("purge")
-    port, bus = free_ports(2)
-    with Server("--cluster-enabled", "yes", "--cluster-port", str(bus), port=port) as new:
-        name = old.admin.execute_command("CLUSTER", "MYID")
-        for node in cluster.nodes:
-            node.admin.execute_command("CLUSTER", "MEET", HOST, port, bus)
-        # A takeover wins only if the node has learned the others' epochs.
-        until(lambda: len(primaries(new)) == 2)
-        until(lambda: b"cluster_current_epoch:2" in new.admin.execute_command("CLUSTER", "INFO"))
-        new.admin.execute_command("CLUSTER", "REPLICATE", name)
-        until(lambda: new.admin.info("replication").get("master_link_status") == "up")
+    with cluster.replica_of(old) as new:
         new.admin.execute_command("CLUSTER", "FAILOVER", "TAKEOVER")
         for node in cluster.nodes:
             until(lambda node=node: old.port not in primaries(node))

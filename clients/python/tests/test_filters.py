@@ -17,12 +17,12 @@ SIZE = {"capacity": 10_000, "ttl": 600, "error_rate": 1e-9}
 def test_a_filter_keeps_unknown_keys_from_the_source(cache, server, key):
     def scan():
         server.admin.execute_command("CACHEASIDE.INVALIDATE", f"{key}:inserted")
-        yield from (f"{key}:{n}" for n in range(2500))
+        yield from (f"{key}:{n}" for n in range(7500))
 
-    assert cache.build_filter(key, scan, capacity=10_000, ttl=60, error_rate=1e-6) == 2500
+    assert cache.build_filter(key, scan, capacity=10_000, ttl=60, error_rate=1e-6) == 7500
     for n in range(20):
         assert cache.get(f"{key}:absent{n}", never) is None
-    for name in ("0", "999", "1000", "2499", "inserted"):
+    for name in ("0", "4999", "5000", "7499", "inserted"):
         assert cache.get(f"{key}:{name}", lambda: "row") == "row"
     cache.drop_filter(key)
     for n in range(20):
@@ -33,20 +33,20 @@ def test_a_half_built_filter_hides_nothing(flavour, standalone, key):
     cache = flavour.connect(standalone)
 
     def scan():
-        yield from (f"{key}:{n}" for n in range(1500))
+        yield from (f"{key}:{n}" for n in range(6000))
         raise OSError("connection lost")
 
     with pytest.raises(OSError, match="connection lost"):
         cache.build_filter(key, scan, capacity=10_000, ttl=60)
     with pytest.raises(TypeError, match="function"):
         cache.build_filter(key, [f"{key}:1"], capacity=10, ttl=60)
-    assert cache.get(f"{key}:2000", lambda: "row") == "row"
+    assert cache.get(f"{key}:7000", lambda: "row") == "row"
 
 
 @pytest.mark.parametrize("fault", ["scan", "encoding", "add", "commit"])
 def test_a_failed_build_is_aborted(flavour, own_server, fault):
     def scan():
-        yield from (f"user:{n}" for n in range(1500))
+        yield from (f"user:{n}" for n in range(6000))
         assert len(filters(own_server)) == 1
         if fault == "scan":
             raise OSError("connection lost")

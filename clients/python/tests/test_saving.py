@@ -274,6 +274,30 @@ def test_a_batch_from_before_the_record_is_dead_and_not_counted_again(shop, view
         assert (shop.views, shop.dead) == ({1: count}, [(b"1", "add", b"1")])
 
 
+@pytest.mark.parametrize("dialect", ["mysql", "postgresql"])
+@pytest.mark.parametrize("level", ["READ COMMITTED", "REPEATABLE READ"])
+def test_a_batch_that_comes_again_while_its_name_is_pruned_is_not_counted(
+    open_shop, standalone, key, dialect, level
+):
+    waiting = {
+        "mysql": "SELECT 1 FROM information_schema.processlist WHERE info LIKE 'INSERT%'",
+        "postgresql": "SELECT 1 FROM pg_locks WHERE NOT granted",
+    }
+    with open_shop(dialect, "sqlalchemy", isolation_level=level) as shop:
+        worker = shop.worker(shop.cache.buffer(key))
+        write_old(standalone, key, 1000, 1)
+        come_back = snapshot(standalone, key)
+        worker.flush()
+        come_back()
+        with shop.admin.begin() as pruner:
+            pruner.execute(text("UPDATE cacheaside_buffers SET pruned_through = 1000"))
+            pruner.execute(text("DELETE FROM cacheaside_batches"))
+            worker.start()
+            until(lambda: shop.query(waiting[dialect]))
+        until(lambda: not standalone.admin.exists(key))
+        assert (shop.views, shop.dead) == ({1: 1}, [(b"1", "add", b"1")])
+
+
 @on(("mysql", "sqlalchemy"), ("postgresql", "sqlalchemy"))
 def test_buffers_with_similar_or_long_keys_keep_their_own_records(shop, standalone, key):
     names = [key, key.upper(), f"{key} ", key * 99, key * 99 + "x", f"{key}\N{SNOWMAN}\0"]

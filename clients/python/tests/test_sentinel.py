@@ -6,7 +6,18 @@ import pytest
 import redis
 
 from servers import Sentinels, until
-from support import Asyncio, Threads, blocked, calls, copied, near_info, never, start
+from support import (
+    Asyncio,
+    Threads,
+    answering,
+    blocked,
+    calls,
+    copied,
+    drained,
+    near_info,
+    never,
+    start,
+)
 
 
 @pytest.fixture
@@ -36,6 +47,17 @@ def test_a_switch_is_followed_within_a_second_though_the_old_primary_answers(gro
         assert cache.invalidate("a") == 1
     assert calls(group.primary, "invalidate") == before
     assert calls(group.replica, "invalidate") == 2
+
+
+def test_a_buffer_and_a_kept_filter_follow_a_switch(group, caches):
+    for prefix, cache in zip("ab", caches, strict=True):
+        cache.buffer("views", wait_for_replica=True).add(1)
+        cache.keep_filter(prefix, list, capacity=10, ttl=600)
+    group.fail_over()
+    for prefix, cache in zip("ab", caches, strict=True):
+        until(lambda prefix=prefix: answering(group.replica, prefix))
+        cache.buffer("views").add(1)
+    assert drained(group.replica, "views") == {"1": 4}
 
 
 def test_copies_from_an_old_primary_end_though_no_command_is_sent(group, caches):

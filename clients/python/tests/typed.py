@@ -5,7 +5,7 @@ from typing import assert_type
 import redis
 import redis.asyncio
 
-from cacheaside import AsyncCache, Cache, Entry, Loaded
+from cacheaside import AsyncCache, Cache, Entry, Loaded, Row, Worker
 
 
 def plain() -> int | None:
@@ -49,6 +49,17 @@ def threads(cache: Cache) -> None:
     assert_type(cache.cached("k")(optional)(), str | None)
     cache.get("k", plain, tll=3)  # type: ignore[call-overload]
     cache.cached("k")(plain)("extra")  # type: ignore[call-arg]
+
+
+def buffers(cache: Cache) -> None:
+    def with_django(rows: list[Row]) -> None: ...
+
+    def with_a_record(rows: list[Row], batch: str) -> None: ...
+
+    views = cache.buffer("views")
+    assert_type(views.worker(with_django, database="default"), Worker)
+    views.worker(with_a_record, database=None)
+    views.worker(with_django)  # type: ignore[call-arg]
 
 
 async def tasks(cache: AsyncCache) -> None:

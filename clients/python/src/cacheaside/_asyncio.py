@@ -109,7 +109,7 @@ class _Asyncio(Runtime):
     async def gather(self, jobs: Sequence[Job[T]]) -> list[T]:
         return await asyncio.gather(*jobs)
 
-    async def iterate(self, items: Any) -> AsyncIterator[Any]:
+    async def iterate(self, items: Any) -> AsyncGenerator[Any, None]:
         if inspect.isawaitable(items):
             items = await items
         if isinstance(items, AsyncIterable):

@@ -1,6 +1,7 @@
 """Builds and drops existence filters: on every primary, from one scan."""
 
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -14,7 +15,7 @@ from ._runtime import Command, Event, Runtime
 from ._values import Key, Seconds, millis
 
 _FILTER = "CACHEASIDE.FILTER"
-_BATCH = 1000
+_BATCH = 5000
 _BEGIN_PATIENCE = 10.0
 # The server takes a build for abandoned after 10 seconds with no ADD.
 _HEARTBEAT = 3.0
@@ -118,23 +119,28 @@ class Build:
     async def _scan(self, stopping: Event | None) -> int:
         self.scanned = True
         began = self._progressed = monotonic()
-        add, count, batch = self._namespace.add, 0, []
         self._runtime.spawn(self._keep_alive(done := self._runtime.event()))
         try:
             with views.Load(()) as load:
                 _check_view(load, began)
-                async for key in self._runtime.iterate(self._recipe.scan()):
-                    count += 1
-                    batch.append(add(key))
-                    if len(batch) == _BATCH:
-                        await self._add(batch, stopping)
-                        if not self._ids:
-                            break
-                if batch:
-                    await self._add(batch, stopping)
+                count = await self._add_all(stopping)
             _check_view(load, began)
         finally:
             done.set()
+        return count
+
+    async def _add_all(self, stopping: Event | None) -> int:
+        add, count, batch = self._namespace.add, 0, []
+        async with aclosing(self._runtime.iterate(self._recipe.scan())) as keys:
+            async for key in keys:
+                count += 1
+                batch.append(add(key))
+                if len(batch) == _BATCH:
+                    await self._add(batch, stopping)
+                    if not self._ids:
+                        break
+        if batch:
+            await self._add(batch, stopping)
         return count
 
     async def _add(self, batch: list[bytes], stopping: Event | None) -> None:

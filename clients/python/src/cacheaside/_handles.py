@@ -60,6 +60,10 @@ class Worker(Running):
         super().__init__(background, drainer.step)
         self._drainer = drainer
 
+    def start(self) -> None:
+        self._drainer.check()
+        super().start()
+
     def flush(self, *, wait: Seconds = 60) -> None:
         """Returns when all earlier writes are saved. `wait` is for another worker's batch."""
         run_blocking(self._drainer.flush(wait))
@@ -69,6 +73,10 @@ class AsyncWorker(AsyncRunning):
     def __init__(self, background: Background, drainer: Drainer) -> None:
         super().__init__(background, drainer.step)
         self._drainer = drainer
+
+    async def start(self) -> None:
+        self._drainer.check()
+        await super().start()
 
     async def flush(self, *, wait: Seconds = 60) -> None:
         """See `Worker.flush`."""

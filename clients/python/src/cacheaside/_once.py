@@ -12,7 +12,7 @@ from typing import Any
 from redis import exceptions as errors
 
 from ._connections import Connections
-from ._outages import FAILURES, first_word, is_denied
+from ._outages import FAILURES, first_word, is_denied, is_silence
 from ._runtime import Command, Runtime
 from ._servers import Servers
 from ._slots import Slots
@@ -51,7 +51,7 @@ class Once:
                 commands = [command] if moved else [("ASKING",), command]
             except FAILURES as error:
                 # A primary that has been replaced tells nobody.
-                if not isinstance(error, errors.ResponseError):
+                if isinstance(error, InDoubt) or is_silence(error):
                     await servers.refresh()
                 if isinstance(error, InDoubt | errors.ResponseError):
                     raise

@@ -1,7 +1,7 @@
 """All that differs between threads and asyncio."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from contextvars import Context
 from typing import Any, ClassVar, Protocol
 
@@ -78,7 +78,7 @@ class Runtime(ABC):
         """Runs jobs side by side."""
 
     @abstractmethod
-    def iterate(self, items: Any) -> AsyncIterator[Any]: ...
+    def iterate(self, items: Any) -> AsyncGenerator[Any, None]: ...
 
     @abstractmethod
     async def drain(self) -> None:

@@ -3,7 +3,15 @@
 import inspect
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import Context
@@ -86,7 +94,7 @@ class _Threads(Runtime):
             self.spawn(run(job, future))
         return [future.result() for future in futures]
 
-    async def iterate(self, items: Any) -> AsyncIterator[Any]:
+    async def iterate(self, items: Any) -> AsyncGenerator[Any, None]:
         for item in items:
             yield item
 

@@ -60,11 +60,17 @@ class Drainer:
         self._prepared: bytes | None = None
         self._prune_at = -inf
 
+    def check(self) -> None:
+        """Raises if the cache has no Redis yet."""
+        self._buffer.engine()
+
     async def step(self, stopping: Event) -> float:
-        runtime, busy = None, False
+        """Later writes wait for the next round, or steady ones would be saved one by one."""
+        engine, began, busy = self._buffer.engine(), monotonic(), False
         try:
-            runtime = self._buffer.engine().runtime
-            while not stopping.is_set() and (claim := await self._claim()):
+            while not stopping.is_set() and await self._has_writes_from_before(began):
+                if not (claim := await self._claim()):
+                    break
                 busy = True
                 await self._finish(claim)
                 self._backoff.reset()
@@ -72,14 +78,13 @@ class Drainer:
             pause = self._backoff.next()
             message = "the worker of the buffer %r failed, and tries again in %g s: %r"
             log.error(message, self._buffer.name, pause, error, exc_info=error)
-            if runtime:
-                self._buffer.engine().counters.add("worker_failures")
+            engine.counters.add("worker_failures")
             return pause
         finally:
-            if runtime and busy:
-                await runtime.release_databases()
+            if busy:
+                await engine.runtime.release_databases()
         self._backoff.reset()
-        return self._interval
+        return max(0, began + self._interval - monotonic())
 
     async def flush(self, wait: Seconds) -> None:
         patience = millis("wait", wait, 0) / 1000

@@ -129,6 +129,9 @@ class _Asyncio(Runtime):
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
         await _cancellable(connection.send_packed_command(connection.pack_commands(commands)))
 
+    async def send_packed(self, connection: Any, parts: list[bytes]) -> None:
+        await _cancellable(connection.send_packed_command(parts))
+
     async def has_input(self, connection: Any) -> bool:
         # Renamed in redis-py 8.
         can_read = getattr(connection, "can_read", None) or connection.can_read_destructive

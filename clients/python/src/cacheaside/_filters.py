@@ -11,10 +11,11 @@ from ._errors import CacheError
 from ._keys import Namespace
 from ._link import Link
 from ._outages import first_word
+from ._packed import Packed
 from ._runtime import Command, Event, Runtime
 from ._values import Key, Seconds, millis
 
-_FILTER = "CACHEASIDE.FILTER"
+_FILTER = b"CACHEASIDE.FILTER"
 _BATCH = 5000
 _BEGIN_PATIENCE = 10.0
 # The server takes a build for abandoned after 10 seconds with no ADD.
@@ -146,7 +147,7 @@ class Build:
     async def _add(self, batch: list[bytes], stopping: Event | None) -> None:
         if stopping and stopping.is_set():
             raise Stopped
-        await self._each(b"ADD", *batch)
+        await self._each(b"ADD", Packed(batch))
         batch.clear()
         self._progressed = monotonic()
 

@@ -13,6 +13,7 @@ from redis import exceptions as errors
 
 from ._connections import Connections
 from ._outages import FAILURES, first_word, is_denied, is_silence
+from ._packed import Packed
 from ._runtime import Command, Runtime
 from ._servers import Servers
 from ._slots import Slots
@@ -74,7 +75,7 @@ class Once:
         connection = pool.take()
         try:
             await self._revive(pool, connection)
-            reply = await self._ask(pool, connection, commands, replicated)
+            reply = await self._ask(connection, commands, replicated)
         except BaseException:
             await pool.discard(connection)
             raise
@@ -104,12 +105,13 @@ class Once:
             return True
         return False
 
-    async def _ask(
-        self, pool: Connections, connection: Any, commands: list[Command], replicated: bool
-    ) -> Any:
+    async def _ask(self, connection: Any, commands: list[Command], replicated: bool) -> Any:
         """The last command's reply, or an error that leaves the connection fit for use."""
         try:
-            await pool.send(connection, commands)
+            if isinstance(last := commands[0][-1], Packed):
+                await self._runtime.send_packed(connection, last.after(commands[0][:-1]))
+            else:
+                await self._runtime.send(connection, commands)
             for _ in commands:
                 reply = await self._read(connection)
         except FAILURES as error:

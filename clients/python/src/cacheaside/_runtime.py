@@ -91,6 +91,9 @@ class Runtime(ABC):
     async def send(self, connection: Any, commands: Sequence[Command]) -> None: ...
 
     @abstractmethod
+    async def send_packed(self, connection: Any, parts: list[bytes]) -> None: ...
+
+    @abstractmethod
     async def has_input(self, connection: Any) -> bool:
         """Without waiting. It is true, or raises an error, if the server has hung up."""
 

@@ -111,6 +111,9 @@ class _Threads(Runtime):
     async def send(self, connection: Any, commands: Sequence[Command]) -> None:
         connection.send_packed_command(connection.pack_commands(commands))
 
+    async def send_packed(self, connection: Any, parts: list[bytes]) -> None:
+        connection.send_packed_command(parts)
+
     async def has_input(self, connection: Any) -> bool:
         return bool(connection.can_read(0))
 

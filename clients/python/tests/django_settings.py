@@ -7,9 +7,10 @@ from django.conf import settings
 from servers import HOST
 
 pymysql.install_as_MySQLdb()
-DATABASE = {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
 settings.configure(
-    DATABASES={"default": DATABASE},
+    DATABASES={
+        "default": {"ENGINE": "django.db.backends.mysql", "ATOMIC_REQUESTS": True, "HOST": HOST}
+    },
     ROOT_URLCONF="test_django",
     ALLOWED_HOSTS=["*"],
     SECRET_KEY="test",

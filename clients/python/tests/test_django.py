@@ -13,6 +13,7 @@ from django.http import Http404, JsonResponse, QueryDict
 from django.test import AsyncClient, Client
 from django.urls import path
 
+import django_settings  # noqa: F401
 from cacheaside import AsyncCache, Cache, InvalidationError, Loaded, Unavailable, UnsupportedValue
 from servers import until
 from support import ABORT, blocked, calls, from_copies, let_time_pass, peek, start

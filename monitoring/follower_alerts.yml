@@ -49,3 +49,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps losing the database or Redis. Its log says which."
+
+      - alert: CacheasideFollowerFilterMissing
+        expr: cacheaside_follow_filters_answering < cacheaside_follow_filters and cacheaside_follow_following == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot keep an existence filter alive. Its log says why."

@@ -10,6 +10,11 @@ tests:
       - {series: 'cacheaside_follow_gaps_total{instance="sick", name="sick"}', values: 0+1x20}
       - {series: 'cacheaside_follow_doubts_total{instance="sick", name="sick"}', values: 0+5x20}
       - {series: 'cacheaside_follow_errors_total{instance="sick", name="sick"}', values: 0+5x20}
+      - {series: 'cacheaside_follow_following{instance="scanning", name="scanning"}', values: 1x20}
+      - {series: 'cacheaside_follow_filters{instance="scanning", name="scanning"}', values: 2x20}
+      - {series: 'cacheaside_follow_filters_answering{instance="scanning", name="scanning"}', values: 1x20}
+      - {series: 'cacheaside_follow_filters{instance="standby", name="well"}', values: 2x20}
+      - {series: 'cacheaside_follow_filters_answering{instance="standby", name="well"}', values: 0x20}
       - {series: 'up{instance="well", name="well", job="cacheaside-follow"}', values: 1x20}
       - {series: 'cacheaside_follow_following{instance="well", name="well"}', values: 1x20}
       - {series: 'cacheaside_follow_lag_seconds{instance="well", name="well"}', values: 0.1x20}
@@ -21,7 +26,7 @@ tests:
     promql_expr_test:
       - expr: count by (name) (ALERTS{alertstate="firing"})
         eval_time: 20m
-        exp_samples: [{labels: '{name="sick"}', value: 7}]
+        exp_samples: [{labels: '{name="sick"}', value: 7}, {labels: '{name="scanning"}', value: 1}]
 
   - name: every follower has gone
     interval: 1m

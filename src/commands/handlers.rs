@@ -237,7 +237,7 @@ pub fn apply(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result
     let (key, header, value) = (*args.arg("key")?, args.bytes("header")?, args.arg("value").ok().copied());
     args.end()?;
     let open = keys.open(key, Access::Write)?;
-    if ctx.flags().is_replicated() {
+    if ctx.flags().is_from_stream() {
         open.replay(header, value, host::now())
     } else {
         open.adopt(header, value, host::now())

@@ -229,3 +229,22 @@ fn a_purge_holds_during_resharding_of_either_kind() {
     cluster.wait_for_owner(slot, 1);
     assert_arrived_purged(&cluster, &keys, &spared);
 }
+
+#[test]
+fn entries_that_expire_during_an_atomic_migration_leave_no_key_on_the_replica() {
+    let cluster = Cluster::start(2, 1);
+    if !cluster.has_atomic_migration() {
+        return;
+    }
+    let tag = cluster.key_on(0, "tag");
+    let (mut source, slot) = (cluster.connect(0), testkit::slot(&tag));
+    cluster.begin_atomic_migration(slot..=slot, 1);
+    for n in 0.. {
+        if source.call("SET", format!("{{{tag}}}{n} v FORCE PX 1")).is_error() {
+            break;
+        }
+    }
+    cluster.wait_for_owner(slot, 1);
+    cluster.connect(1).wait_for_keys(0);
+    cluster.connect(3).wait_for_keys(0);
+}

@@ -153,13 +153,17 @@ impl<'a> OpenKey<'a> {
         self.change(now, None, |cache, key| ((), cache.adopt(key, decoded, bytes)))
     }
 
-    /// The same from this server's primary or AOF.
+    /// The same from this server's primary or AOF, or from a slot's import.
+    ///
+    /// Valkey hands an import on to replicas word for word. So it is stored here as it is there, even if it has expired,
+    /// or they would keep a key that nobody deletes, and abort at the slot's next import.
     pub fn replay(mut self, header: &[u8], value: Option<Arg<'_>>, now: Instant) -> Result<()> {
         let (ctx, flags, bytes) = (self.ctx, self.ctx.flags(), value.map(Arg::bytes));
         let (key, stored) = self.contents();
         let (result, effects) = match codec::decode(header, bytes, stored.as_ref(), now) {
             Ok(decoded) => {
-                let is_own = flags.is_loading() || nodes::primary_node(ctx).is_none_or(|node| node == decoded.node());
+                let is_own = flags.is_replicated()
+                    && (flags.is_loading() || nodes::primary_node(ctx).is_none_or(|node| node == decoded.node()));
                 let provenance = if is_own { Provenance::Replicated } else { Provenance::Imported };
                 (Ok(()), with_cache(|cache| cache.replay((key, stored), decoded, bytes, provenance)))
             }

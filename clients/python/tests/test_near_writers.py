@@ -2,11 +2,16 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 import redis
+from redis.crc import key_slot
 
 from cacheaside import AsyncCache, Cache, InvalidationError, transaction
+from cacheaside._connections import Connections
+from cacheaside._servers import Servers
+from cacheaside._syncs import SYNC, Unsynced
 from servers import Proxy, until
 from support import FrozenWatcher, Threads, calls, copied, near_info, peek, start
 
@@ -69,6 +74,20 @@ def test_a_commit_waits_for_what_was_deferred_to_it(standalone, key):
         assert not frozen.may_use_its_copy
 
 
+def test_a_transaction_waits_once_and_only_after_its_commit(standalone, key):
+    def syncs():
+        return calls(standalone, "sync") + calls(standalone, "syncpurge")
+
+    with Cache(standalone.url, timeout=10) as cache:
+        frozen, before = FrozenWatcher(standalone, key), syncs()
+        with transaction():
+            for write in WRITES.values():
+                write(cache, key)
+            assert (syncs(), cache.stats.near_waits) == (before, 0)
+        assert not frozen.may_use_its_copy
+        assert cache.stats.near_waits <= 1 < syncs() - before
+
+
 def test_writers_that_find_no_free_connection_still_wait(flavour, standalone, key):
     cache = flavour.wrap(flavour.client(standalone, max_connections=1), max_waiting=1)
     frozen = FrozenWatcher(standalone, key)
@@ -124,6 +143,52 @@ def test_a_wait_that_gets_no_answer_ends_with_the_lease(flavour, standalone, key
         assert not frozen.may_use_its_copy
 
 
+def test_a_wait_that_cannot_connect_ends_with_the_lease(flavour, standalone, key):
+    with Proxy(standalone) as proxy:
+        cache = flavour.connect(proxy, timeout=600)
+        # A read makes the connection that the write will use, and none for a wait.
+        cache.get(key, lambda: "old")
+        proxy.hold(b"SETINFO")
+
+        def stalls():
+            frozen = FrozenWatcher(standalone, key)
+            assert cache.invalidate(key) == 1
+            assert not frozen.may_use_its_copy
+            return proxy.held
+
+        until(stalls)
+
+
+def test_a_purge_does_not_wait_for_a_slow_list_of_primaries(flavour, cluster, monkeypatch):
+    asked, released = threading.Event(), threading.Event()
+
+    async def find_primaries(servers):
+        asked.set()
+        while not released.is_set():
+            await servers._runtime.sleep(0.01)
+
+    cache, primaries = flavour.connect(cluster), Servers.primaries
+    monkeypatch.setattr(Servers, "primaries", lambda servers: primaries(servers)[1:])
+    monkeypatch.setattr(Servers, "find_primaries", find_primaries)
+    try:
+        cache.purge(tags="t")
+        assert asked.wait(20)
+    finally:
+        released.set()
+
+
+def test_a_hold_that_times_out_is_not_sent_again(cache, server, key, monkeypatch):
+    exchange = Connections.exchange
+
+    async def answer_late(*args):
+        monkeypatch.undo()
+        return [redis.TimeoutError() for _ in await exchange(*args)]
+
+    monkeypatch.setattr(Connections, "exchange", answer_late)
+    with cache.writing(key):
+        assert calls(server, "hold") == 1
+
+
 def test_a_cancelled_writer_leaves_no_hold_and_loses_no_invalidation(standalone, key):
     async def main():
         async def cancel_while_it_waits(write):
@@ -138,12 +203,8 @@ def test_a_cancelled_writer_leaves_no_hold_and_loses_no_invalidation(standalone,
             async with cache.writing(key, hold=600):
                 pass
 
-        async def in_transaction():
-            with transaction():
-                await cache.invalidate(key)
-
         async with AsyncCache(standalone.url, timeout=10) as cache:
-            for write in block, in_transaction, lambda: cache.invalidate(key):
+            for write in block, lambda: cache.invalidate(key):
                 await cancel_while_it_waits(write)
                 await cache.get(key, lambda: asyncio.sleep(0, "new"))
                 assert peek(standalone, key) == (b"hit", b'"new"')
@@ -171,13 +232,35 @@ def test_many_keys_take_one_sync(flavour, own_server):
     assert calls(own_server, "sync") == 1
 
 
-def test_a_blocked_event_loop_still_confirms_news(standalone, key):
-    async def main():
-        async with AsyncCache(standalone.url, timeout=10, near=True) as reader:
-            while not reader.stats.near_hits:
-                await reader.get(key, lambda: asyncio.sleep(0, "old"))
-            # Nothing from here on yields to the loop.
-            standalone.admin.execute_command("CACHEASIDE.INVALIDATE", key)
-            until(lambda: reader.stats.near_copies == 0)
+def test_many_slots_take_one_wait_for_each_server(flavour, cluster, key):
+    cache, keys = flavour.connect(cluster), [f"{key}{n}" for n in range(60)]
+    frozen, before = FrozenWatcher(cluster, keys[0]), calls(cluster, "sync")
+    cache.invalidate(*keys)
+    assert not frozen.may_use_its_copy
+    slots = {key_slot(each.encode()) for each in keys}
+    assert 0 <= calls(cluster, "sync") - before - len(slots) <= len(cluster.nodes)
 
-    asyncio.run(main())
+
+@pytest.mark.parametrize("reply", [500, redis.ConnectionError()])
+def test_one_slots_wait_does_not_stand_for_a_slot_that_may_be_new(reply):
+    unsynced, began = Unsynced(), time.monotonic()
+    unsynced.note("node", (SYNC, b"settled"), 100)
+    unsynced.note("node", (SYNC, b"new"), reply)
+    assert unsynced.waits["node"].command == (SYNC, b"settled", b"WAIT")
+    assert unsynced.until >= began + 0.5
+
+
+def test_a_blocked_event_loop_still_confirms_news(own_server):
+    async def confirms():
+        async with AsyncCache(own_server.url, timeout=10, near=True) as reader:
+            while not reader.stats.near_hits:
+                await reader.get("a", lambda: asyncio.sleep(0, "old"))
+            # Nothing from here on yields to the loop.
+            expired = near_info(own_server, "waits_expired")
+            write = own_server.admin.pipeline().execute_command("CACHEASIDE.INVALIDATE", "a")
+            _, unconfirmed = write.execute_command(SYNC, "a").execute()
+            own_server.admin.execute_command(SYNC, "a", "WAIT")
+            return unconfirmed and near_info(own_server, "waits_expired") == expired
+
+    # On a loaded machine a lease can lapse all the same.
+    until(lambda: asyncio.run(confirms()))

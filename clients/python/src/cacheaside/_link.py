@@ -68,11 +68,16 @@ class Link(Protocol):
         """A command with no key, which is not sent twice."""
 
     async def write(
-        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+        self, commands: Sequence[Command], unsynced: Unsynced | None, optional: bool = False
     ) -> list[Any]:
-        """`send_all`, for commands that end copies. Call `sync` before the writer returns."""
+        """`send_all`, for commands that end copies. Call `sync` before the writer returns.
 
-    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+        A writer that will not wait gives no `unsynced`.
+        """
+
+    async def purge(
+        self, command: Command, unsynced: Unsynced | None, optional: bool = False
+    ) -> Any:
         """The same for a command with no key, to any primary that answers."""
 
     async def sync(self, unsynced: Unsynced) -> None:
@@ -114,11 +119,13 @@ class NoLink(Link):
         return 0
 
     async def write(
-        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+        self, commands: Sequence[Command], unsynced: Unsynced | None, optional: bool = False
     ) -> list[Any]:
         return await self.send_all(commands)
 
-    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+    async def purge(
+        self, command: Command, unsynced: Unsynced | None, optional: bool = False
+    ) -> Any:
         return 0
 
     async def sync(self, unsynced: Unsynced) -> None:

@@ -44,6 +44,8 @@ _PURGE_WAIT = 2.0
 # While a read is blocked: how often to look for a new primary, and for signs of life.
 _LOOK_EVERY = 0.25
 _PROBE_EVERY = 1.0
+# The command has not run, and the client will look for where it can. MOVED is a kind of ASK.
+_REDIRECTED = (errors.AskError, errors.TryAgainError, errors.ClusterDownError)
 
 
 class RedisLink(Link):
@@ -70,22 +72,29 @@ class RedisLink(Link):
         return await self._by_node(self._send, commands, optional)
 
     async def write(
-        self, commands: Sequence[Command], unsynced: Unsynced, optional: bool = False
+        self, commands: Sequence[Command], unsynced: Unsynced | None, optional: bool = False
     ) -> list[Any]:
         async def send(node: str, writes: list[Command]) -> list[Any]:
-            return await self._write(node, writes, self._syncs.after(writes), unsynced)
+            syncs = self._syncs.after(writes) if unsynced else []
+            return await self._write(node, writes, syncs, unsynced)
 
         return await self._by_node(send, commands, optional)
 
-    async def purge(self, command: Command, unsynced: Unsynced, optional: bool = False) -> Any:
+    async def purge(
+        self, command: Command, unsynced: Unsynced | None, optional: bool = False
+    ) -> Any:
         if not self.servers.clustered:
             if error := await self._prepare(optional):
                 return error
             [node] = self.servers.primaries()
             if optional and not self._breaker.admits(node):
                 return _skipped()
-            return (await self._write(node, [command], [(SYNCPURGE,)], unsynced))[0]
+            return (
+                await self._write(node, [command], [(SYNCPURGE,)] if unsynced else [], unsynced)
+            )[0]
         reply = await self._send_to_any(command, optional)
+        if not unsynced:
+            return reply
         if not isinstance(reply, Exception):
             await self._syncs.ask_primaries(unsynced)
         elif first_word(reply) == "UNCONFIRMED":
@@ -99,7 +108,7 @@ class RedisLink(Link):
             self._near.check_primaries(self.servers)
 
     async def _write(
-        self, node: str, writes: list[Command], syncs: list[Command], unsynced: Unsynced
+        self, node: str, writes: list[Command], syncs: list[Command], unsynced: Unsynced | None
     ) -> list[Any]:
         """A SYNC counts only if it ran after the write, so the two share a connection of ours.
 
@@ -112,7 +121,7 @@ class RedisLink(Link):
             replies, answers = replies[: len(writes)], replies[len(writes) :]
             if not any(map(self._needs_client, replies)):
                 self._breaker.record(node, replies)
-                if not all(isinstance(reply, Exception) for reply in replies):
+                if unsynced and not all(isinstance(reply, Exception) for reply in replies):
                     for sync, answer in zip(syncs, answers, strict=True):
                         unsynced.note(node, sync, answer)
                 return replies
@@ -121,18 +130,22 @@ class RedisLink(Link):
             again, await self._send(node, [writes[i] for i in again]), strict=True
         ):
             replies[index] = reply
-        if all(isinstance(reply, Exception) for reply in replies):
+        if not unsynced or all(isinstance(reply, Exception) for reply in replies):
             return replies
         if any(map(is_silence, replies)):
             unsynced.wait_out_lease()
-            return replies
-        for sync, answer in zip(syncs, await self._send(node, syncs), strict=True):
-            unsynced.note(self.node(sync[1] if sync[1:] else b""), sync, answer)
+        else:
+            await self._syncs.ask_through(partial(self._send, node, syncs), syncs, unsynced)
         return replies
 
     def _needs_client(self, reply: Any) -> bool:
-        """The connection may just have been stale, or the slot may have moved."""
-        return isinstance(reply, Exception if self.servers.clustered else errors.ConnectionError)
+        """The connection may just have been stale, or the slot may have moved.
+
+        A write that has timed out may yet run, and a second hold would outlast the first's token.
+        """
+        if isinstance(reply, errors.ConnectionError):
+            return True
+        return self.servers.clustered and isinstance(reply, _REDIRECTED)
 
     async def _by_node(
         self,

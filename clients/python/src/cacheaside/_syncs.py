@@ -3,17 +3,15 @@
 A lease after the write that is always so. SYNC only tells the writer that it may return sooner.
 """
 
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions as errors
 from redis.crc import key_slot
 
-from ._outages import FAILURES
-from ._runtime import Command, Runtime
+from ._runtime import Command, Event, Job, Runtime
 from ._servers import Servers
 from ._stats import Counters
 
@@ -23,10 +21,9 @@ _LEASE = 0.5
 _PAUSE = 0.01
 
 
-@dataclass(slots=True)
-class _Wait:
-    until: float = 0.0
-    commands: list[Command] = field(default_factory=list)
+class _Wait(NamedTuple):
+    command: Command
+    until: float
 
 
 class Unsynced:
@@ -34,38 +31,34 @@ class Unsynced:
 
     def __init__(self) -> None:
         self.waits: dict[str, _Wait] = {}
-        """For each server that may let it go sooner."""
+        """For each server that may let it go sooner. One WAIT covers all of a server's news."""
         self.until = 0.0
         """For those that will not."""
         self.refusal: Exception | None = None
         """A mistake in the set-up, which would make every write slow."""
         self.lost_primary = False
 
-    def note(self, node: str, command: Command, reply: Any) -> None:
-        """Takes in the reply to a SYNC that ran after the write."""
+    def note(self, node: str | None, command: Command, reply: Any, latest: float = inf) -> None:
+        """Takes in the reply to a SYNC that ran after the write. None is for an unknown server."""
         if reply == 0:
             return
-        if isinstance(reply, int):
-            self._ask_again(node, command, reply / 1000)
-        elif isinstance(reply, errors.ConnectionError):
-            # The connection may just have been stale.
-            self._ask_again(node, command, _LEASE)
+        seconds = reply / 1000 if isinstance(reply, int) else _LEASE
+        until = min(monotonic() + seconds, latest)
+        # A whole lease is the answer of a server that is new to the slot, which only time mends.
+        if node is None or seconds >= _LEASE:
+            self.give_up(command, reply, until)
         else:
-            self.wait_out_lease()
-            self.failed(command, reply)
-
-    def _ask_again(self, node: str, command: Command, seconds: float) -> None:
-        wait = self.waits.setdefault(node, _Wait())
-        wait.until = max(wait.until, monotonic() + seconds)
-        wait.commands.append((*command, b"WAIT"))
+            earlier = self.waits[node].until if node in self.waits else 0.0
+            self.waits[node] = _Wait((*command, b"WAIT"), max(until, earlier))
 
     def wait_out_lease(self) -> None:
         self.until = monotonic() + _LEASE
 
-    def failed(self, command: Command, error: Exception) -> None:
-        if isinstance(error, errors.NoPermissionError) or "unknown command" in str(error):
-            self.refusal = error
-        elif command[0] is SYNCPURGE:
+    def give_up(self, command: Command, reply: Any, until: float) -> None:
+        self.until = max(self.until, until)
+        if isinstance(reply, errors.NoPermissionError) or "unknown command" in str(reply):
+            self.refusal = reply
+        elif isinstance(reply, Exception) and command[0] is SYNCPURGE:
             self.lost_primary = True
 
 
@@ -83,52 +76,82 @@ class Syncs:
             syncs.setdefault(slot, (SYNC, write[1]))
         return list(syncs.values())
 
+    async def ask_through(
+        self, send: Callable[[], Job[list[Any]]], syncs: list[Command], unsynced: Unsynced
+    ) -> None:
+        """For syncs that `send` gives to the client, which does not say who has answered."""
+
+        def owners() -> list[str]:
+            return [self._servers.node(sync[1] if sync[1:] else b"") for sync in syncs]
+
+        before, until = owners(), monotonic() + _LEASE
+        [replies] = await self._side_by_side([(send(), until)])
+        if isinstance(replies, Exception):
+            replies = [replies] * len(syncs)
+        for sync, reply, node, after in zip(syncs, replies, before, owners(), strict=True):
+            unsynced.note(node if node == after else None, sync, reply, until)
+
     async def ask_primaries(self, unsynced: Unsynced) -> None:
         """After a purge that a whole cluster has confirmed."""
         primaries = self._servers.primaries()
-        command = (SYNCPURGE, b"PRIMARIES", len(primaries))
-        until = monotonic() + _LEASE
-        for node in primaries:
-            [reply] = await self._ask(node, [command], until, blocking=False)
-            if monotonic() >= until:
-                unsynced.lost_primary = True
-                return
-            unsynced.note(node, command, reply)
+        command, until = (SYNCPURGE, b"PRIMARIES", len(primaries)), monotonic() + _LEASE
+        jobs = [(self._ask(node, command, until, blocking=False), until) for node in primaries]
+        for node, reply in zip(primaries, await self._side_by_side(jobs), strict=True):
+            unsynced.note(node, command, reply, until)
 
     async def wait(self, unsynced: Unsynced) -> None:
-        if unsynced.waits or unsynced.until:
-            self._counters.add("near_waits")
-        for node, wait in unsynced.waits.items():
-            if not await self._is_confirmed(node, wait, unsynced):
+        if not (unsynced.waits or unsynced.until):
+            return
+        self._counters.add("near_waits")
+        waits = unsynced.waits
+        jobs = [(self._ask(node, *wait, blocking=True), wait.until) for node, wait in waits.items()]
+        for wait, reply in zip(waits.values(), await self._side_by_side(jobs), strict=True):
+            if isinstance(reply, errors.TimeoutError):
+                # A frozen watcher's lease ends when the time is up, so silence is no failure.
                 unsynced.until = max(unsynced.until, wait.until)
-        if unsynced.lost_primary and self._servers.clustered:
-            with suppress(*FAILURES):
-                await self._servers.find_primaries()
+            elif reply != 0:
+                unsynced.give_up(wait.command, reply, wait.until)
+        if unsynced.lost_primary:
+            await self._side_by_side([(self._servers.refresh(), unsynced.until)])
         if (left := unsynced.until - monotonic()) > 0:
             await self._runtime.sleep(left)
 
-    async def _is_confirmed(self, node: str, wait: _Wait, unsynced: Unsynced) -> bool:
-        failure = None
-        while monotonic() < wait.until:
-            replies = await self._ask(node, wait.commands, wait.until, blocking=True)
-            left = [pair for pair in zip(wait.commands, replies, strict=True) if pair[1] != 0]
-            if not left:
-                return True
-            failure = next((pair for pair in left if isinstance(pair[1], Exception)), None)
-            if failure and not isinstance(failure[1], errors.ConnectionError):
-                break
-            await self._runtime.sleep(min(_PAUSE, wait.until - monotonic()))
-        # A frozen watcher's lease ends when the time is up, so silence until then is no failure.
-        if failure and not isinstance(failure[1], errors.TimeoutError):
-            unsynced.failed(*failure)
-        return False
+    async def _ask(self, node: str, command: Command, until: float, blocking: bool) -> Any:
+        while True:
+            reply: Any = errors.ConnectionError("no connection is free")
+            # Readers can do without their connections, so one will do if the others are blocked.
+            for kind in (blocking, not blocking):
+                pool = self._servers.connections(node, kind)
+                if pool and (connection := pool.take()):
+                    [reply] = await pool.exchange(connection, [command], until)
+                    break
+            # The connection may just have been stale.
+            if not isinstance(reply, errors.ConnectionError) or monotonic() + 2 * _PAUSE >= until:
+                return reply
+            await self._runtime.sleep(_PAUSE)
 
-    async def _ask(
-        self, node: str, commands: list[Command], until: float, blocking: bool
-    ) -> list[Any]:
-        # Readers can do without their connections, so one will do if the others are all blocked.
-        for kind in (blocking, not blocking):
-            pool = self._servers.connections(node, kind)
-            if pool and (connection := pool.take()):
-                return await pool.exchange(connection, commands, until)
-        return [errors.ConnectionError("no connection is free")] * len(commands)
+    async def _side_by_side(self, jobs: Sequence[tuple[Job[Any], float]]) -> list[Any]:
+        """Each job's result or error. One that is not done by its time is left to end by itself.
+
+        They run in the background, as nothing else limits the time of a name lookup, a connection
+        and its handshake together.
+        """
+        results: list[Any] = [errors.TimeoutError("no answer within the near lease")] * len(jobs)
+        events = [self._runtime.event() for _ in jobs]
+
+        async def run(index: int, job: Job[Any], done: Event) -> None:
+            try:
+                results[index] = await job
+            except Exception as error:
+                results[index] = error
+            done.set()
+
+        for index, (job, _) in enumerate(jobs):
+            task = run(index, job, events[index])
+            try:
+                self._runtime.spawn(task)
+            except RuntimeError:
+                await task  # The interpreter is ending, or has no more threads.
+        for (_, until), done in zip(jobs, events, strict=True):
+            await done.within(until - monotonic())
+        return list(results)

@@ -1,4 +1,8 @@
-"""What follows a change in the source: holds, invalidations and purges."""
+"""What follows a change in the source: holds, invalidations and purges.
+
+Nothing that is sent inside a transaction waits for near caches, which would keep its locks. It is
+all followed by a write at the transaction's end, and that one waits.
+"""
 
 from collections.abc import Callable, Sequence
 from time import monotonic
@@ -109,12 +113,11 @@ class Writes:
 
     async def begin(self, write: Write, keys: Keys, hold: Seconds) -> None:
         write._held_until = monotonic() + millis("hold", hold) / 1000
-        unsynced = Unsynced()
+        unsynced = None if views.open_transactions() else Unsynced()
         write._holds = await self._take_holds(self._namespace().add_all(keys), hold, unsynced)
         try:
-            await self._link.sync(unsynced)
-            if unsynced.refusal:
-                raise unsynced.refusal
+            if refusal := await self._sync(unsynced):
+                raise refusal
         except BaseException:
             await self._runtime.shield(self._end_holds(write._holds))
             raise
@@ -126,15 +129,14 @@ class Writes:
         """An error may have come after the commit, so the keys are invalidated all the same."""
         self._open.discard(write)
         write._rollbacks.blocks -= 1
-        unsynced = Unsynced()
         if views.open_transactions():
             # That may not be the one that made the change, and may stay open for long.
-            write._holds |= await self._take_holds(write._unheld(), HOLD, unsynced)
+            write._holds |= await self._take_holds(write._unheld(), HOLD)
         changes = write._changes().in_doubt() if error else write._changes()
         if write._rollbacks.commit_failed:
             changes = changes.interim()
         try:
-            await self._send_or_defer(changes, unsynced)
+            await self._send_or_defer(changes)
         except InvalidationError as failure:
             if not error:
                 raise
@@ -144,21 +146,17 @@ class Writes:
         check_version(version)
         names = self._namespace().add_all(keys)
         holds: Holds = {}
-        unsynced = Unsynced()
         if views.open_transactions():
             if soft:
                 # A hold would remove the value that is to be served as stale.
                 await self._try(Changes(invalidations=[Invalidation(key, soft) for key in names]))
             else:
-                holds = await self._take_holds(names, HOLD, unsynced)
+                holds = await self._take_holds(names, HOLD)
         changes = Changes([], [Invalidation(key, soft, version, holds.get(key)) for key in names])
-        return await self._send_or_defer(changes, unsynced)
+        return await self._send_or_defer(changes)
 
-    async def _send_or_defer(self, changes: Changes, held: Unsynced) -> int:
-        count = 0 if self._defer(changes) else await self.send(changes)
-        # Only now, so that a caller that is cancelled meanwhile loses no invalidation.
-        await self._link.sync(held)
-        return count
+    async def _send_or_defer(self, changes: Changes) -> int:
+        return 0 if self._defer(changes) else await self.send(changes)
 
     async def hold(self, keys: Keys, time: Seconds) -> None:
         names = self._namespace().add_all(keys)
@@ -177,7 +175,7 @@ class Writes:
     async def _try(self, changes: Changes) -> None:
         """For what will be sent again, and can be reported then."""
         try:
-            await self._runtime.shield(self._send(changes, optional=True))
+            await self._runtime.shield(self._deliver(changes, None, optional=True))
         except InvalidationError as failure:
             if not (isinstance(cause := failure.__cause__, Exception) and is_worth_retrying(cause)):
                 raise
@@ -194,7 +192,9 @@ class Writes:
             defer(transactions, changes, self._send_later)
         return bool(transactions)
 
-    async def _take_holds(self, keys: Sequence[bytes], time: Seconds, unsynced: Unsynced) -> Holds:
+    async def _take_holds(
+        self, keys: Sequence[bytes], time: Seconds, unsynced: Unsynced | None = None
+    ) -> Holds:
         """An outage does not stop the database write. A mistake does."""
         commands = _hold_commands(keys, time)
         replies = await self._runtime.shield(self._link.write(commands, unsynced, optional=True))
@@ -224,22 +224,32 @@ class Writes:
         """Returns how many invalidations had something to affect. It outlives a cancellation."""
         return await self._runtime.shield(self._send(changes, committed))
 
-    async def _send(self, changes: Changes, committed: bool = False, optional: bool = False) -> int:
+    async def _send(self, changes: Changes, committed: bool) -> int:
         unsynced = Unsynced()
         try:
-            count = await self._deliver(changes, unsynced, committed, optional)
+            count = await self._deliver(changes, unsynced, committed)
         except Exception:
             # The keys that were confirmed are as good as in a write that returned.
-            await self._link.sync(unsynced)
+            await self._sync(unsynced)
             raise
-        await self._link.sync(unsynced)
-        if refusal := unsynced.refusal:
+        if refusal := await self._sync(unsynced):
             message = f"the write took effect, but had to wait out the near lease: {refusal}"
             raise InvalidationError(message) from refusal
         return count
 
+    async def _sync(self, unsynced: Unsynced | None) -> Exception | None:
+        """Waits for near caches, and returns the server's refusal to help with that, if any."""
+        if not unsynced:
+            return None
+        await self._link.sync(unsynced)
+        return unsynced.refusal
+
     async def _deliver(
-        self, changes: Changes, unsynced: Unsynced, committed: bool, optional: bool
+        self,
+        changes: Changes,
+        unsynced: Unsynced | None,
+        committed: bool = False,
+        optional: bool = False,
     ) -> int:
         # What is owed if a command fails: a hold's delay cannot be made up for.
         owed = [Invalidation(command[1]) for command in changes.holds]

@@ -222,7 +222,8 @@ def test_a_purge_finds_the_new_primary_after_a_failover(cluster, caches):
 
 def test_a_new_primary_is_waited_for_and_ends_the_watchers_of_the_old_view(cluster, caches):
     def watchers():
-        return {each[1] for each in kept.admin.execute_command("CACHEASIDE.NEAR", "LIST")}
+        listed = kept.admin.execute_command("CACHEASIDE.NEAR", "LIST")
+        return {fields[fields.index(b"address") + 1] for fields in listed}
 
     old = cluster.owner("k")
     [kept] = [node for node in cluster.nodes if node is not old]

@@ -1,6 +1,7 @@
 """How watchers begin and end."""
 
 import gc
+import os
 import signal
 import threading
 import time
@@ -8,8 +9,9 @@ import time
 import pytest
 
 from cacheaside import AsyncCache, Cache
+from cacheaside._watcher import Watcher
 from servers import Proxy, until
-from support import copied, near_info, never, python
+from support import calls, copied, near_info, never, python
 
 
 def polling():
@@ -37,6 +39,26 @@ def test_a_cache_that_is_collected_or_sent_elsewhere_ends_its_watcher(own_server
     del cache
     until(lambda: gc.collect() >= 0 and polling() <= others)
     assert near_info(own_server, "watchers") == 0
+
+
+def test_a_watcher_that_is_starting_as_its_cache_is_retired_ends(own_server, monkeypatch):
+    others, make = polling(), Watcher.__init__
+    with Cache(own_server.url, timeout=10, near=True) as cache:
+        monkeypatch.setattr(Watcher, "__init__", lambda *args: make(*args) or args[1].retire())
+        assert cache.get("a", lambda: 1) == 1
+        until(lambda: polling() <= others)
+        assert near_info(own_server, "watchers") == 0
+
+
+@pytest.mark.parametrize("host", ["web-1", "é" * 200])
+def test_the_server_knows_a_watchers_host_and_process(own_server, monkeypatch, host):
+    monkeypatch.setattr("socket.gethostname", lambda: host)
+    with Cache(own_server.url, timeout=10) as cache:
+        copied(cache, "a", 1)
+        [fields] = own_server.admin.execute_command("CACHEASIDE.NEAR", "LIST")
+    name = fields[fields.index(b"name") + 1]
+    assert name.startswith(host[:5].encode())
+    assert name.endswith(b"/%d" % os.getpid())
 
 
 def test_a_read_does_not_wait_for_its_watcher_to_open(flavour, standalone, key):
@@ -74,7 +96,9 @@ def test_a_flush_or_a_restart_ends_all_copies(flavour, own_server):
     assert copied(cache, "a", 3).value == 3
 
 
-def test_a_user_with_some_keys_keeps_copies_and_one_without_near_reads_on(flavour, own_server):
+def test_a_user_with_some_keys_keeps_copies_and_one_without_near_reads_on(
+    flavour, own_server, caplog
+):
     def connect(*rules):
         acl = "ACL", "SETUSER", "shop", "reset", "on", ">secret", "~shop:*", "+@all", *rules
         own_server.admin.execute_command(*acl)
@@ -89,6 +113,7 @@ def test_a_user_with_some_keys_keeps_copies_and_one_without_near_reads_on(flavou
     cache = connect("-cacheaside.near")
     until(lambda: cache.get("a", never) == "new" and cache.stats.near_failures)
     assert cache.stats.near_hits == 0
+    until(lambda: "granted +cacheaside.near" in caplog.text)
 
 
 def test_a_watcher_that_nobody_needs_is_closed(own_server, monkeypatch):
@@ -158,3 +183,42 @@ def test_a_child_starts_with_no_copy_and_each_process_closes_only_its_own_watche
         process.stdin.close()
         assert process.wait() == 0
         assert near_info(own_server, "watchers") == 0
+
+
+ENDING = """
+import contextlib, multiprocessing, os, signal, socket, sys, cacheaside
+from concurrent.futures import ProcessPoolExecutor
+
+url, way = sys.argv[1:]
+cache = cacheaside.Cache(url, timeout=30, near=True)
+
+def copy():
+    while not cache.stats.near_hits:
+        cache.get("a", lambda: 1)
+
+if way == "pool":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(copy).result()
+else:
+    import starlette.applications, uvicorn
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        copy()
+        yield
+
+    class Server(uvicorn.Server):
+        async def main_loop(self):
+            os.kill(os.getpid(), signal.SIGTERM)
+            await super().main_loop()
+
+    config = uvicorn.Config(starlette.applications.Starlette(lifespan=lifespan), log_level="error")
+    Server(config).run([socket.create_server(("127.0.0.1", 0))])
+"""
+
+
+@pytest.mark.parametrize(("way", "status"), [("pool", 0), ("uvicorn", -signal.SIGTERM)])
+def test_an_orderly_exit_that_skips_atexit_closes_its_watcher(own_server, way, status):
+    with python(ENDING, own_server.url, way) as process:
+        assert process.wait() == status
+    assert calls(own_server, "near|close") > 0 == near_info(own_server, "watchers")

@@ -5,7 +5,8 @@ import time
 import pytest
 import redis
 
-from servers import Sentinels, until
+from cacheaside._sentinel import Sentinel
+from servers import HOST, Proxy, Sentinels, Server, until
 from support import (
     Asyncio,
     Threads,
@@ -76,6 +77,31 @@ def test_copies_from_an_old_primary_end_though_no_command_is_sent(group, caches)
         writer.invalidate(key)
         assert reader.get(key, lambda: "new", near=True) == "new"
     assert calls(group.replica, "invalidate") == 2
+
+
+def test_a_watcher_does_not_believe_a_sentinel_that_lags(own_server, standalone, key, monkeypatch):
+    def sentinel(primary, epoch):
+        config = f"sentinel monitor main {HOST} {primary.port} 2\n"
+        config += f"sentinel config-epoch main {epoch}\n"
+        return Server("--sentinel", module=False, config=config)
+
+    own_server.admin.execute_command("CACHEASIDE.SET", key, '"new"', "FORCE")
+    with sentinel(standalone, 1) as lagging, sentinel(own_server, 5) as right, Threads() as threads:
+        proxy = Proxy(right)
+        sentinels = redis.Sentinel([(HOST, lagging.port), (HOST, proxy.port)])
+        cache = threads.wrap(sentinels.master_for("main"))
+        threads.enter_context(proxy)
+        until(lambda: cache.get(key, lambda: "old") == "new")
+        proxy.hold()
+        assert copied(cache, key, "new").value == "new"
+        assert cache.stats.near_failures == 0
+
+        # One that disagrees all the same is counted, and is not replaced at once.
+        monkeypatch.setattr(Sentinel, "start_from", lambda *_: None)
+        cache._near.stop()
+        began = time.monotonic()
+        until(lambda: cache.get(key, never, near=True) and cache.stats.near_failures > 1)
+        assert time.monotonic() > began + 1
 
 
 def test_blocked_readers_leave_a_frozen_primary_past_a_frozen_sentinel(group, caches):

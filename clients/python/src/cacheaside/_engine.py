@@ -28,8 +28,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for name, least in ("max_fallback_loads", 0), ("max_waiting", 1), ("near_bytes", 1):
-            if (value := getattr(self, name)) < least:
-                raise ValueError(f"{name} is at least {least}, not {value!r}")
+            if not isinstance(value := getattr(self, name), int) or value < least:
+                raise ValueError(f"{name} is a whole number of at least {least}, not {value!r}")
 
 
 class Engine:

@@ -2,17 +2,24 @@
 
 docs/near-protocol.md has the rules. One lock makes storing a copy and applying news atomic. A hit
 takes none: it reads the lease, and only then whether its copy still stands.
+
+Writers everywhere wait while a watcher waits for that lock, so long work is done in slices.
 """
 
 import atexit
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from math import inf
+from multiprocessing.util import Finalize, register_after_fork
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
+
+from redis import exceptions as errors
 
 from ._codecs import Codec
 from ._connections import disown
@@ -24,16 +31,18 @@ from ._sharing import maker_of
 from ._stats import Counters
 from ._store import Copy, Grant, Store
 from ._values import Entry
-from ._watcher import PATIENCE, News, Watcher, clock
+from ._watcher import PATIENCE, News, Replaced, Watcher, clock
 
 RunApart = Callable[[Callable[[Runtime], Job[None]]], None]
 """Runs a job to its end on the calling thread, with a runtime of its own."""
 
-# Before another watcher is opened, after one has failed, and after one has failed to open.
+# Before another watcher is opened, after one has failed, and when the next would fail too.
 _PAUSE, _LONG_PAUSE = 0.1, 1.0
 # Looking through a value costs about as much as decoding it so often.
 _SHARE_AFTER = 4
 _SWEEP_EVERY = 0.1
+# How many copies are added or removed under the lock at once: about two milliseconds' worth.
+_SLICE = 500
 # A watcher with no copies is closed when no read has asked for any for so long.
 _IDLE = 60.0
 
@@ -61,6 +70,8 @@ class Near:
         self._counters = counters
         self._run_apart = run_apart
         self._lock = threading.Lock()
+        self._turn = threading.Lock()
+        """A watcher takes this first, and so gets the lock before the next slice does."""
         self._watchers: dict[str, Watcher] = {}
         self._threads: WeakSet[threading.Thread] = WeakSet()
         self._paused_until: dict[str, float] = {}
@@ -107,21 +118,39 @@ class Near:
             return  # It holds itself, say.
         if maker:
             shared = replace(copy, codec=codec, make=maker[0], value_size=maker[1])
+            if shared.size <= self.store.maxsize:
+                self._in_slices(self._swap(copy, shared))
+
+    def _swap(self, copy: Copy, shared: Copy) -> Iterator[None]:
+        yield from self.store.make_room(shared.size - copy.size)
+        if self.store.get(copy.key) is copy and copy.key not in self.store.ended:
+            self.store.add(shared)
+
+    def _in_slices(self, steps: Iterator[None]) -> None:
+        """Takes each step under the lock."""
+        while True:
             with self._lock:
-                if self.store.get(copy.key) is copy and shared.size <= self.store.maxsize:
-                    self.store.add(shared)
+                if len(list(islice(steps, _SLICE))) < _SLICE:
+                    return
+            with self._turn:
+                pass
 
     def drop(self, keys: Iterable[bytes]) -> None:
         """For keys that this process has just loaded, so that it need not wait for the news."""
         if self._watchers:
-            with self._lock:
-                self._drop(list(keys))
+            self._in_slices(self._drop(set(keys)))
 
-    def _drop(self, keys: list[bytes]) -> None:
-        for claim in self._claims:
-            for key in keys:
-                claim.grants.pop(key, None)
-        self.store.drop(keys)
+    def _drop(self, keys: set[bytes]) -> Iterator[None]:
+        self._overtake(keys)
+        for key in keys:
+            self.store.pop(key, None)
+            yield
+
+    def _overtake(self, keys: set[bytes]) -> None:
+        for claim in self._claims if keys else ():
+            # This goes through the smaller of the two.
+            for key in claim.grants.keys() & keys:
+                del claim.grants[key]
 
     def register(self, claim: Claim, servers: Servers, node: str, keys: Iterable[bytes]) -> Command:
         with self._lock:
@@ -139,49 +168,63 @@ class Near:
 
     def keep(self, claim: Claim, answers: Iterable[tuple[bytes, Answer | Any]]) -> None:
         """Ends the claim, so call it even if the read has failed."""
-        with self._lock:
-            self._claims.discard(claim)
-            for key, answer in answers:
-                grant = claim.grants.get(key)
-                if grant and not grant.ended and isinstance(answer, list) and len(answer) == 7:
-                    _, data, _, version, age, keep, tags = answer
-                    version = None if version is None else int(version)
-                    born, expires = claim.sent - age / 1000, claim.sent + keep / 1000
-                    self.store.add(Copy(key, grant, data, version, born, expires, (*{*tags},)))
+        try:
+            self._in_slices(self._keep(claim, answers))
+        finally:
+            with self._lock:
+                self._claims.discard(claim)
+
+    def _keep(self, claim: Claim, answers: Iterable[tuple[bytes, Any]]) -> Iterator[None]:
+        for key, answer in answers:
+            grant = claim.grants.get(key)
+            if grant and not grant.ended and isinstance(answer, list) and len(answer) == 7:
+                _, data, _, version, age, keep, tags = answer
+                version = None if version is None else int(version)
+                born, expires = claim.sent - age / 1000, claim.sent + keep / 1000
+                copy = Copy(key, grant, data, version, born, expires, (*{*tags},))
+                self.store.pop(key, None)
+                yield from self.store.make_room(copy.size)
+                # News may have come between two steps.
+                if key in claim.grants and not grant.ended:
+                    self.store.add(copy)
+            yield
 
     def _start(self, servers: Servers, node: str) -> None:
         if self._retired or clock() < self._paused_until.get(node, -inf):
             return
         if not (model := servers.model(node)):
             return
-        watcher = Watcher(self, servers.target, node, model)
+        watcher = Watcher(self, servers, node, model)
         run = partial(Context().run, self._run_apart, watcher.run)
         thread = threading.Thread(target=run, name="cacheaside-near", daemon=True)
-        try:
-            thread.start()
-        except RuntimeError:
-            return  # The interpreter is ending, or has no more threads.
+        # In this order, as `retire` takes no lock: it sees the watcher, or is seen here.
         self._watchers[node] = watcher
-        self._threads.add(thread)
+        if not self._retired:
+            with suppress(RuntimeError):  # The interpreter is ending, or has no more threads.
+                thread.start()
+                self._threads.add(thread)
+                return
+        del self._watchers[node]
 
     def apply(self, grant: Grant, news: News, until: float) -> None:
         store, now = self.store, clock()
-        with self._lock:
+        with self._turn, self._lock:
             for servers in list(self._primaries):
                 self._compare(servers)
             if news.everything or news.tags or news.prefixes:
                 for claim in self._claims:
                     claim.grants.clear()
-            self._drop(news.keys)
+            self._overtake(set(news.keys))
+            store.drop(news.keys)
             for tag in news.tags:
-                store.drop_tag(grant, tag)
+                store.end_tag(grant, tag)
             for prefix in news.prefixes:
-                store.drop_prefix(grant, prefix)
+                store.end_prefix(grant, prefix)
             if news.everything:
-                store.drop_all(grant)
-            if now >= self._swept + _SWEEP_EVERY:
+                store.end_all(grant)
+            if store.ended or now >= self._swept + _SWEEP_EVERY:
                 self._swept = now
-                store.sweep(now)
+                store.sweep(now, _SLICE)
             grant.until = until
             if now >= self._named + _IDLE and not grant.keys:
                 grant.ended = True
@@ -189,17 +232,21 @@ class Near:
     def end(self, watcher: Watcher, error: Exception | None) -> None:
         watcher.grant.ended = True
         node, now = watcher.node, clock()
-        with self._lock:
-            self.store.drop_all(watcher.grant)
+        with self._turn, self._lock:
+            self.store.end_all(watcher.grant)
             if self._watchers.get(node) is watcher:
                 del self._watchers[node]
             paused = self._paused_until
             self._paused_until = {each: until for each, until in paused.items() if until > now}
             if error:
-                self._paused_until[node] = now + (_PAUSE if watcher.option else _LONG_PAUSE)
+                may_pass = watcher.option and not isinstance(error, Replaced)
+                self._paused_until[node] = now + (_PAUSE if may_pass else _LONG_PAUSE)
         if error:
-            message = "the near cache has lost %s, and its copies from there: %s"
-            self._counters.warn("near_failures", message, node, error)
+            self._counters.warn("near_failures", _message(error), node, error)
+
+    def clean_up(self) -> None:
+        """After `end`, as there may be no watcher left to sweep."""
+        self._in_slices(self.store.remove_ended())
 
     def check_primaries(self, servers: Servers) -> None:
         """Ends the watchers if these have changed, as one that was replaced may still answer."""
@@ -239,10 +286,18 @@ class Near:
 
     def disown(self) -> None:
         """In a forked child, which must neither use the copies nor close the watchers."""
-        self._lock, self._threads = threading.Lock(), WeakSet()
+        self._lock, self._turn, self._threads = threading.Lock(), threading.Lock(), WeakSet()
         self.retire()
         for watcher in self._watchers.values():
             disown(watcher.pool.made if watcher.pool else ())
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, errors.NoPermissionError):
+        return "the near cache is off for %s until the user is granted +cacheaside.near: %s"
+    if "unknown command" in str(error):
+        return "the near cache is off for %s until it has a module with CACHEASIDE.NEAR: %s"
+    return "the near cache has lost %s, and its copies from there: %s"
 
 
 _nears: WeakSet[Near] = WeakSet()
@@ -253,10 +308,26 @@ def disown_all() -> None:
         near.disown()
 
 
-@atexit.register
-def _close_all() -> None:
+def stop_all() -> None:
+    """For a process that is probably ending. A later read would open a new watcher."""
     nears = list(_nears)
     for near in nears:
-        near.retire()
+        near.stop()
     for near in nears:
         near.join()
+
+
+@atexit.register
+def _retire_all() -> None:
+    for near in list(_nears):
+        near.retire()
+    stop_all()
+
+
+def _stop_with_process(stop: Callable[[], None]) -> None:
+    """A child of multiprocessing may skip atexit. It runs these, but forgets its parent's."""
+    Finalize(None, stop, exitpriority=0)
+
+
+_stop_with_process(stop_all)
+register_after_fork(stop_all, _stop_with_process)

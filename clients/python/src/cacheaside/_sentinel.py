@@ -37,6 +37,11 @@ class Sentinel:
         self._asked = self._wait_until = -_TOO_OLD
         self._answered = runtime.event()
 
+    def start_from(self, other: "Sentinel") -> None:
+        """Takes what another has heard, as a first answer may come from a sentinel that lags."""
+        with other._lock:
+            self._reports, self._asked = dict(other._reports), other._asked
+
     async def primary(self) -> Address:
         with self._lock:
             now = monotonic()

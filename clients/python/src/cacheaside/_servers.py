@@ -33,7 +33,7 @@ class Servers:
         self.target = target
         self._runtime = runtime
         self._max_waiting = max_waiting
-        self._sentinel = target.sentinels and Sentinel(target.sentinels, runtime, target.timeout)
+        self.sentinel = target.sentinels and Sentinel(target.sentinels, runtime, target.timeout)
         self._connecting = Slots(runtime, 1)
         self._name = ""
         self._clients: dict[str, Any] = {}
@@ -53,8 +53,8 @@ class Servers:
         """Finds the primary, or the cluster's nodes. Raises redis-py's error if it cannot."""
         if monotonic() < self.ready_until:
             return
-        if self._sentinel:
-            host, port = await self._sentinel.primary()
+        if self.sentinel:
+            host, port = await self.sentinel.primary()
             self._use(f"{host}:{port}", host=host, port=port)
             # Soon enough to notice the answer to a question that has just been asked.
             self.ready_until = monotonic() + ASK_EVERY / 4
@@ -168,7 +168,7 @@ class Servers:
             await self._runtime.disconnect(connection)
         for client in [
             *self._clients.values(),
-            *(self._sentinel.clients if self._sentinel else ()),
+            *(self.sentinel.clients if self.sentinel else ()),
         ]:
             await self._runtime.close(client)
 

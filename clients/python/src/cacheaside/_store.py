@@ -2,11 +2,14 @@
 
 First in, first out, so that a lookup changes nothing and needs no lock. Copies are short-lived
 anyway, and one that is still wanted comes back with one read. All else needs the caller's lock.
+
+Removing a copy takes far longer than ending its use, and writers wait for that. So a purge only
+ends copies, and sweeps remove them a few at a time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import inf
 from operator import attrgetter
 from types import NoneType
@@ -43,7 +46,7 @@ class Copy:
     born: float
     """When its age was 0."""
     expires: float
-    """Set to the past as it leaves the store, for a reader that has already looked it up."""
+    """Set to the past as it ends, also for a reader that has already looked it up."""
     tags: tuple[bytes, ...]
     decodings: int = 0
     codec: Codec | None = None
@@ -60,6 +63,14 @@ class Copy:
 class Store(FIFOCache[bytes, Copy]):
     def __init__(self, limit: int) -> None:
         super().__init__(limit, attrgetter("size"))
+        self.ended: set[bytes] = set()
+        """The keys of those that a purge has left for the sweep."""
+
+    def make_room(self, size: int) -> Iterator[None]:
+        """Removes one copy at each step."""
+        while size <= self.maxsize < self.currsize + size:
+            self.popitem()
+            yield
 
     def add(self, copy: Copy) -> None:
         key, grant = copy.key, copy.grant
@@ -74,6 +85,7 @@ class Store(FIFOCache[bytes, Copy]):
         copy = self[key]
         copy.expires = -inf
         super().__delitem__(key)
+        self.ended.discard(key)
         copy.grant.keys.remove(key)
         tagged = copy.grant.tagged
         for tag in copy.tags:
@@ -85,23 +97,40 @@ class Store(FIFOCache[bytes, Copy]):
         for key in keys:
             self.pop(key, None)
 
-    def drop_tag(self, grant: Grant, tag: bytes) -> None:
-        self.drop(list(grant.tagged.get(tag, ())))
+    def _end(self, keys: Iterable[bytes]) -> None:
+        fresh = set(keys) - self.ended
+        for key in fresh:
+            self[key].expires = -inf
+        self.ended |= fresh
 
-    def drop_prefix(self, grant: Grant, prefix: bytes) -> None:
-        self.drop(list(takewhile(lambda key: key.startswith(prefix), grant.keys.irange(prefix))))
+    def end_tag(self, grant: Grant, tag: bytes) -> None:
+        self._end(grant.tagged.get(tag, ()))
 
-    def drop_all(self, grant: Grant) -> None:
+    def end_prefix(self, grant: Grant, prefix: bytes) -> None:
+        # The first key past all those that have it, if there can be one.
+        stem = prefix.rstrip(b"\xff")
+        past = stem[:-1] + bytes([stem[-1] + 1]) if stem else None
+        self._end(grant.keys.irange(prefix, past, inclusive=(True, False)))
+
+    def end_all(self, grant: Grant) -> None:
         if len(grant.keys) < len(self):
-            self.drop(list(grant.keys))
+            self._end(grant.keys)
             return
-        # Several times faster than one by one, and writers are waiting.
+        # With no other watcher's copies to keep, removing them is quick too.
         for copy in self.values():
             copy.expires = -inf
         self.clear()
+        self.ended.clear()
         grant.keys.clear()
         grant.tagged.clear()
 
-    def sweep(self, now: float) -> None:
-        """One that ends early stays until those that came before it have ended too."""
-        self.drop(list(takewhile(lambda key: self[key].expires <= now, self)))
+    def remove_ended(self) -> Iterator[None]:
+        """One at each step."""
+        while self.ended:
+            del self[self.ended.pop()]
+            yield
+
+    def sweep(self, now: float, most: int) -> None:
+        """One whose time is up early stays until that of those before it is up too."""
+        most -= len(list(islice(self.remove_ended(), most)))
+        self.drop(list(takewhile(lambda key: self[key].expires <= now, islice(self, most))))

@@ -4,6 +4,8 @@ Writers everywhere wait for it, so it has a thread and a connection of its own, 
 It does not outlive a failure: a later read starts another.
 """
 
+import os
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -15,10 +17,11 @@ from ._connections import Connections
 from ._outages import FAILURES
 from ._runtime import Command, Runtime
 from ._sentinel import Sentinel
+from ._servers import Servers
 from ._store import Grant
-from ._target import Target
 
 _NEAR = "CACHEASIDE.NEAR"
+_MAX_NAME = 128
 PATIENCE = 1.0
 
 # A lease runs out while the machine sleeps, which time.monotonic does not count on these.
@@ -38,6 +41,10 @@ class News(NamedTuple):
     prefixes: list[bytes]
 
 
+class Replaced(Exception):
+    """The server answers, but is no longer the primary."""
+
+
 class Keeper(Protocol):
     """Has the copies."""
 
@@ -45,9 +52,11 @@ class Keeper(Protocol):
 
     def end(self, watcher: "Watcher", error: Exception | None) -> None: ...
 
+    def clean_up(self) -> None: ...
+
 
 class Watcher:
-    def __init__(self, keeper: Keeper, target: Target, node: str, model: Any) -> None:
+    def __init__(self, keeper: Keeper, servers: Servers, node: str, model: Any) -> None:
         """`model` makes the client's connections to the node."""
         self.node = node
         self.grant = Grant()
@@ -55,7 +64,8 @@ class Watcher:
         """What names it in a read, once it is open."""
         self.pool: Connections | None = None
         self._keeper = keeper
-        self._target = target
+        self._target = servers.target
+        self._readers_sentinel = servers.sentinel
         self._model = model
 
     async def run(self, runtime: Runtime) -> None:
@@ -63,16 +73,18 @@ class Watcher:
         sentinel = failure = None
         try:
             # Hits on copies send no command, so nobody else would notice a switch.
-            if sentinels := self._target.sentinels:
-                sentinel = Sentinel(sentinels, runtime, self._target.timeout)
+            if self._target.sentinels and self._readers_sentinel:
+                sentinel = Sentinel(self._target.sentinels, runtime, self._target.timeout)
+                sentinel.start_from(self._readers_sentinel)
             await self._poll(pool, sentinel)
         except Exception as error:
             failure = error
         finally:
             self._keeper.end(self, failure)
         with suppress(*FAILURES):
-            if self.option and not failure:
+            if self.option and (not failure or isinstance(failure, Replaced)):
                 await _call(pool, b"CLOSE", self.option[1])
+        self._keeper.clean_up()
         for connection in pool.made:
             await runtime.disconnect(connection)
         await runtime.drain()
@@ -80,16 +92,22 @@ class Watcher:
             await runtime.close(client)
 
     async def _poll(self, pool: Connections, sentinel: Sentinel | None) -> None:
-        name = await _call(pool, b"OPEN")
+        name = await _call(pool, b"OPEN", b"NAME", _process_name())
         self.option = (b"NEAR", name)
         applied = 0
         while not self.grant.ended:
             if sentinel and "{}:{}".format(*await sentinel.primary()) != self.node:
-                return
+                raise Replaced("Sentinel names another primary")
             sent = clock()
             lease, *news = await _call(pool, b"POLL", name, applied)
             self._keeper.apply(self.grant, News(*news), sent + lease / 1000)
             applied += 1
+
+
+def _process_name() -> bytes:
+    """For the server's log, should writers have to wait this process out."""
+    pid = b"/%d" % os.getpid()
+    return os.fsencode(socket.gethostname())[: _MAX_NAME - len(pid)] + pid
 
 
 async def _call(pool: Connections, *arguments: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from wrapt import wrap_function_wrapper
 
+from .._near import stop_all
 from .._views import View, views
 
 
@@ -25,6 +26,9 @@ async def _serve(call: Callable[..., Any], _: object, args: Any, kwargs: Any) ->
         return await call(*args, **kwargs)
     finally:
         views.reset(mark)
+        if scope["type"] == "lifespan":
+            # After SIGTERM uvicorn ends by that signal, with no atexit. An await would let it.
+            stop_all()
 
 
 async def _run_in_thread(call: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:

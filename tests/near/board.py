@@ -27,6 +27,7 @@ LINES = [
     "order",  # Rises when each writer's next write is to be to this row, in this way.
     "order row",
     "order purge",
+    "focused",  # Readers of rows keep to that one while this is set, so that no miss stops them.
     "latest",  # The row that this process wrote last.
     "writing",
     "writes",

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,9 +34,10 @@ class Process:
     def __init__(self, column, library, near, board, deployment, rng):
         self.column, self.near, self.user = column, near, user(column)
         self.name = library if near else f"{library} writer"
-        self.log = board.with_name(f"{column}.log")
+        self._log = board.with_name(f"{column}.log")
         self._rng = rng
-        self._output = board.with_name(f"{column}.out")
+        self._reports = board.with_name(f"{column}.reports")
+        self._reports.touch()
         self._taken = 0
         self._command = [sys.executable, HERE / "worker.py"]
         if library in DRIVERS:
@@ -43,18 +45,21 @@ class Process:
             self._command = ["java", *JVM, "-cp", classpath, "near.Application"]
         options = {"board": board, "column": column, "library": library, "near": str(near).lower()}
         options |= {"topology": deployment.topology, "host": HOST, "port": deployment.port}
+        options |= {"user": self.user, "reports": self._reports}
         self._command += [f"--{name}={value}" for name, value in options.items()]
         self.start()
 
     def start(self):
-        command = [*self._command, f"--user={self.user}", f"--seed={self._rng.getrandbits(32)}"]
-        with self._output.open("a") as output, self.log.open("a") as log:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=output, stderr=log
-            )
+        command = [*self._command, f"--seed={self._rng.getrandbits(32)}"]
+        with self._log.open("a") as log:
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
     def check_alive(self):
-        assert self._process.poll() is None, f"{self.name} has died:\n{self.log.read_text()}"
+        assert self._process.poll() is None, f"{self.name} has died:\n{self._log.read_text()}"
+
+    def log_stacks(self):
+        self._process.send_signal(signal.SIGQUIT)
+        time.sleep(1)
 
     def kill(self):
         self._process.kill()
@@ -69,7 +74,7 @@ class Process:
 
     def reports(self):
         """The old reads and the errors since the last call."""
-        lines = self._output.read_text().split("\n")[self._taken : -1]
+        lines = self._reports.read_text().split("\n")[self._taken : -1]
         self._taken += len(lines)
         for line in lines:
             match line.split():

@@ -8,9 +8,10 @@ from contextlib import ExitStack, contextmanager
 import board
 from board import FAMILIES, HARNESS, Board
 from deployments import PATIENCE, TOPOLOGIES
-from outsiders import Outsiders
+from outsiders import LEASE, Outsiders
 from processes import OldRead, Process
 from proxy import Proxy
+from servers import until
 
 # What each process must have done since a fault, before the next one.
 COPIES, WRITES = 3, 2
@@ -52,8 +53,11 @@ class Stage(ExitStack):
         ]:
             for each in [self.outsiders, *(process for process, _ in short)]:
                 each.check_alive()
-            names = ", ".join(f"{process.name}'s {line}" for process, line in short)
-            assert time.monotonic() < deadline, f"stuck for {PATIENCE} s: {names}"
+            if time.monotonic() > deadline:
+                for process in {process for process, _ in short}:
+                    process.log_stacks()
+                names = ", ".join(f"{process.name}'s {line}" for process, line in short)
+                raise AssertionError(f"stuck for {PATIENCE} s: {names}")
             time.sleep(0.02)
 
     def wait_for_writes(self, processes):
@@ -67,26 +71,31 @@ class Stage(ExitStack):
         self.wait_for_copies()
 
     @contextmanager
-    def aimed_at(self, row, purge=False):
-        """Stops the writers for the block, after which each changes `row` first.
+    def aimed_at(self, row, purge):
+        """Stops the writers for the block. Then each changes `row`, which every reader is reading.
 
         Otherwise they would all be waiting for a silenced reader when its server is replaced, and
-        none would write to the new one before that reader's lease is over.
+        none would write to the new one before that reader's lease is over. The block gets a stack
+        for harms that last through those writes.
         """
-        self.board.set("halted", 1)
+        with ExitStack() as harms:
+            with self._flagged("halted"):
+                until(lambda: not any(self.board["writing"]), PATIENCE)
+                self.board.set("order row", row)
+                self.board.set("order purge", purge)
+                self.board.add("order")
+                harms.enter_context(self._flagged("focused"))
+                self.wait_for_copies()
+                yield harms
+            time.sleep(LEASE * self.rng.uniform(0.6, 1.4))
+
+    @contextmanager
+    def _flagged(self, line):
+        self.board.set(line, 1)
         try:
-            deadline = time.monotonic() + PATIENCE
-            while any(self.board["writing"]):
-                assert time.monotonic() < deadline, f"a write is stuck for {PATIENCE} s"
-                time.sleep(0.01)
-            self.board.set("order row", row)
-            self.board.set("order purge", purge)
-            self.board.add("order")
-            self.board.set("latest", row)
-            self.wait_for_copies()
             yield
         finally:
-            self.board.set("halted", 0)
+            self.board.set(line, 0)
 
     @contextmanager
     def excusing(self, keys):

@@ -1,14 +1,16 @@
 """A Python application, blocking or asyncio, that reads and writes until its stdin closes.
 
-It prints a line for each read that is below its floor, and for each error that it should not get.
+It reports each read that is below its floor, and each error that it should not get.
 java/src/near/Worker.java is its twin.
 """
 
 import argparse
 import asyncio
+import faulthandler
 import inspect
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -95,6 +97,7 @@ class Worker:
         self.runtime = Tasks() if options.library == "asyncio" else Threads()
         self.near = options.near == "true"
         self.board = Board(options.board, options.column)
+        self.reports = os.open(options.reports, os.O_WRONLY | os.O_APPEND)
         self.seeds = random.Random(options.seed)
         self.cache = self.runtime.client(
             connect(self.runtime.module, options),
@@ -131,9 +134,8 @@ class Worker:
                 self.report(f"error {error!r}")
             await self.runtime.sleep(rng.uniform(0, 2 * pause))
 
-    @staticmethod
-    def report(line):
-        os.write(sys.stdout.fileno(), f"{line}\n".encode())
+    def report(self, line):
+        os.write(self.reports, f"{line}\n".encode())
 
     async def count(self, _):
         stats = self.cache.stats
@@ -143,11 +145,13 @@ class Worker:
 
     def recent_row(self, rng):
         """Mostly one that has just been written, as that is when a copy would be old."""
+        if self.board["focused"][HARNESS]:
+            return self.board["order row"][HARNESS]
         return rng.choice(self.board["latest"][:6]) if rng.random() < 0.7 else rng.randrange(ROWS)
 
     async def read_row(self, rng):
         id = self.recent_row(rng)
-        if rng.random() < 0.9:
+        if rng.random() < 0.9 or self.board["focused"][HARNESS]:
             await self.judge("row", [id], partial(self.get, "row", id))
         else:
             ids = [id, (id + 1) % ROWS]
@@ -243,8 +247,9 @@ class Worker:
 
 
 if __name__ == "__main__":
+    faulthandler.register(signal.SIGQUIT)
     parser = argparse.ArgumentParser()
-    for name in "board", "library", "near", "topology", "host", "user":
+    for name in "board", "reports", "library", "near", "topology", "host", "user":
         parser.add_argument(f"--{name}")
     for name in "column", "port", "seed":
         parser.add_argument(f"--{name}", type=int)

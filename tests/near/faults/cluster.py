@@ -1,12 +1,10 @@
 """Another node takes a slot over."""
 
 import time
-from contextlib import ExitStack
 from functools import partial
 
 from board import FAMILIES, key
 from deployments import eventually
-from outsiders import LEASE
 from proxy import Harm
 from servers import HOST
 
@@ -136,14 +134,12 @@ def move_unheard(move, how):
     def copies_given():
         return move.target.admin.info("cacheaside")["cacheaside_near_copies"]
 
-    with ExitStack() as harms:
-        with stage.aimed_at(move.row, purge=True):
-            before = copies_given()
-            how(move)
-            eventually(lambda: copies_given() >= before + 2 * len(stage.readers))
-            stage.wait_for_copies()
-            # Only the target's, or writers would wait for the same readers on the other nodes.
-            silence = Harm(users(stage.readers), "polls", silent=True, port=move.target.front)
-            harms.enter_context(stage.proxy.harming(silence))
-        time.sleep(LEASE)
+    with stage.aimed_at(move.row, purge=True) as harms:
+        before = copies_given()
+        how(move)
+        eventually(lambda: copies_given() >= before + 2 * len(stage.readers))
+        stage.wait_for_copies()
+        # Only the target's, or writers would wait for the same readers on the other nodes.
+        silence = Harm(users(stage.readers), "polls", silent=True, port=move.target.front)
+        harms.enter_context(stage.proxy.harming(silence))
     move.cluster.settle()

@@ -1,9 +1,8 @@
 """Faults of the connections."""
 
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
-from outsiders import LEASE
 from proxy import Harm
 
 from .applications import frozen
@@ -59,13 +58,12 @@ def cut(stage):
 def handing_over(stage, row):
     """Goes around the step in which another server takes a row's key over.
 
-    One reader's polls are silent from just before it, one reader is frozen, and one is left alone.
-    Every writer changes the row straight after it, while their leases may still be running.
+    From just before it, one reader is cut off, one is frozen or has silent polls, and one is left
+    alone. Every writer changes the row straight after it, while their leases may still be running.
     """
-    silenced, stopped, _ = stage.rng.sample(stage.readers, 3)
-    with ExitStack() as harms:
-        with stage.aimed_at(row, purge=stage.rng.random() < 0.3):
-            harms.enter_context(stage.proxy.harming(Harm([silenced.user], "polls", silent=True)))
-            harms.enter_context(frozen([stopped]))
-            yield
-        time.sleep(LEASE * stage.rng.uniform(0.4, 1.4))
+    first, second, _ = stage.rng.sample(stage.readers, 3)
+    silent_polls = stage.proxy.harming(Harm([second.user], "polls", silent=True))
+    with stage.aimed_at(row, purge=stage.rng.random() < 0.3) as harms:
+        harms.enter_context(stage.rng.choice([frozen([second]), silent_polls]))
+        harms.enter_context(stage.proxy.harming(Harm([first.user], silent=True)))
+        yield

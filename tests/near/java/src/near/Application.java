@@ -3,6 +3,7 @@ package near;
 import io.cacheaside.Cacheaside;
 import io.cacheaside.spring.CacheasideAutoConfiguration;
 import io.cacheaside.spring.CacheasideCacheManager;
+import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.util.List;
@@ -36,9 +37,6 @@ import org.springframework.data.redis.serializer.RedisSerializer;
 @ImportAutoConfiguration(CacheasideAutoConfiguration.class)
 public class Application {
   public static void main(String[] args) throws IOException {
-    // Stdout is for the worker's reports, and not for the log.
-    PrintStream reports = System.out;
-    System.setOut(System.err);
     var builder =
         new SpringApplicationBuilder(Application.class)
             .web(WebApplicationType.NONE)
@@ -52,7 +50,7 @@ public class Application {
               context.getBean(Cacheaside.class),
               context.getBean(Annotated.class),
               new Board(options.getProperty("board"), options.getProperty("column", int.class)),
-              reports)
+              new PrintStream(new FileOutputStream(options.getProperty("reports"), true), true))
           .start(
               options.getProperty("near", boolean.class), options.getProperty("seed", long.class));
       System.in.read();

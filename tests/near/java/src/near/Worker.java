@@ -110,6 +110,9 @@ final class Worker {
   }
 
   private int recentRow(Random random) {
+    if (board.get("focused", HARNESS) != 0) {
+      return (int) board.get("order row", HARNESS);
+    }
     return random.nextInt(10) < 7
         ? (int) board.get("latest", random.nextInt(6))
         : random.nextInt(sizes.get("row"));
@@ -117,7 +120,7 @@ final class Worker {
 
   private void readRow(Random random) {
     int id = recentRow(random);
-    if (random.nextInt(10) < 9) {
+    if (random.nextInt(10) < 9 || board.get("focused", HARNESS) != 0) {
       read("row", id, random);
       return;
     }

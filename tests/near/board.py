@@ -29,6 +29,7 @@ LINES = [
     "order purge",
     "focused",  # Readers of rows keep to that one while this is set, so that no miss stops them.
     "latest",  # The row that this process wrote last.
+    "starts",
     "writing",
     "writes",
     *COUNTERS,

@@ -47,7 +47,6 @@ class Process:
         options |= {"topology": deployment.topology, "host": HOST, "port": deployment.port}
         options |= {"user": self.user, "reports": self._reports}
         self._command += [f"--{name}={value}" for name, value in options.items()]
-        self.start()
 
     def start(self):
         command = [*self._command, f"--seed={self._rng.getrandbits(32)}"]
@@ -63,7 +62,8 @@ class Process:
 
     def kill(self):
         self._process.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._process.stdin.close()
 
     def freeze(self):
         self._process.send_signal(signal.SIGSTOP)

@@ -35,10 +35,24 @@ class Stage(ExitStack):
         for column, kind in enumerate(kinds, HARNESS + 1):
             own = random.Random(self.rng.random())
             self.processes.append(Process(column, *kind, path, self.deployment, own))
-            self.callback(self.processes[-1].kill)
         self.readers = [each for each in self.processes if each.near]
         self.writers = [each for each in self.processes if not each.near]
         """Those that keep no copies. Readers write too."""
+        self.launch(self.processes)
+
+    def launch(self, processes):
+        goals = {each: self.board["starts"][each.column] + 1 for each in processes}
+        for each in processes:
+            each.start()
+            self.callback(each.kill)
+
+        def started():
+            for each in processes:
+                each.check_alive()
+            return all(self.board["starts"][each.column] == goal for each, goal in goals.items())
+
+        # A JVM can take a minute on a busy machine.
+        until(started, 5 * PATIENCE)
 
     def victims(self):
         """Every reader in the first round, so that one round shows each kind."""

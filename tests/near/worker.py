@@ -111,6 +111,7 @@ class Worker:
         self.order = self.board["order"][HARNESS]
 
     def start(self):
+        self.board.add("starts")
         # Each has its own thread, so that one that waits for Redis keeps no other from its copies.
         steps = [(self.write, 0.1), (self.count, 0.1)]
         if self.near:

@@ -40,8 +40,7 @@ def kill(stage):
     for each in victims:
         each.kill()
     outlast(stage, victims)
-    for each in victims:
-        each.start()
+    stage.launch(victims)
 
 
 def outlast(stage, victims):

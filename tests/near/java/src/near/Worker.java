@@ -67,6 +67,7 @@ final class Worker {
   }
 
   void start(boolean near, long seed) {
+    board.add("starts", 1);
     Random seeds = new Random(seed);
     repeat(seeds, 100, this::write);
     repeat(seeds, 100, random -> count());

@@ -67,6 +67,7 @@ final class Worker {
   }
 
   void start(boolean near, long seed) {
+    board.add("starts", 1);
     Random seeds = new Random(seed);
     repeat(seeds, 100, this::write);
     repeat(seeds, 100, random -> count());
@@ -110,6 +111,9 @@ final class Worker {
   }
 
   private int recentRow(Random random) {
+    if (board.get("focused", HARNESS) != 0) {
+      return (int) board.get("order row", HARNESS);
+    }
     return random.nextInt(10) < 7
         ? (int) board.get("latest", random.nextInt(6))
         : random.nextInt(sizes.get("row"));
@@ -117,7 +121,7 @@ final class Worker {
 
   private void readRow(Random random) {
     int id = recentRow(random);
-    if (random.nextInt(10) < 9) {
+    if (random.nextInt(10) < 9 || board.get("focused", HARNESS) != 0) {
       read("row", id, random);
       return;
     }

@@ -100,7 +100,7 @@ impl Stage {
             injector.await_filter();
             waits.push(recovered.elapsed());
             // What a fault breaks often shows only after it.
-            thread::sleep(Duration::from_millis(150));
+            thread::sleep(Duration::from_millis(150).saturating_sub(recovered.elapsed()));
             injector.await_operations(share * (nth as u64 + 1));
             if let Some(&kind) = plan.get(nth).filter(|_| !world.stop.load(SeqCst)) {
                 let done = world.operations();

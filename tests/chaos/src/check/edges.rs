@@ -32,10 +32,11 @@ impl Edges {
         self.0.during(span).any(|edge| matches!(edge, Edge::Promoted(_)))
     }
 
-    /// Whether `node` was surely promoted within `span`.
-    pub fn promoted_within(&self, node: Node, span: Span) -> bool {
-        let mut edges = self.0.spans_during(span);
-        edges.any(|(own, edge)| *edge == Edge::Promoted(node) && span.from <= own.from && own.to <= span.to)
+    /// Whether the last promotion of `node` before `stored` was surely within `span`. Each starts an overlap anew.
+    pub fn promoted_within(&self, node: Node, stored: Time, span: Span) -> bool {
+        let mut edges = self.0.spans_during(Span::new(span.from, stored));
+        let last = edges.find(|(_, edge)| **edge == Edge::Promoted(node));
+        last.is_some_and(|(own, _)| span.from <= own.from && own.to <= span.to)
     }
 
     /// Whether a crash or failover before `until` may have lost what `call` did.

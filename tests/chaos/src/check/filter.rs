@@ -29,7 +29,7 @@ pub fn check(index: &Index) -> Vec<Violation> {
 fn outlives_overlap(edges: &Edges, denial: &Denial) -> bool {
     let begun_by = denial.call.done - denial.age + ROUNDING;
     let promotion = Span::new(begun_by - OVERLAP, denial.call.sent - ROUNDING - OVERLAP_STALE_BY);
-    edges.promoted_within(denial.call.node, promotion)
+    edges.promoted_within(denial.call.node, begun_by, promotion)
 }
 
 /// A crash or a lagging replica excuses no lost invalidation: the filter goes with it, and the next scan sees the row.

@@ -692,3 +692,14 @@ fn a_filter_begun_in_the_overlap_answers_nothing_30_seconds_after_the_promotion(
     answering(20_100, 30_100).passes();
     answering(19_900, 30_100).breaks(OverlapEnds);
 }
+
+#[test]
+fn a_second_promotion_starts_the_overlap_anew() {
+    let mut history = History::default();
+    history.fault(0, 10, Edge::Promoted(NODE));
+    history.fill(15_000, 15_010).ttl = 60_000 * MS;
+    history.read(31_000, 15_000);
+    history.breaks(OverlapEnds);
+    history.fault(10_000, 10_010, Edge::Promoted(NODE));
+    history.passes();
+}

@@ -105,7 +105,7 @@ fn outlives_overlap(index: &Index, read: &Read, load: &Load, write: &Write) -> b
     let promotion = Span::new(load.began + ROUNDING - OVERLAP, read.call.sent - ROUNDING - OVERLAP_STALE_BY);
     read.status == Status::Hit
         && !is_forced
-        && index.edges.promoted_within(write.call.node, promotion)
+        && index.edges.promoted_within(write.call.node, write.call.done, promotion)
         && !on_replica(index, read)
 }
 

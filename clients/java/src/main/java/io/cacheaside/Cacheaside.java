@@ -29,6 +29,8 @@ import org.springframework.util.unit.DataSize;
  * any {@link InvalidationException}.
  */
 public final class Cacheaside implements AutoCloseable, SmartLifecycle {
+  static final int PHASE = 1;
+
   static {
     Engine.ofClient = client -> ((Cacheaside) client).engine;
   }
@@ -133,7 +135,12 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** The existence filter for keys under this prefix. */
   public Filter filter(String prefix) {
-    return new Filter(engine.link, prefix, null);
+    return new Filter(engine, prefix, null);
+  }
+
+  /** The write-behind buffer that has this key in Redis. */
+  public Buffer buffer(String key) {
+    return new Buffer(engine, key, false);
   }
 
   /**
@@ -164,10 +171,14 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
     return engine.copies.bytes();
   }
 
-  /** Tries failed invalidations once more, and closes the client's connections, not the factory. */
+  /**
+   * Stops workers and keepers, tries failed invalidations once more, and closes the client's
+   * connections, not the factory.
+   */
   @Override
   public void close() {
     if (!closed.getAndSet(true)) {
+      engine.threads.stopJobs();
       engine.watchers.close();
       engine.backlog.close();
       engine.threads.close();
@@ -178,7 +189,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   /** As a bean, the client stops just before the connection factory, whose threads it needs. */
   @Override
   public int getPhase() {
-    return 1;
+    return PHASE;
   }
 
   @Override

@@ -23,5 +23,21 @@ public enum Counter {
   /** Watchers that failed, and lost their copies. */
   NEAR_FAILURES,
   /** Writes that had to wait for a near cache, in any process. */
-  NEAR_WAITS
+  NEAR_WAITS,
+  /** Writes to a buffer that ended in a {@link BufferWriteException}. */
+  FAILED_BUFFER_WRITES,
+  /** Batches that this process's workers have saved. */
+  SAVED_BATCHES,
+  /** The rows of those, without the dead ones. */
+  SAVED_ROWS,
+  /** Batches that came again, and were recognised. */
+  REPEATED_BATCHES,
+  /** Rows that went to {@code cacheaside_dead_rows}. */
+  DEAD_ROWS,
+  /** Rounds of a worker that failed, and were followed by a pause. */
+  WORKER_FAILURES,
+  /** Filters that this process's keepers have built. */
+  FILTER_BUILDS,
+  /** Rounds of a keeper that failed, on any primary. */
+  FILTER_FAILURES
 }

@@ -13,6 +13,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.springframework.data.redis.connection.ClusterSlotHashUtil;
@@ -50,6 +51,40 @@ class ClusterLinkTest extends LinkFixture {
 
   private static Command purge(String prefix) {
     return Command.of(Verb.PURGE, "PREFIX", prefix);
+  }
+
+  @Test
+  void buffersFollowTheirSlotAndFiltersOutliveOnePrimary() {
+    var config = new RedisClusterConfiguration(nodes.stream().map(Server::address).toList());
+    List<Cacheaside> clients = clients(config, Setup.PATIENT);
+    List<Buffer> buffers = clients.stream().map(one -> one.buffer(FIRST)).toList();
+    Server from = nodes.get(0);
+    Server to = nodes.get(1);
+    String slot = "" + ClusterSlotHashUtil.calculateSlot(FIRST);
+    buffers.forEach(views -> views.add(1, 1));
+    to.call("CLUSTER", "SETSLOT", slot, "IMPORTING", id(from));
+    from.call("CLUSTER", "SETSLOT", slot, "MIGRATING", id(to));
+    from.call("MIGRATE", Server.HOST, "" + to.port, FIRST, "0", "20000");
+    buffers.forEach(views -> views.add(1, 10));
+    assertThat(BufferWriteTest.drain(buffers.get(2))).isEqualTo(33);
+    Stream.of(to, from).forEach(node -> node.call("CLUSTER", "SETSLOT", slot, "NODE", id(to)));
+    buffers.forEach(views -> views.add(1, 100));
+    assertThat(BufferWriteTest.drain(buffers.get(1))).isEqualTo(300);
+
+    Duration hour = Duration.ofHours(1);
+    Supplier<Stream<String>> kills =
+        () -> {
+          from.kill();
+          return Stream.empty();
+        };
+    assertThatThrownBy(() -> clients.get(0).filter(THIRD).build(10, hour, kills))
+        .isInstanceOf(Outage.class);
+    assertThat(hasValue(nodes.get(2), THIRD + "absent")).isTrue();
+    for (Cacheaside client : clients) {
+      String prefix = "kept" + clients.indexOf(client);
+      client.filter(prefix).keep(10, hour, Stream::empty);
+      Waits.until(() -> hasValue(nodes.get(2), prefix + THIRD));
+    }
   }
 
   @Test

@@ -19,7 +19,8 @@ class LayoutTest {
   private static final Path SOURCES = Path.of("src/main/java/io/cacheaside");
   private static final Path CLASSES = Path.of("target/classes/io/cacheaside");
   private static final List<String> LOWEST_FIRST =
-      List.of("runtime", "protocol", "connection", "write", "view", "near", "read");
+      List.of(
+          "runtime", "protocol", "connection", "write", "view", "near", "read", "filter", "buffer");
   private static final Pattern IMPORT =
       Pattern.compile("import (?:static )?io\\.cacheaside\\.(?:internal\\.)?(\\w+)");
 
@@ -29,6 +30,7 @@ class LayoutTest {
         new ArrayList<>(
             List.of(
                 "Entry",
+                "Row",
                 "Counter",
                 "CacheasideException",
                 "InvalidationException",

@@ -60,6 +60,18 @@ abstract class LinkFixture {
     return Stream.of(Library.values()).map(one -> link(one.factory(servers), timeout)).toList();
   }
 
+  Cacheaside client(Library library, RedisConfiguration servers, Duration timeout) {
+    RedisConnectionFactory factory = library.factory(servers);
+    opened.push(((DisposableBean) factory)::destroy);
+    Cacheaside client = Cacheaside.builder(factory).timeout(timeout).build();
+    opened.push(client);
+    return client;
+  }
+
+  List<Cacheaside> clients(RedisConfiguration servers, Duration timeout) {
+    return Stream.of(Library.values()).map(one -> client(one, servers, timeout)).toList();
+  }
+
   static RedisStandaloneConfiguration at(Server server) {
     return new RedisStandaloneConfiguration(Server.HOST, server.port);
   }

@@ -85,6 +85,11 @@ final class Proxy implements AutoCloseable {
   public void close() throws IOException {
     release();
     listener.close();
+    cut();
+  }
+
+  /** Closes the connections that are open now. */
+  void cut() throws IOException {
     for (Socket socket : sockets) {
       socket.close();
     }

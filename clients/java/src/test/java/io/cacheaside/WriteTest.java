@@ -109,7 +109,7 @@ class WriteTest extends ClientTest {
         .containsOnly("miss null");
   }
 
-  @OnBothDrivers
+  @Everywhere
   void aFilterAnswersForAbsentKeysAndLearnsOfInserts(Setup setup) {
     use(setup);
     Filter filter = cache.filter(prefix).errorRate(0.00001);
@@ -200,12 +200,5 @@ class WriteTest extends ClientTest {
     setup.nodeOf(key).call("EVAL", holds, "1", key);
     assertThat(cache.write(key, () -> 1)).isEqualTo(1);
     assertThat(cache.count(Counter.REDIS_ERRORS)).isEqualTo(1);
-  }
-
-  @Test
-  void aClusterRefusesAFilterBeforeTheScan() {
-    use(Setup.JEDIS_CLUSTER);
-    assertThatThrownBy(() -> cache.filter(prefix).build(10, HOUR, Gate::never))
-        .hasMessageContaining("cluster");
   }
 }

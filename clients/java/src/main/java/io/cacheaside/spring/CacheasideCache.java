@@ -81,6 +81,10 @@ final class CacheasideCache extends RedisCache {
     return new CacheasideCache(cache, invocation);
   }
 
+  String keyInRedis(Object key) {
+    return cache.format.key(key);
+  }
+
   @Override
   public CacheStatistics getStatistics() {
     return cache.statistics.getCacheStatistics(cache.name);

@@ -110,6 +110,13 @@ public final class CacheasideCacheManager extends RedisCacheManager {
     errorHandler = Objects.requireNonNull(handler, "handler");
   }
 
+  /** The key that a cache's entry has in Redis, for the client's own methods. */
+  public String key(String cacheName, Object key) {
+    CacheasideCache cache = (CacheasideCache) super.getCache(cacheName);
+    Assert.notNull(cache, () -> "There is no cache named " + cacheName);
+    return cache.keyInRedis(key);
+  }
+
   @Override
   public Cache getCache(String name) {
     CacheasideCache cache = (CacheasideCache) super.getCache(name);

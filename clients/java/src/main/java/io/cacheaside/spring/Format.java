@@ -2,9 +2,7 @@ package io.cacheaside.spring;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.security.MessageDigest;
-import java.security.NoSuchAlgorithmException;
-import java.util.HexFormat;
+import io.cacheaside.internal.runtime.Digests;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheWriter;
@@ -36,12 +34,7 @@ final class Format implements RedisSerializer<Object> {
     if (whole.length() <= KEY_BYTES / 3 || whole.getBytes(UTF_8).length <= KEY_BYTES) {
       return whole;
     }
-    try {
-      byte[] digest = MessageDigest.getInstance("SHA-256").digest(whole.getBytes(UTF_8));
-      return prefix + "sha256:" + HexFormat.of().formatHex(digest);
-    } catch (NoSuchAlgorithmException e) {
-      throw new AssertionError(e);
-    }
+    return prefix + "sha256:" + Digests.sha256(whole.getBytes(UTF_8));
   }
 
   @Override

@@ -16,7 +16,8 @@ import java.util.stream.Stream;
 
 /**
  * Takes commands to their nodes, all nodes at once, and follows those that have moved. Commands of
- * one key share a node, and so keep their order. Sending one again is safe: a token works once.
+ * one key share a node, and so keep their order. Sending one again is safe, as a token works once,
+ * except for a write to a buffer that may have run.
  */
 final class Batch {
   private static final int MOST_HOPS = 5;
@@ -191,6 +192,9 @@ final class Batch {
       return null;
     }
     topology.suspect();
+    if (reply.isInDoubt() && !WireCommand.of(commands.get(hop.index)).isRepeatable()) {
+      return null;
+    }
     Node owner = topology.nodeFor(commands.get(hop.index));
     return owner != hop.node && owner.breaker.silences() == 0 && !hop.asking
         ? new Hop(hop.index, owner, false, hop.count + 1)

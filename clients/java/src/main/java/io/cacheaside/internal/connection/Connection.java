@@ -114,16 +114,16 @@ final class Connection {
           return;
         }
       }
-      if (next.result.isDone()) {
-        finished(next);
-      } else {
-        write(opened, next, false);
-      }
+      write(opened, next, false);
     }
     opened.close();
   }
 
   private void write(Socket open, Pipeline pipeline, boolean mayBlock) {
+    if (!pipeline.beginWriting()) {
+      finished(pipeline);
+      return;
+    }
     try {
       open.write(pipeline, mayBlock);
     } catch (RuntimeException e) {
@@ -180,6 +180,10 @@ final class Connection {
 
   boolean isClosed() {
     return closedBy != null;
+  }
+
+  synchronized boolean hasHeardWithin(Duration time) {
+    return System.nanoTime() - lastHeard < time.toNanos();
   }
 
   synchronized boolean isIdle() {

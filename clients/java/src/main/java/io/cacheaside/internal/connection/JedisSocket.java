@@ -102,7 +102,7 @@ final class JedisSocket implements Socket {
     try {
       first = sendAndReadFirst(pipelines);
     } catch (JedisConnectionException e) {
-      if (closed || !used || pipelines.get(0).requests.get(0).isWatchers()) {
+      if (closed || !used || !areRepeatable(pipelines)) {
         throw e;
       }
       // Only using an idle socket shows that the server has closed it, which is no outage.
@@ -117,6 +117,12 @@ final class JedisSocket implements Socket {
         first = null;
       }
     }
+  }
+
+  private static boolean areRepeatable(List<Pipeline> pipelines) {
+    return pipelines.stream()
+        .flatMap(pipeline -> pipeline.requests.stream())
+        .allMatch(WireCommand::isRepeatable);
   }
 
   private Reply sendAndReadFirst(List<Pipeline> pipelines) {

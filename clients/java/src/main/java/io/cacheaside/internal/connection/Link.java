@@ -8,9 +8,11 @@ import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.runtime.Threads;
 import java.time.Duration;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
@@ -152,6 +154,45 @@ public final class Link {
     return current == null
         ? submitAlways(syncs)
         : new Batch(current, syncs, true).sendBy(Node::sync);
+  }
+
+  /** Sends a write to a buffer, and never again once it may have run. */
+  public Reply sendOnce(Command write, boolean waitForReplica) {
+    return sendBy(write, (node, requests) -> node.bufferWrites.send(requests, waitForReplica));
+  }
+
+  /** For a command whose reply may be large, and take that much longer than the time-out. */
+  public Reply sendAllowing(Command command, Duration allowance) {
+    return sendBy(command, (node, requests) -> node.send(requests, allowance));
+  }
+
+  private Reply sendBy(Command command, Batch.Carrier carrier) {
+    Topology current = topology();
+    Batch batch = new Batch(current, List.of(command), true);
+    return countOutage(
+            await(
+                () ->
+                    current.whenKnown(
+                        true, () -> batch.sendBy(carrier), error -> List.of(Reply.failed(error)))))
+        .get(0);
+  }
+
+  /** In order of address. Throws if they cannot be found. */
+  public List<? extends Primary> awaitPrimaries(boolean afresh) {
+    Topology current = topology();
+    await(
+        () ->
+            current.whenKnown(
+                true,
+                () -> afresh ? current.reread().thenRun(() -> {}) : Futures.<Void>done(),
+                error -> {
+                  throw error;
+                }));
+    return current.primaries().stream()
+        .sorted(
+            Comparator.comparing((Node node) -> node.address.host())
+                .thenComparingInt(node -> node.address.port()))
+        .toList();
   }
 
   /** Empty until they are known. */

@@ -27,6 +27,7 @@ final class Node implements Primary {
 
   final Address address;
   final Breaker breaker;
+  final BufferWrites bufferWrites;
   private final Transport transport;
   private final Pool callers;
   private final Pool blocked;
@@ -53,6 +54,7 @@ final class Node implements Primary {
     blocked = new Pool(transport.maxWaiting, () -> open(Duration.ZERO));
     purges = new Pool(PURGES_AT_ONCE, () -> open(Duration.ZERO));
     syncs = new Pool(SYNCS_AT_ONCE, () -> open(Duration.ZERO));
+    bufferWrites = new BufferWrites(transport, () -> open(Duration.ZERO));
     purgeQueue = new PurgeQueue(purges, transport.timeout);
   }
 
@@ -198,6 +200,7 @@ final class Node implements Primary {
   private void closeConnections() {
     List<Connection> all = new ArrayList<>(retired);
     all.add(replaceShared());
+    all.addAll(bufferWrites.connections());
     channels.forEach(Channel::close);
     Stream.of(callers, blocked, purges, syncs).forEach(pool -> all.addAll(pool.connections()));
     all.forEach(connection -> connection.close(left()));

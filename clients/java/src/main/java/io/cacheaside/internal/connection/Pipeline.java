@@ -23,6 +23,7 @@ final class Pipeline {
   private final Reply[] replies;
   private int answered;
   private boolean abandoned;
+  private boolean written;
   private volatile Deadline deadline;
 
   Pipeline(Connection connection, List<WireCommand> requests, Duration limit) {
@@ -35,6 +36,12 @@ final class Pipeline {
 
   Deadline deadline() {
     return deadline;
+  }
+
+  /** False if it has been abandoned: its caller has then been told that it was never sent. */
+  synchronized boolean beginWriting() {
+    written = !abandoned;
+    return written;
   }
 
   void answer(int index, Reply reply) {
@@ -69,8 +76,9 @@ final class Pipeline {
   void abandon(CacheasideException error) {
     synchronized (this) {
       abandoned = true;
+      Reply failure = written ? Reply.inDoubt(error) : Reply.failed(error);
       for (int i = 0; i < replies.length; i++) {
-        replies[i] = replies[i] != null ? replies[i] : Reply.failed(error);
+        replies[i] = replies[i] != null ? replies[i] : failure;
       }
     }
     result.complete(Arrays.asList(replies));

@@ -8,6 +8,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -33,12 +34,15 @@ final class Pool {
   /** Returns null if all the connections are taken. */
   CompletableFuture<List<Reply>> trySend(
       List<WireCommand> requests, Duration allowance, boolean mayBlock) {
+    return tryUse(connection -> connection.send(requests, allowance, mayBlock));
+  }
+
+  /** The same for several exchanges on one connection. */
+  <T> CompletableFuture<T> tryUse(Function<Connection, CompletableFuture<T>> work) {
     Connection connection = take();
     return connection == null
         ? null
-        : connection
-            .send(requests, allowance, mayBlock)
-            .whenComplete((replies, never) -> giveBack(connection));
+        : work.apply(connection).whenComplete((result, never) -> giveBack(connection));
   }
 
   private synchronized Connection take() {

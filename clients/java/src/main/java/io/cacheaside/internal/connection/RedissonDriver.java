@@ -20,6 +20,7 @@ import org.redisson.client.RedisClient;
 import org.redisson.client.RedisClientConfig;
 import org.redisson.client.RedisOutOfMemoryException;
 import org.redisson.client.RedisRedirectException;
+import org.redisson.client.WriteRedisConnectionException;
 import org.redisson.config.BaseConfig;
 import org.redisson.config.ClusterServersConfig;
 import org.redisson.config.ConfigSupport;
@@ -157,7 +158,8 @@ final class RedissonDriver implements Driver {
       return code + slot + " " + to.getHost() + ":" + to.getPort();
     }
     int end = String.valueOf(error.getMessage()).indexOf(ERROR_SUFFIX);
-    if (end < 0) {
+    // A failed write quotes its arguments, which may have the suffix in them.
+    if (end < 0 || error instanceof WriteRedisConnectionException) {
       return null;
     }
     return (error instanceof RedisOutOfMemoryException ? "OOM " : "")

@@ -133,6 +133,13 @@ final class Topology {
     return !known && waiting.add(waiter);
   }
 
+  /** Reads a cluster's primaries now, as nothing tells of a new one. It never fails. */
+  CompletableFuture<?> reread() {
+    return isCluster()
+        ? discovery.refresh(this).exceptionally(error -> null)
+        : CompletableFuture.completedFuture(null);
+  }
+
   /** A node has failed, which may be because another has taken over. */
   void suspect() {
     if (nextRefresh.passed()) {

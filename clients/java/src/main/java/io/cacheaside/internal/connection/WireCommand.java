@@ -8,7 +8,10 @@ import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Reply;
 import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.EnumSet;
 import java.util.List;
+import java.util.Set;
 
 /**
  * A command as a driver sends it.
@@ -16,6 +19,9 @@ import java.util.List;
  * @param command null if it is one of Redis's own
  */
 record WireCommand(byte[] name, byte[][] args, Command command) {
+  private static final Set<Verb> ONCE = EnumSet.of(Verb.BUFADD, Verb.BUFPUT, Verb.NEAR);
+  private static final byte[] WAIT = "WAIT".getBytes(UTF_8);
+
   static WireCommand of(Command command) {
     return new WireCommand(command.verb().bytes, command.args(), command);
   }
@@ -24,7 +30,12 @@ record WireCommand(byte[] name, byte[][] args, Command command) {
     return new WireCommand(name.getBytes(UTF_8), Command.words(args), null);
   }
 
-  /** A watcher's command is never sent twice, and its reply has each array's length ahead of it. */
+  /** A write to a buffer would count twice. The others mean nothing on another connection. */
+  boolean isRepeatable() {
+    return command == null ? !Arrays.equals(name, WAIT) : !ONCE.contains(command.verb());
+  }
+
+  /** A watcher's reply has each array's length ahead of it. */
   boolean isWatchers() {
     return command != null && command.verb() == Verb.NEAR;
   }

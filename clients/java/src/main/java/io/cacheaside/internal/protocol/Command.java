@@ -27,6 +27,11 @@ public record Command(Verb verb, byte[][] args) {
     CHECK,
     PURGE,
     FILTER,
+    BUFADD,
+    BUFPUT,
+    BUFCLAIM,
+    BUFSAVED,
+    BUFINFO,
     NEAR,
     SYNC,
     SYNCPURGE;

@@ -66,7 +66,7 @@ public final class Outage extends CacheasideException {
     if (PASSING.contains(firstWord(text)) || text.startsWith("ERR max number of clients")) {
       return new Outage(text, reply, false);
     }
-    if (text.matches("(?is)ERR unknown command .CACHEASIDE\\.(SYNC|NEAR).*")) {
+    if (text.matches("(?is)ERR unknown command .CACHEASIDE\\.(SYNC|NEAR|BUF).*")) {
       return new CacheasideException(OLD_MODULE, reply);
     }
     return new CacheasideException(

@@ -8,14 +8,20 @@ import java.util.List;
 /**
  * How one command ended: with the fields of its reply, nested arrays flattened, or with an error.
  * An error inside the reply, for one key of an MGET, is a field.
+ *
+ * @param isInDoubt it failed after it was sent, with no word from the server that it did not run
  */
-public record Reply(List<Object> fields, CacheasideException error) {
+public record Reply(List<Object> fields, CacheasideException error, boolean isInDoubt) {
   public static Reply of(List<Object> fields) {
-    return new Reply(fields, null);
+    return new Reply(fields, null, false);
   }
 
   public static Reply failed(CacheasideException error) {
-    return new Reply(null, error);
+    return new Reply(null, error, false);
+  }
+
+  public static Reply inDoubt(CacheasideException error) {
+    return new Reply(null, error, true);
   }
 
   public List<Object> orThrow() {
@@ -33,6 +39,11 @@ public record Reply(List<Object> fields, CacheasideException error) {
   /** The first word of the error, such as MAXHOLDS, or nothing if there is no error. */
   public String errorCode() {
     return error == null ? "" : Outage.firstWord(error.getMessage());
+  }
+
+  /** A null array has no fields in some drivers. */
+  public boolean isNil() {
+    return orThrow().isEmpty() || fields.get(0) == null;
   }
 
   public boolean isOk() {

@@ -29,6 +29,10 @@ public final class Counters {
     counts.get(counter).increment();
   }
 
+  public void add(Counter counter, long amount) {
+    counts.get(counter).add(amount);
+  }
+
   public void warn(Counter counter, String message, Throwable trace) {
     add(counter);
     Deadline quiet = quietUntil.get(counter);

@@ -1,7 +1,10 @@
 package io.cacheaside.internal.runtime;
 
 import java.time.Duration;
+import java.util.List;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -34,6 +37,7 @@ public final class Threads {
   public final ExecutorService futures = pool(FUTURE_THREADS);
 
   public final Executor refreshes;
+  final Set<Job> jobs = ConcurrentHashMap.newKeySet();
   private final ThreadPoolExecutor ownRefreshes =
       new ThreadPoolExecutor(
           REFRESH_THREADS,
@@ -90,6 +94,11 @@ public final class Threads {
         },
         null,
         true);
+  }
+
+  /** Lets them end their steps, all at once. */
+  public void stopJobs() {
+    List.copyOf(jobs).stream().map(Job::beginToStop).toList().forEach(Runnable::run);
   }
 
   public void close() {

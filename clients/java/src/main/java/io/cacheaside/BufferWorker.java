@@ -1,0 +1,94 @@
+package io.cacheaside;
+
+import io.cacheaside.internal.Engine;
+import io.cacheaside.internal.buffer.Drainer;
+import io.cacheaside.internal.buffer.Store;
+import io.cacheaside.internal.read.Options;
+import io.cacheaside.internal.runtime.Job;
+import io.cacheaside.internal.write.Invalidation;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.Objects;
+import java.util.function.Function;
+import org.springframework.context.SmartLifecycle;
+
+/**
+ * Saves a {@link Buffer}'s writes in batches. Any number may run, in any process. As a bean, it
+ * starts and stops with the context. Set its options before it starts.
+ */
+public final class BufferWorker implements AutoCloseable, SmartLifecycle {
+  private final Drainer drainer;
+  private final Job job;
+
+  BufferWorker(Engine engine, String key, Store store) {
+    drainer =
+        new Drainer(
+            engine.link,
+            engine.threads,
+            engine.counters,
+            key,
+            store,
+            keys -> engine.invalidate(keys.stream().map(Invalidation::of).toList()));
+    job = new Job(engine.threads, drainer::round);
+  }
+
+  /** Gives the keys that depend on an id's row, to be invalidated once it is saved. */
+  public BufferWorker invalidates(Function<String, ? extends Collection<String>> keysOfId) {
+    drainer.keysOfId = Objects.requireNonNull(keysOfId, "keysOfId");
+    return this;
+  }
+
+  /** How often it saves. The default is a second. */
+  public BufferWorker interval(Duration interval) {
+    drainer.interval = Options.positive("interval", interval);
+    return this;
+  }
+
+  /** How long other workers leave a batch to this one. The default is 30 seconds. */
+  public BufferWorker lease(Duration lease) {
+    drainer.lease = Options.positive("lease", lease);
+    return this;
+  }
+
+  /** Like {@link #flush(Duration)}, waiting for up to a minute. */
+  public void flush() {
+    flush(Duration.ofMinutes(1));
+  }
+
+  /**
+   * Returns once every earlier write is saved or dead, and its keys are invalidated. It works on
+   * another thread, outside the caller's transaction, and throws the first error that it meets.
+   *
+   * @param wait how long to wait for a batch that another worker has
+   */
+  public void flush(Duration wait) {
+    drainer.flush(Objects.requireNonNull(wait, "wait"));
+  }
+
+  @Override
+  public void start() {
+    job.start();
+  }
+
+  /** Waits for up to 10 seconds for the batch in hand. Other writes stay in Redis. */
+  @Override
+  public void stop() {
+    job.stop();
+  }
+
+  @Override
+  public boolean isRunning() {
+    return job.isRunning();
+  }
+
+  /** As a bean, it stops after the web server, and just before the client. */
+  @Override
+  public int getPhase() {
+    return Cacheaside.PHASE + 1;
+  }
+
+  @Override
+  public void close() {
+    stop();
+  }
+}

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 import pytest
 import redis
@@ -238,6 +239,24 @@ def test_steady_writes_do_not_keep_a_worker_from_pausing(standalone, key):
             until(lambda: calls(standalone, "bufinfo") >= looks + 2)
             time.sleep(0.05)
         assert cache.stats.saved_batches == 1
+
+
+def test_a_worker_ends_though_its_cancellation_is_swallowed(standalone, key):
+    async def scenario():
+        saving = asyncio.Event()
+
+        async def save(rows, name):
+            saving.set()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Future()
+
+        views = AsyncCache(standalone.url, timeout=10).buffer(key)
+        await views.add(1)
+        await views.worker(save, database=None).start()
+        await saving.wait()
+
+    asyncio.run(scenario())
+    assert not standalone.admin.exists(key)
 
 
 def test_a_worker_ends_with_its_loop_and_can_start_on_the_next(standalone, key):

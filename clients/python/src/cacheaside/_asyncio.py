@@ -68,6 +68,10 @@ class _Asyncio(Runtime):
     def event(self) -> _Event:
         return _Event()
 
+    def is_cancelled(self) -> bool:
+        task = asyncio.current_task()
+        return bool(task and task.cancelling())
+
     def signal(self, event: Event) -> None:
         for task in list(self._tasks)[:1]:
             with suppress(RuntimeError):  # Its loop has been closed.

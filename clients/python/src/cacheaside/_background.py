@@ -57,7 +57,11 @@ class Background:
     async def _repeat(self, step: Step, run: _Run) -> None:
         try:
             while not run.stopping.is_set():
-                await run.stopping.within(await step(run.stopping))
+                pause = await step(run.stopping)
+                # Its loop would wait for ever for it to end.
+                if run.runtime.is_cancelled():
+                    return
+                await run.stopping.within(pause)
         except Exception:
             log.exception("a background job has ended")
         finally:

@@ -46,6 +46,10 @@ class Runtime(ABC):
     @abstractmethod
     def event(self) -> Event: ...
 
+    def is_cancelled(self) -> bool:
+        """Whether the caller has been, even if redis-py has swallowed the error."""
+        return False
+
     @abstractmethod
     def signal(self, event: Event) -> None:
         """Sets an event that this runtime's jobs wait for, from any thread."""

@@ -387,7 +387,8 @@ pub const COMMANDS: &[Command] = &[
         handler: handler!(buffer::apply),
         summary: c"Repeats a change to a buffer. Replication and the AOF use it.",
         complexity: c"O(N) in the rows",
-        flags: c"write deny-oom",
+        // A replica that is out of memory must still follow its primary.
+        flags: c"write",
         acl: c"write dangerous",
         arity: -4,
         keys: Keys::First(Rights::Update),

@@ -55,6 +55,17 @@ fn a_replica_follows_a_generation_that_was_open_at_its_sync() {
 }
 
 #[test]
+fn a_replica_that_is_out_of_memory_still_follows() {
+    let (primary, mut c) = start();
+    let replica = primary.start_replica();
+    replica.connect().run("CONFIG SET replica-ignore-maxmemory no maxmemory 1").ok();
+    half_drained(&mut c, "b");
+    assert_replica_agrees(&primary, &replica);
+    c.run("CONFIG SET maxmemory 1").ok();
+    assert_names(&c.call("BUFAPPLY", "new ADD 5-7 x 1"), "OOM");
+}
+
+#[test]
 fn a_primary_that_was_a_replica_meanwhile_seals_its_own_generation() {
     let (_server, mut c) = start();
     c.buf_add("b x 1");
@@ -126,6 +137,8 @@ fn writes_during_an_atomic_migration_all_arrive() {
         return;
     }
     let (mut c, mut taken) = (cluster.connect(0), 0);
+    // So that writes come after the snapshot.
+    c.run("CONFIG SET rdb-key-save-delay 300000").ok();
     cluster.begin_atomic_migration(slot(&key)..=slot(&key), 1);
     while !c.call("BUFADD", format!("{key} during 1")).is_error() {
         taken += 1;
@@ -136,6 +149,6 @@ fn writes_during_an_atomic_migration_all_arrive() {
     target.buf_add(format!("{key} during 1"));
     let batches = target.drain(&key);
     assert_eq!((&batches[0], batches.len()), (&out, 4));
-    assert_eq!(batches[2].rows.get(1), Some(format!("during add {taken}")).filter(|_| taken > 0).as_ref());
+    assert_eq!(batches[2].rows, ["open put v".into(), format!("during add {taken}")]);
     eventually("the old owner has let go", || c.metric("buffers") == 0);
 }

@@ -1,5 +1,6 @@
 //! A cluster's shape, from the text of CLUSTER NODES, and since when this node has owned each slot.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use crc::{CRC_16_XMODEM, Crc};
@@ -90,6 +91,8 @@ struct Gain {
 pub struct Ownership {
     slots: Vec<Option<Gain>>,
     looks: Look,
+    /// How many of them each look brought.
+    gains: BTreeMap<Look, usize>,
     pub last_gain: Instant,
     /// In the whole cluster, with slots.
     primaries: usize,
@@ -102,6 +105,7 @@ impl Default for Ownership {
         Self {
             slots: vec![None; SLOTS],
             looks: Look::default(),
+            gains: BTreeMap::new(),
             last_gain: Instant::NEVER_SET,
             primaries: 0,
             seen: Default::default(),
@@ -126,6 +130,8 @@ impl Ownership {
         }
         migrating.iter().for_each(|slot| self.slots[*slot] = None);
         self.seen = (*config_epoch, owned.clone(), migrating.clone());
+        self.gains.clear();
+        self.slots.iter().flatten().for_each(|gain| *self.gains.entry(gain.look).or_default() += 1);
         let changes = || before.iter().zip(&self.slots).filter(|(before, after)| before != after);
         if changes().any(|(_, after)| after.is_some()) {
             self.last_gain = now;
@@ -163,6 +169,6 @@ impl Ownership {
     }
 
     pub fn slots_gained_after(&self, look: Look) -> usize {
-        if look == self.looks { 0 } else { self.slots.iter().flatten().filter(|gain| look < gain.look).count() }
+        self.gains.range(Look(look.0 + 1)..).map(|(_, count)| count).sum()
     }
 }

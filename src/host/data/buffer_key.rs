@@ -8,7 +8,7 @@ use super::cache::{follow_up_soon, with_cache};
 use super::keyspace::Keyspace;
 use super::replication::{self, BufferChange};
 use super::{buffer_type, memory};
-use crate::cache::{Buffer, Cache, Error, Key, Result, refuse};
+use crate::cache::{Buffer, Cache, Error, Key, Memory, Result, refuse};
 use crate::host::api::context::{Ctx, Flags};
 use crate::host::api::strings::Arg;
 use crate::host::api::{clock, options};
@@ -56,7 +56,7 @@ impl<'a> OpenBuffer<'a> {
         unsafe { self.stored.as_mut() }
     }
 
-    /// Refuses a write that the server could throw away. What comes from a stream has been promised already.
+    /// Refuses a write that the server could throw away, or has no room for. What comes from a stream has been promised already.
     #[inline]
     pub fn check_safe(&self, flags: Flags) -> Result<()> {
         if flags.is_from_stream() {
@@ -64,6 +64,9 @@ impl<'a> OpenBuffer<'a> {
         }
         if memory::evicts_any_key(self.ctx) {
             refuse!(Evictable: "under an allkeys maxmemory-policy a buffer could be evicted: use volatile-lru");
+        }
+        if memory::state(self.ctx, flags) == Memory::Full {
+            return Err(Error::OutOfMemory);
         }
         // SAFETY: the key is open, and has a value.
         if !self.stored.is_null() && unsafe { api!(RedisModule_GetAbsExpire(self.handle)) } >= 0 {

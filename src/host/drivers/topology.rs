@@ -14,6 +14,8 @@ use crate::host::data::cache::with_cache;
 /// Readings that commands ask for are this many times their own length apart, so they take at most 5% of a core.
 const REST_FACTOR: u32 = 19;
 const SHORTEST_REST: Duration = Duration::from_millis(2);
+/// A reading may have been slow only because the machine stalled.
+const LONGEST_REST: Duration = Duration::from_millis(200);
 /// A reading's age comes off each near lease.
 const NEAR_REST: Duration = Duration::from_millis(50);
 
@@ -37,7 +39,7 @@ pub fn read(ctx: Ctx) {
         other_primaries: topology.other_primaries,
         roles: nodes::roles(ctx),
         began,
-        rest: began.elapsed() * REST_FACTOR,
+        rest: LONGEST_REST.min(began.elapsed() * REST_FACTOR),
     });
     READING.with(|last| *last = reading);
 }

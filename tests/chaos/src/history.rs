@@ -283,7 +283,7 @@ pub enum Edge {
     Demoted(Node),
     /// Data is served under another clock than the one that it was written under.
     ClocksDiffer,
-    /// A migration of the light slot is abandoned, so the holds that went to the other node stay there.
+    /// A migration of the light slot is abandoned, so the holds that went to the other node are lost.
     StrandsEntries,
     /// The same within a tick, so the slot's owner may not notice that this node took its commands.
     ImportsUnnoticed(Node),

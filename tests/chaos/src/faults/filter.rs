@@ -117,11 +117,26 @@ impl Injector<'_> {
         thread::sleep(Duration::from_millis(after_ms));
         let is_brief = now() - marked < TICK;
         [from, to].into_iter().for_each(|node| self.set_slot(node, slot, "STABLE", None));
-        self.opened(Edge::StrandsEntries, began);
         self.audit_filter(from);
+        self.delete_stranded(migration);
+        self.opened(Edge::StrandsEntries, began);
         if is_brief {
             self.opened(Edge::ImportsUnnoticed(self.deployment.port(to)), began);
         }
+    }
+
+    /// Valkey 9.1.0 crashes if it starts an atomic import of a slot in which it has keys.
+    fn delete_stranded(&self, Migration { slot, from, to }: Migration) {
+        let mut conn = self.connect(to);
+        eventually("no key is stranded", || {
+            let keys: Vec<String> = conn.run(cmd!("CLUSTER", "GETKEYSINSLOT", slot, 10_000)).to();
+            if !keys.is_empty() {
+                self.set_slot(to, slot, "IMPORTING", Some(from));
+                conn.pipeline(keys.iter().flat_map(|key| [cmd!("ASKING"), cmd!("DEL", key)]));
+                self.set_slot(to, slot, "STABLE", None);
+            }
+            keys.is_empty()
+        });
     }
 
     /// It may be too late to cancel, and then the slot moves.

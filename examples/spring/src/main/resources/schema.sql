@@ -24,3 +24,8 @@ create table if not exists shop (
   name varchar(100) not null,
   version bigint not null default 1
 ) character set utf8mb4;
+
+create table if not exists shop_views (
+  shop_id bigint primary key references shop (id),
+  views bigint not null
+);

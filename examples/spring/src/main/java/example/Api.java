@@ -10,6 +10,7 @@ import java.util.Objects;
 import org.springframework.http.HttpStatus;
 import org.springframework.web.bind.annotation.GetMapping;
 import org.springframework.web.bind.annotation.PathVariable;
+import org.springframework.web.bind.annotation.PostMapping;
 import org.springframework.web.bind.annotation.PutMapping;
 import org.springframework.web.bind.annotation.RequestBody;
 import org.springframework.web.bind.annotation.RequestHeader;
@@ -26,6 +27,8 @@ class Api {
   record DashboardView(String project, Figures figures, Entry.Status source) {}
 
   record ShopView(Shop shop, Entry.Status source) {}
+
+  record Views(long views) {}
 
   record Review(Verdict verdict) {
     Review {
@@ -52,11 +55,13 @@ class Api {
   private final Projects projects;
   private final Dashboards dashboards;
   private final Shops shops;
+  private final Visits visits;
 
-  Api(Projects projects, Dashboards dashboards, Shops shops) {
+  Api(Projects projects, Dashboards dashboards, Shops shops, Visits visits) {
     this.projects = projects;
     this.dashboards = dashboards;
     this.shops = shops;
+    this.visits = visits;
   }
 
   @GetMapping("/projects/{project}/dashboard")
@@ -103,6 +108,16 @@ class Api {
           HttpStatus.NOT_FOUND, "No such shop, says the " + source + ".");
     }
     return new ShopView(entry.value(), entry.status());
+  }
+
+  /** Counts a view of a shop that exists, and answers with those that have been saved. */
+  @PostMapping("/shops/{id}/views")
+  Views view(@PathVariable long id) {
+    shop(id, Strategy.LOGICAL);
+    Views saved = new Views(visits.total(id));
+    // Last, so that an error which invites a retry never follows a counted view.
+    visits.count(id);
+    return saved;
   }
 
   @PutMapping("/shops/{id}")

@@ -1,5 +1,6 @@
 package example;
 
+import io.cacheaside.BufferWriteException;
 import io.cacheaside.InvalidationException;
 import io.cacheaside.UnavailableException;
 import org.apache.commons.logging.Log;
@@ -33,6 +34,15 @@ class Problems {
                 "The database is overloaded. Try again in a moment."))
         .header(HttpHeaders.RETRY_AFTER, "1")
         .build();
+  }
+
+  @ExceptionHandler(BufferWriteException.class)
+  ProblemDetail notCounted(BufferWriteException error) {
+    return error.maybeTaken()
+        ? ProblemDetail.forStatusAndDetail(
+            HttpStatus.ACCEPTED, "This view may not have been counted.")
+        : ProblemDetail.forStatusAndDetail(
+            HttpStatus.SERVICE_UNAVAILABLE, "This view was not counted.");
   }
 
   /** The write is committed, so it must not look like a failure that calls for doing it again. */

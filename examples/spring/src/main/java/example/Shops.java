@@ -2,12 +2,11 @@ package example;
 
 import io.cacheaside.Cacheaside;
 import io.cacheaside.Entry;
+import io.cacheaside.FilterKeeper;
 import io.cacheaside.Region;
 import java.time.Duration;
-import java.util.concurrent.TimeUnit;
 import org.springframework.data.redis.serializer.JacksonJsonRedisSerializer;
 import org.springframework.jdbc.core.simple.JdbcClient;
-import org.springframework.scheduling.annotation.Scheduled;
 import org.springframework.stereotype.Service;
 import org.springframework.transaction.annotation.Transactional;
 
@@ -61,12 +60,13 @@ class Shops {
         });
   }
 
-  /** Rebuilt often, because it stops answering when Redis restarts. Until then reads still work. */
-  @Scheduled(fixedDelay = 5, timeUnit = TimeUnit.MINUTES)
-  public void buildFilter() {
-    cache
+  /**
+   * One process rebuilds it before its TTL, and when Redis restarts. Until then reads still work.
+   */
+  public FilterKeeper keepFilter() {
+    return cache
         .filter(PREFIX)
-        .build(
+        .keep(
             100_000,
             Duration.ofMinutes(15),
             () -> db.sql("select id from shop").query(Long.class).stream().map(id -> PREFIX + id));

@@ -52,6 +52,8 @@ async function drawShop() {
   const reply = await call("shop", "GET", `shops/${$("shop-id").value}?strategy=${$("strategy").value}`);
   show("shop", reply ? reply.shop.name : "");
   show("shop-source", reply ? `version ${reply.shop.version} (${reply.source.toLowerCase()})` : "");
+  const seen = reply && (await call("shop", "POST", `shops/${reply.shop.id}/views`));
+  show("shop-views", seen ? `viewed ${seen.views} times` : "");
 }
 
 $("user").onchange = $("reload").onclick = () => {

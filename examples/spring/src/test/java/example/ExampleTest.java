@@ -2,8 +2,11 @@ package example;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.cacheaside.BufferWorker;
 import io.cacheaside.Cacheaside;
+import io.cacheaside.Counter;
 import io.cacheaside.Entry;
+import io.cacheaside.FilterKeeper;
 import java.io.IOException;
 import java.net.URI;
 import java.net.http.HttpClient;
@@ -314,16 +317,38 @@ class ExampleTest {
   @Test
   void anUnknownShopCostsNoQueryWithTheFilterAndOneWithout() {
     Shops shops = demo.context.getBean(Shops.class);
+    FilterKeeper keeper = demo.context.getBean(FilterKeeper.class);
+    keeper.stop();
     cache.filter("shop:").drop();
     assertThat(shops.find(-id, Shops.Strategy.MUTEX).status()).isEqualTo(Entry.Status.LOADED);
     assertThat(shops.find(-id, Shops.Strategy.MUTEX).status()).isEqualTo(Entry.Status.HIT);
-    shops.buildFilter();
+    long builds = cache.count(Counter.FILTER_BUILDS);
+    keeper.start();
+    until(() -> cache.count(Counter.FILTER_BUILDS) > builds);
     assertThat(shop("MUTEX").text("/detail")).isEqualTo("No such shop, says the cache.");
     saveShop("<b>'New'</b> 店");
     cache.invalidate("shop:" + id, 2);
     jdbc.update("update shop set version = 2 where id = ?", id);
     assertThat(shop("MUTEX").text("/shop/name")).isEqualTo("<b>'New'</b> 店");
     assertThat(saveShop(" ")).isEqualTo(400);
+  }
+
+  @Test
+  void viewsAreCountedOnceEachAndWaitInRedisWhileTheDatabaseIsLocked() throws SQLException {
+    String path = "shops/" + id + "/views";
+    assertThat(call("POST", path, "anyone", null).status()).isEqualTo(404);
+    saveShop("Popular");
+    Visits visits = demo.context.getBean(Visits.class);
+    assertThat(visits.total(id)).isZero();
+    try (Connection lock = lock("shop_views")) {
+      assertThat(
+              spawn(20, i -> call("POST", path, "anyone", null)).stream()
+                  .map(CompletableFuture::join))
+          .allSatisfy(response -> assertThat(response.text("/views")).isEqualTo("0"));
+    }
+    until(() -> visits.total(id) == 20);
+    demo.context.getBean(BufferWorker.class).flush();
+    assertThat(call("POST", path, "anyone", null).text("/views")).isEqualTo("20");
   }
 
   @Test

@@ -1,12 +1,15 @@
 package consumer;
 
+import io.cacheaside.Buffer;
 import io.cacheaside.Cacheaside;
 import io.cacheaside.Counter;
 import io.cacheaside.Entry;
 import io.cacheaside.Purge;
 import io.cacheaside.Region;
+import io.cacheaside.Row;
 import io.cacheaside.spring.CacheasideCacheManager;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import org.springframework.boot.SpringApplication;
@@ -112,5 +115,12 @@ public class Consumer {
         shops.noStale().getEntry("shop:42", () -> db.find(42)).status() == Entry.Status.LOADED,
         "purge");
     cache.filter("shop:").drop();
+
+    Buffer views = cache.buffer("views");
+    views.add(42, 1);
+    views.add(42, 2);
+    List<Row> saved = new ArrayList<>();
+    views.worker((rows, batch) -> saved.addAll(rows)).flush();
+    Assert.state(saved.size() == 1 && saved.get(0).sum() == 3, "write-behind");
   }
 }

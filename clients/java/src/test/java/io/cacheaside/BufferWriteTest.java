@@ -110,24 +110,14 @@ class BufferWriteTest extends LinkFixture {
     List<Buffer> all =
         clients(config, Setup.PATIENT).stream().map(one -> one.buffer("views")).toList();
     all.forEach(views -> views.waitForReplica().add(1, 10));
-    all.forEach(views -> views.add(1, 0));
+    old.call("CLIENT", "PAUSE", "600000", "WRITE");
+    var underWay = all.stream().map(BufferWriteTest::addInDoubt).toList();
+    old.awaitBlocked(all.size());
     old.freeze();
-    var underWay = all.stream().map(views -> Waits.spawn(() -> isTaken(views))).toList();
     sentinel.call("SENTINEL", "FAILOVER", "main");
-    // One that had not been sent yet goes to the new primary.
-    long taken = Waits.join(underWay).stream().filter(is -> is).count();
+    Waits.join(underWay);
     all.forEach(views -> views.add(1, 100));
     assertThat(next.says("role:master", "INFO", "replication")).isTrue();
-    assertThat(drain(all.get(0))).isEqualTo(330 + taken);
-    assertThat(taken).isLessThan(all.size());
-  }
-
-  private static boolean isTaken(Buffer views) {
-    try {
-      views.add(1, 1);
-      return true;
-    } catch (BufferWriteException e) {
-      return false;
-    }
+    assertThat(drain(all.get(0))).isEqualTo(330);
   }
 }

@@ -1,5 +1,9 @@
 package io.cacheaside;
 
+import static io.cacheaside.Markdown.decimal;
+import static io.cacheaside.Markdown.header;
+import static io.cacheaside.Markdown.row;
+
 import io.cacheaside.internal.runtime.Deadline;
 import java.io.IOException;
 import java.io.Serializable;
@@ -8,13 +12,11 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import java.util.function.Supplier;
-import java.util.stream.Collectors;
 import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -278,21 +280,5 @@ final class NearBench {
 
   private static String goal(String what, double ratio, String limit) {
     return "| %s | %sx | %s |".formatted(what, decimal(ratio), limit);
-  }
-
-  private static String decimal(double number) {
-    return String.format(Locale.ROOT, "%.1f", number);
-  }
-
-  private static void header(String first, String... rest) {
-    row(first, (Object[]) rest);
-    System.out.println("|---".repeat(1 + rest.length) + "|");
-  }
-
-  private static void row(String first, Object... rest) {
-    System.out.println(
-        Stream.of(rest)
-            .map(cell -> " " + cell + " |")
-            .collect(Collectors.joining("", "| " + first + " |", "")));
   }
 }

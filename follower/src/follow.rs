@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::check::{self, Findings, explain};
 use crate::checkpoint::Fingerprint;
@@ -47,16 +47,23 @@ pub async fn follow<S: Source>(
             metrics.filters_answering.set(0);
             retry.pause_after(&error).await;
         }
-        Ok(())
+        Ok::<_, Vec<Fault>>(())
     };
     let given_up = async {
         stop.clone().await;
         sleep(STOP_TIMEOUT * metrics.following.get() as u32).await;
     };
     tokio::select! {
-        result = work => result,
-        () = given_up => Ok(()),
+        result = work => result?,
+        () = given_up => {}
     }
+    // Nobody may be left to tell them of new rows.
+    if config.rules.iter().any(|rule| !rule.filter_prefixes().is_empty())
+        && let Err(error) = timeout(STOP_TIMEOUT, follower.drop_filters()).await.unwrap_or_else(|late| Err(late.into()))
+    {
+        log::warn!("the filters were not dropped: {}", explain(&error));
+    }
+    Ok(())
 }
 
 struct Follower<'a> {
@@ -76,17 +83,22 @@ impl Follower<'_> {
         let sink = Sink::connect(&self.topology).await?;
         let work = async {
             let clocks = self.wait_for_turn::<S>(&sink, is_checked).await?;
-            Session::run::<S>(self.config, &sink, self.metrics, &self.owner, clocks, keeper, stop).await?;
-            // Nobody may be left to tell them of new rows.
-            if let Err(error) = sink.drop_filters(self.config).await {
-                log::warn!("the filters were not dropped: {}", explain(&error));
-            }
-            Ok(())
+            Session::run::<S>(self.config, &sink, self.metrics, &self.owner, clocks, keeper, stop).await
         };
         tokio::select! {
             result = work => result,
             error = sink.outdated() => Err(error),
         }
+    }
+
+    /// Only if this process was the last in charge, whether or not it still reads the log.
+    async fn drop_filters(&self) -> Result<()> {
+        let sink = Sink::connect(&self.topology).await?;
+        let clocks = sink.clocks(&self.config.name).await?;
+        if clocks.iter().any(|clock| clock.owner.as_ref() == Some(&self.owner)) {
+            sink.drop_filters(self.config).await?;
+        }
+        Ok(())
     }
 
     /// The database is checked before taking charge, so that a follower that cannot follow keeps no other from it.

@@ -76,6 +76,17 @@ fn a_filter_is_built_again_after_a_purge_a_gap_and_a_restart_and_is_dropped_at_a
 }
 
 #[test]
+fn a_filter_is_dropped_at_a_stop_while_the_database_is_down() {
+    let (server, database) = (Server::start(), with_shops(0..10));
+    let (follower, mut c) = (database.start(&redis_field(&server), FILTERED), server.connect());
+    built(&mut c, "shop:", None);
+    database.change(|state| state.is_down = true);
+    eventually("the session ends", || follower.metrics.following.get() == 0);
+    follower.stop();
+    assert_eq!(answering(&mut c, "shop:"), None);
+}
+
+#[test]
 fn a_build_is_not_committed_until_the_rows_that_its_scan_missed_are_invalidated() {
     let (server, database) = (Server::start(), with_shops(0..100));
     let (follower, mut c) = (database.start(&redis_field(&server), FILTERED), server.connect());

@@ -70,6 +70,11 @@ impl Scan {
             sql,
         })
     }
+
+    /// Each query opens every partition, finished or not, so with many it must read more to be worth that.
+    fn page_blocks(&self) -> i64 {
+        PAGE_BLOCKS.max(self.blocks.len() as i64)
+    }
 }
 
 impl source::Scan for Scan {
@@ -83,7 +88,7 @@ impl source::Scan for Scan {
         if unfinished == 0 {
             return Ok(false);
         }
-        self.next_block += (PAGE_BLOCKS / unfinished).max(1);
+        self.next_block += (self.page_blocks() / unfinished).max(1);
         let query = format!("{} WHERE ctid >= '({first},0)' AND ctid < '({},0)'", self.select, self.next_block);
         let each = |row: &tokio_postgres::SimpleQueryRow| {
             let mut values = vec![Value::Unknown; self.width];

@@ -11,7 +11,7 @@ SERVERS := redis-7.0 redis-7.2 redis-7.4 redis-8.8 valkey-8.1 valkey-9.1
 export CACHEASIDE_SERVER := $(SERVER)
 export CACHEASIDE_MODULE := $(MODULE)
 
-.PHONY: build server run test test-servers test-clients lint demo bench chaos chaos-near example install package clean
+.PHONY: build server run test test-servers test-clients lint demo bench chaos chaos-near chaos-buffer example install package clean
 .PHONY: follower follow test-follower chaos-follower install-follower
 
 build:
@@ -62,6 +62,9 @@ chaos: build server
 
 chaos-near: build server
 	@tests/near/run $(ARGS)
+
+chaos-buffer: build server
+	@tests/buffer/run $(ARGS)
 
 example: build server
 	@examples/spring/run

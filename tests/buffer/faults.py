@@ -85,7 +85,7 @@ def kill_in_a_backlog(stage):
 
 
 def database_outage(stage, end):
-    """One worker has rows that it cannot commit, and another a commit that Redis has not heard of."""
+    """One worker has rows to commit, and another a commit that Redis has not heard of."""
     first, second = stage.rng.sample(stage.workers, 2)
     with trapped(first, "committed"), trapped(second, "uncommitted"):
         end()
@@ -109,13 +109,18 @@ def crash_database(stage):
 def cut_writers(stage):
     """After Redis has taken a write, and before its reply. Each writer's add must meet that."""
     for writer in stage.writers:
-        start, harm = len(stage.history.writes), Harm([writer.user], direction="replies", silent=True)
+        start, harm = (
+            len(stage.history.writes),
+            Harm([writer.user], direction="replies", silent=True),
+        )
 
         def is_hit(writer=writer, start=start, harm=harm):
             stage.wait_for_writes([writer])
             with stage.proxy.harming(harm):
                 time.sleep(0.1)
-                own = [write for write in stage.history.writes[start:] if write.writer == writer.name]
+                own = [
+                    write for write in stage.history.writes[start:] if write.writer == writer.name
+                ]
                 pending = own[-1].kind == "add" and own[-1].family != "bad" and not own[-1].fate
                 stage.proxy.cut(harm)
             return pending
@@ -222,7 +227,7 @@ def sentinel_crash(stage):
 
 
 def next_shard(stage):
-    """With one of its buffers. Shards take turns, as a cluster resists repeated failovers of one."""
+    """With one of its buffers. They take turns, as a cluster resists repeated failovers of one."""
     shards = stage.deployment.shards
     while True:
         shards.append(shard := shards.pop(0))
@@ -245,7 +250,7 @@ def cluster_crash(stage):
 
 
 def hand_over(stage, buffer, move):
-    """A planned move, which excuses no loss, of a buffer with a batch that is saved and still out."""
+    """A planned move, which excuses no loss, of a buffer whose batch is saved and still out."""
     worker = stage.rng.choice(stage.workers)
     others = [each for each in stage.workers if each is not worker]
     with stage.aimed_at(buffer):

@@ -62,8 +62,12 @@ class Stage(ExitStack):
             self.callback(application.kill)
             return application
 
-        self.writers = [launch(1 + at, each, f"writer {at}") for at, each in enumerate(plan.writers)]
-        self.workers = [launch(4 + at, each, f"worker {at}") for at, each in enumerate(plan.workers)]
+        self.writers = [
+            launch(1 + at, each, f"writer {at}") for at, each in enumerate(plan.writers)
+        ]
+        self.workers = [
+            launch(4 + at, each, f"worker {at}") for at, each in enumerate(plan.workers)
+        ]
         # The first writer never waits for a replica, and the others mostly do.
         self.waiters = [] if plan.topology == "standalone" else self.writers[1:]
         self._repeats_of_the_dead = self._checked = 0

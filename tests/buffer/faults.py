@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from applications import LEASE
 from deployments import PATIENCE, eventually
@@ -58,18 +59,32 @@ def kill_after_commit(stage):
             stage.replace(worker)
 
 
-def freeze_before_commit(stage):
-    """Past the lease, so that another worker has the batch too, and waits for this one's locks."""
+def outstay_lease(stage, worker, point):
+    with trapped(worker, point), frozen(worker):
+        time.sleep(1.5 * LEASE)
+    stage.wait_for_saves()
+
+
+def freeze_each(stage, point):
+    """Again, if the other workers were too slow to take the batch meanwhile."""
     for worker in stage.workers:
-        with trapped(worker, "uncommitted"), frozen(worker):
-            time.sleep(1.5 * LEASE)
+
+        def is_overtaken(worker=worker):
+            before = stage.repeats()
+            outstay_lease(stage, worker, point)
+            return stage.repeats() > before
+
+        stage.wait(is_overtaken, "a repeated batch")
+
+
+def freeze_before_commit(stage):
+    """Another worker gets the batch too, and waits for this one's locks."""
+    freeze_each(stage, "uncommitted")
 
 
 def freeze_after_commit(stage):
     """Its BUFSAVED comes when other workers have gone on to later batches."""
-    for worker in stage.workers:
-        with trapped(worker, "committed"), frozen(worker):
-            time.sleep(1.5 * LEASE)
+    freeze_each(stage, "committed")
 
 
 def kill_in_a_backlog(stage):
@@ -106,27 +121,23 @@ def crash_database(stage):
 # Of the writers.
 
 
-def cut_writers(stage):
-    """After Redis has taken a write, and before its reply. Each writer's add must meet that."""
-    for writer in stage.writers:
-        start, harm = (
-            len(stage.history.writes),
-            Harm([writer.user], direction="replies", silent=True),
+def cut(stage, writer):
+    """Between a write and its reply. Says whether that was a good add, which a resend doubles."""
+    harm = Harm([writer.user], direction="replies", silent=True)
+    stage.wait_for_writes([writer])
+    with stage.proxy.harming(harm):
+        time.sleep(0.1)
+        last = next(
+            write for write in reversed(stage.history.writes) if write.writer == writer.name
         )
+        is_hit = last.family in ("hot", "cold") and not last.fate
+        stage.proxy.cut(harm)
+    return is_hit
 
-        def is_hit(writer=writer, start=start, harm=harm):
-            stage.wait_for_writes([writer])
-            with stage.proxy.harming(harm):
-                time.sleep(0.1)
-                own = [
-                    write for write in stage.history.writes[start:] if write.writer == writer.name
-                ]
-                pending = own[-1].kind == "add" and own[-1].family != "bad" and not own[-1].fate
-                stage.proxy.cut(harm)
-            return pending
 
-        for _ in range(3):
-            stage.wait(is_hit, "an add to cut")
+def cut_writers(stage):
+    for writer in stage.writers * 3:
+        stage.wait(partial(cut, stage, writer), "an add to cut")
 
 
 # Of Redis.
@@ -310,6 +321,6 @@ CONTROLS = {
     "resends": (cut_writers, "Twice"),
     "never-invalidates": (lambda stage: stage.wait_for_saves(), "NotInvalidated"),
     "drops-rows": (lambda stage: time.sleep(LEASE), "Lost"),
-    "keeps-no-names": (freeze_after_commit, "Twice"),
+    "keeps-no-names": (lambda stage: outstay_lease(stage, stage.workers[0], "committed"), "Twice"),
 }
 """Each flaw of application.py, with what brings it out and what it must be convicted of."""

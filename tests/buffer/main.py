@@ -1,6 +1,7 @@
 """Write-behind's fault run: no write is saved twice, and none that Redis kept is lost."""
 
 import argparse
+import logging
 import multiprocessing
 import random
 import shutil
@@ -158,6 +159,8 @@ def convict_controls(stage, lines):
 def run(plan):
     began, lines, totals = time.monotonic(), [], Counter()
     servers.SERVER = plan.server
+    # The harness's own client meets the faults too.
+    logging.disable()
     directory = Path(tempfile.mkdtemp(prefix="cacheaside-buffer-"))
     try:
         with Stage() as stage:

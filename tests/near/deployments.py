@@ -1,6 +1,7 @@
 """The servers of each topology. They announce the proxy's ports, so that clients go through it."""
 
 import json
+import time
 from contextlib import ExitStack, suppress
 
 import redis
@@ -158,6 +159,18 @@ class Cluster(Deployment):
         )
         for _, replica in self.shards:
             replica.wait_for_sync()
+
+    def fail_over(self, shard):
+        replica = shard[1]
+
+        def promoted():
+            replica.run("CLUSTER", "FAILOVER")
+            # The time after which a manual failover is given up.
+            deadline = time.monotonic() + 5
+            eventually(lambda: replica.is_primary() or time.monotonic() > deadline)
+
+        eventually(lambda: replica.is_primary() or promoted())
+        shard.reverse()
 
     def primaries(self):
         return [node for node in self.nodes if node.is_primary()]

@@ -1,12 +1,11 @@
 """Another node takes a slot over."""
 
-import time
 from functools import partial
 
 from board import FAMILIES, key
 from deployments import eventually
+from moves import SlotMove
 from proxy import Harm
-from servers import HOST
 
 from .failovers import any_row
 from .network import handing_over, users
@@ -24,17 +23,8 @@ def next_shard(stage):
 
 def cluster_failover(stage):
     shard, row = next_shard(stage)
-    replica = shard[1]
-
-    def promoted():
-        replica.run("CLUSTER", "FAILOVER")
-        # The time after which a manual failover is given up.
-        deadline = time.monotonic() + 5
-        eventually(lambda: replica.is_primary() or time.monotonic() > deadline)
-
     with handing_over(stage, row):
-        eventually(lambda: replica.is_primary() or promoted())
-    shard.reverse()
+        stage.deployment.fail_over(shard)
     stage.deployment.settle()
 
 
@@ -52,45 +42,21 @@ def cluster_crash(stage):
     stage.deployment.settle()
 
 
-class Move:
+class Move(SlotMove):
     """Of a row's slot, by default to another shard."""
 
     def __init__(self, stage, row, target=None):
-        self.stage, self.cluster, self.row = stage, stage.deployment, row
-        self.slot = self.cluster.slot(key("row", row))
-        self.source = self.cluster.owner(self.slot)
-        others = [primary for primary, _ in self.cluster.shards if primary is not self.source]
-        self.target = target or stage.rng.choice(others)
+        self.stage, self.row = stage, row
+        cluster = stage.deployment
+        slot = cluster.slot(key("row", row))
+        source = cluster.owner(slot)
+        others = [primary for primary, _ in cluster.shards if primary is not source]
+        super().__init__(cluster, slot, target or stage.rng.choice(others))
 
     def by_keys(self, pause=0):
-        source, target, slot = self.source, self.target, self.slot
         # A purge reaches two nodes at two moments, and the row may be on the second meanwhile.
         with self.stage.excusing([("derived", self.row)]):
-            target.run("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
-            source.run("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
-            while keys := source.run("CLUSTER", "GETKEYSINSLOT", slot, 1):
-                time.sleep(pause)
-                migrate = "MIGRATE", HOST, target.port, keys[0], 0, 30_000, "REPLACE"
-                eventually(lambda migrate=migrate: source.run(*migrate))
-            assign = "CLUSTER", "SETSLOT", slot, "NODE", target.id
-            target.run(*assign)
-            # Redis 7.0 may turn a node that has lost its last slot into a replica.
-            eventually(lambda: not source.is_primary() or source.run(*assign))
-
-    def atomically(self):
-        """By keys, on a server that has no atomic migration."""
-        info, slot = self.source.admin.info("server"), self.slot
-        version = info.get("valkey_version", info["redis_version"])
-        version = tuple(map(int, version.split(".")))
-        if "valkey_version" in info and version >= (9,):
-            self.source.run(
-                "CLUSTER", "MIGRATESLOTS", "SLOTSRANGE", slot, slot, "NODE", self.target.id
-            )
-        elif "valkey_version" not in info and version >= (8, 4):
-            self.target.run("CLUSTER", "MIGRATION", "IMPORT", slot, slot)
-        else:
-            self.by_keys()
-        eventually(lambda: self.cluster.owner(slot, asked=self.target) is self.target)
+            super().by_keys(pause)
 
 
 def hand_over(move, how):

@@ -5,6 +5,7 @@
   <groupId>io.cacheaside</groupId>
   <artifactId>cacheaside-near-faults</artifactId>
   <version>0.1.0</version>
+  <packaging>pom</packaging>
 
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>

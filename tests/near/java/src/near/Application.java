@@ -80,7 +80,7 @@ public class Application {
   }
 
   @Bean
-  RedisConnectionFactory factory(Environment options) {
+  public RedisConnectionFactory factory(Environment options) {
     String host = options.getProperty("host");
     int port = options.getProperty("port", int.class);
     String user = options.getProperty("user");

@@ -5,7 +5,6 @@ import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.runtime.Futures;
 import io.cacheaside.internal.view.TransactionListener;
 import io.cacheaside.internal.write.Invalidation;
-import io.cacheaside.internal.write.Writer;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
@@ -77,7 +76,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
 
   /** Like {@link #write(String, Supplier)}, for several keys. */
   public <T> T write(Collection<String> keys, Supplier<T> action) {
-    return engine.writes.write(engine.views.writer(), keys, action, (plain, result) -> plain);
+    return engine.write(keys, action, (plain, result) -> plain);
   }
 
   /** Like {@link #write(String, Supplier)}, for an action without a result. */
@@ -122,8 +121,7 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   /** Invalidates now, and caches nothing for this long: the "delayed double delete". */
   public void hold(String key, Duration time) {
     Invalidation hold = Invalidation.of(key).holdingFor(Options.positive("time", time));
-    Writer now = new Writer(engine.blocking, null, Writer.threadId());
-    Futures.join(engine.writes.invalidate(now, List.of(hold)));
+    Futures.join(engine.writes.invalidateNow(engine.views.writer(), hold));
   }
 
   /** Invalidates by tag or prefix, on every node of a cluster. */
@@ -205,9 +203,11 @@ public final class Cacheaside implements AutoCloseable, SmartLifecycle {
   @Override
   public void stop() {
     running = false;
-    engine.watchers.stop();
-    engine.backlog.retry();
-    engine.link.disconnect();
+    engine.watchers.without(
+        () -> {
+          engine.backlog.retry();
+          engine.link.disconnect();
+        });
   }
 
   /** Settings for the whole client. */

@@ -1,7 +1,6 @@
 package io.cacheaside;
 
 import io.cacheaside.internal.Engine;
-import io.cacheaside.internal.near.Loading;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.read.EncodedEntry;
 import io.cacheaside.internal.read.Options;
@@ -109,11 +108,8 @@ public final class Region<V> {
    * null if it deleted it. The row's {@link #version} is announced, and no lower one is cached.
    */
   public V write(String key, Supplier<V> action) {
-    return engine.writes.write(
-        engine.views.writer(),
-        List.of(key),
-        action,
-        (plain, row) -> plain.atVersion(options.version(row)));
+    return engine.write(
+        List.of(key), action, (plain, row) -> plain.atVersion(options.version(row)));
   }
 
   /**
@@ -122,11 +118,9 @@ public final class Region<V> {
    */
   public V writeThrough(String key, Supplier<V> action) {
     Assert.state(options.versionOf != null, "writeThrough needs a region with version(...)");
-    Objects.requireNonNull(action, "action");
-    return engine.writes.write(
-        engine.views.writer(),
+    return engine.write(
         List.of(key),
-        () -> Loading.run(action),
+        action,
         (plain, row) -> {
           if (row == null) {
             return plain;

@@ -21,19 +21,24 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
+import org.springframework.beans.factory.ObjectProvider;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.CachePut;
 import org.springframework.cache.annotation.Cacheable;
+import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.transaction.support.TransactionTemplate;
+import org.springframework.util.function.SingletonSupplier;
 import org.springframework.web.context.request.RequestAttributes;
 import org.springframework.web.context.request.RequestContextHolder;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 
 /** The near cache under Spring's annotations and its Cache interface. */
 class NearAnnotationTest extends NearFixture {
@@ -79,6 +84,22 @@ class NearAnnotationTest extends NearFixture {
     @CacheEvict(cacheNames = "shops", key = "#id")
     public CompletableFuture<String> evictFuture(String id) {
       return completedFuture(id);
+    }
+
+    @CacheEvict(cacheNames = "shops", key = "#id", beforeInvocation = true)
+    public Mono<String> evictAndThrow(String id) {
+      throw new IllegalStateException("broken");
+    }
+
+    @CacheEvict(cacheResolver = "keeping", key = "#id")
+    public CompletableFuture<String> evictThroughKept(String id) {
+      return completedFuture(id);
+    }
+
+    @Bean
+    static CacheResolver keeping(ObjectProvider<CacheManager> manager) {
+      Supplier<Cache> kept = SingletonSupplier.of(() -> manager.getObject().getCache("shops"));
+      return operation -> List.of(kept.get());
     }
   }
 
@@ -162,6 +183,8 @@ class NearAnnotationTest extends NearFixture {
     changes.put("mono", id -> later.evict(id).block());
     changes.put("monoPut", id -> later.put(id, () -> Mono.just("new")).block());
     changes.put("future", id -> later.evictFuture(id).join());
+    later.evictThroughKept(key).join();
+    changes.put("keptHandle", id -> later.evictThroughKept(id).join());
     changes.put("byHand", id -> cache("shops").put(id, "new"));
     changes.put("ifPresent", id -> assertThat(cache("shops").evictIfPresent(id)).isTrue());
     changes.put("clear", id -> ((RedisCache) cache("shops")).clear(id + "*"));
@@ -213,6 +236,51 @@ class NearAnnotationTest extends NearFixture {
           assertThat(leased.passed()).isTrue();
           return returnedEarly;
         });
+  }
+
+  @Test
+  void aMonosMethodThatThrowsDoesNotKeepItsEventLoopWaiting() {
+    Waits.until(
+        () -> {
+          Deadline leased = freezeWatcherOf(shared(), stored);
+          return !Mono.defer(() -> later.evictAndThrow(key))
+              .then(Mono.just(true))
+              .onErrorResume(error -> Mono.just(leased.passed()))
+              .subscribeOn(Schedulers.parallel())
+              .block();
+        });
+  }
+
+  @Test
+  void aTransactionWaitsForNearCachesOnlyAfterItsCommit() {
+    var manager = new DataSourceTransactionManager(new DriverManagerDataSource("jdbc:h2:mem:"));
+    client.observe(manager);
+    List<Runnable> changes =
+        List.of(
+            () -> shops.evict(key),
+            () -> shops.evictBefore(key, () -> {}),
+            () -> shops.put(key, () -> "new"),
+            () -> client.write(stored, () -> {}),
+            () -> client.hold(stored, Duration.ofMillis(1)),
+            () -> {
+              shared().call("DEL", stored);
+              assertThat(cache("shops").putIfAbsent(key, "new")).isNull();
+            });
+    for (Runnable change : changes) {
+      Waits.until(
+          () -> {
+            Deadline leased = freezeWatcherOf(shared(), stored);
+            boolean waitedInside =
+                new TransactionTemplate(manager)
+                    .execute(
+                        status -> {
+                          change.run();
+                          return leased.passed();
+                        });
+            assertThat(leased.passed()).isTrue();
+            return !waitedInside;
+          });
+    }
   }
 
   @Test

@@ -5,8 +5,10 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.connection.Link;
+import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.runtime.Deadline;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -85,12 +87,64 @@ class NearFaultTest extends NearFixture {
     for (Runnable end : List.<Runnable>of(client::stop, client::close)) {
       client.start();
       keep(client, key, "v");
+      assertThat(server.call("CACHEASIDE.NEAR", "LIST").toString())
+          .containsPattern("name, \\S+/" + ProcessHandle.current().pid() + ",");
+      Thread.currentThread().interrupt();
       end.run();
+      assertThat(Thread.interrupted()).isTrue();
       assertThat(client.nearCopies()).isZero();
       // Left alone, the server would forget it only after seconds.
       assertThat(info(server, "cacheaside_near_watchers")).isZero();
     }
     assertThatThrownBy(() -> texts(client).get(key, Gate::never)).hasMessageContaining("closed");
+  }
+
+  @Test
+  void aWatcherThatIsStartingAtTheCloseNeverGetsALease() {
+    Proxy proxy = own(new Proxy(shared()));
+    Cacheaside client = client(at(proxy.port));
+    proxy.hold("OPEN");
+    texts(client).get(key, () -> "v");
+    Waits.until(proxy::isHolding);
+    client.close();
+    proxy.release();
+    Waits.sleep(100);
+    assertThat(proxy.count("POLL")).isZero();
+  }
+
+  @Test
+  void aBurstOfChangesOfPrimaryOpensFewWatchers() {
+    Proxy proxy = own(new Proxy(shared()));
+    Cacheaside client = client(at(proxy.port));
+    long start = System.nanoTime();
+    keep(client, key, "v");
+    for (int i = 0; i < 20; i++) {
+      Engine.ofClient.apply(client).link.disconnect();
+      IntStream.range(0, 5).forEach(read -> texts(client).get(key, Gate::never));
+    }
+    keep(client, key, "v");
+    long leases = (System.nanoTime() - start) / Link.NEAR_LEASE.toNanos();
+    assertThat((long) proxy.count("OPEN"))
+        .isLessThanOrEqualTo(1 + leases + client.count(Counter.NEAR_FAILURES));
+  }
+
+  @ParameterizedTest
+  @EnumSource(Library.class)
+  void pollsGoOnWhileTheThreadOfOtherRepliesIsBusy(Library library) {
+    Proxy proxy = own(new Proxy(shared()));
+    Cacheaside client = client(library, at(proxy.port));
+    keep(client, key, "v");
+    CompletableFuture<Void> free = new CompletableFuture<>();
+    proxy.hold("CACHEASIDE.PEEK");
+    Link link = Engine.ofClient.apply(client).link;
+    link.submit(List.of(Command.of(Command.Verb.PEEK, key))).thenRun(free::join);
+    proxy.release();
+    int polls = proxy.count("POLL");
+    try {
+      Waits.until(() -> proxy.count("POLL") > polls + 2);
+    } finally {
+      free.complete(null);
+    }
   }
 
   @Test
@@ -165,11 +219,18 @@ class NearFaultTest extends NearFixture {
     clients.forEach(client -> keep(client, key, "old"));
     sentinel.call("SENTINEL", "FAILOVER", "main");
     for (Cacheaside client : clients) {
-      Link link = Engine.ofClient.apply(client).link;
-      Waits.until(() -> next.address().equals(link.primaryOf(key).toString()));
+      Link own = Engine.ofClient.apply(client).link;
+      Waits.until(() -> next.address().equals(own.primaryOf(key).toString()));
     }
     clients.get(0).invalidate(key);
     clients.forEach(client -> keep(client, key, "new"));
+
+    Server lagging = own(Server.sentinel(own(Server.standalone(locked)), "watch"));
+    Link link = Engine.ofClient.apply(client(config.sentinel(Server.HOST, lagging.port))).link;
+    Waits.until(() -> next.address().equals(String.valueOf(link.primaryOf(key))));
+    Object primary = link.primaryOf(key);
+    Waits.sleep(600);
+    assertThat(link.primaryOf(key)).isSameAs(primary);
   }
 
   @Test

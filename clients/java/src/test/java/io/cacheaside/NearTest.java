@@ -16,8 +16,10 @@ import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -158,12 +160,32 @@ class NearTest extends NearFixture {
   @Test
   void aCopyEndsWithItsTtlAndIsFreedUnread() {
     Cacheaside client = client();
-    nearHit(client, () -> texts(client).ttl(Duration.ofMillis(400)).get(key, () -> "old"));
-    assertThat(client.nearBytes()).isPositive();
+    Region<String> brief = texts(client).ttl(Duration.ofMillis(400));
+    Waits.until(() -> "old".equals(brief.get(key, () -> "old")) && client.nearBytes() > 0);
     Waits.until(() -> client.nearCopies() == 0 && client.nearBytes() == 0);
-    nearHit(client, () -> texts(client).ttl(Duration.ofMillis(400)).get(key, () -> "old"));
+    nearHit(client, () -> brief.get(key, () -> "old"));
     Waits.sleep(401);
     assertThat(texts(client).get(key, () -> "new")).isEqualTo("new");
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aMassOfCopiesEndsAtOnceAndIsFreedLater(boolean byTag) {
+    Cacheaside client = client();
+    List<Integer> ids = IntStream.range(0, 5000).boxed().toList();
+    Function<String, Collection<String>> read =
+        row ->
+            texts(client)
+                .tags(key)
+                .getMany(
+                    ids,
+                    id -> key + id,
+                    left -> left.stream().collect(Collectors.toMap(id -> id, id -> row)))
+                .values();
+    Waits.until(() -> read.apply("old").contains("old") && client.nearCopies() == ids.size());
+    client.purge(byTag ? Purge.tags(key) : Purge.prefixes(key));
+    assertThat(read.apply("new")).containsOnly("new");
+    Waits.until(() -> client.nearCopies() == 0 && client.nearBytes() == 0);
   }
 
   @Test
@@ -176,6 +198,7 @@ class NearTest extends NearFixture {
       assertThat(client.nearBytes()).isLessThanOrEqualTo(50 * 1024);
       assertThat(client.nearCopies()).isLessThanOrEqualTo(40);
     }
+    keep(client, key + "last", "v");
   }
 
   @Test
@@ -195,6 +218,7 @@ class NearTest extends NearFixture {
     assertThat(refreshed.get(key + 3, loader)).isEqualTo("false");
 
     Lookup<String> lookup = texts.lookup(key + 4);
+    IntStream.range(0, 300).forEach(i -> texts.near(false).lookup(key + "inner" + i).fill("v"));
     assertThat(loader.get()).isEqualTo("false");
     lookup.fill("v");
     assertThat(nearHit(client, () -> texts.lookup(key)).entry().orElseThrow().value())
@@ -215,6 +239,30 @@ class NearTest extends NearFixture {
               assertThat(texts(client).get(key, () -> "new")).isEqualTo("new");
             });
     assertThat(texts(client).get(key, () -> "new")).isEqualTo("new");
+  }
+
+  @Test
+  void aTransactionReadsItsOwnWriteThoughItsHoldWaitsForNobody() {
+    Proxy proxy = own(new Proxy(shared()));
+    Cacheaside client = client(at(proxy.port));
+    var manager = new DataSourceTransactionManager(new DriverManagerDataSource("jdbc:h2:mem:"));
+    client.observe(manager);
+    Supplier<String> read = () -> texts(client).get(key, () -> "new");
+    List<Supplier<String>> writes =
+        List.of(
+            () -> client.write(key, read),
+            () -> {
+              client.hold(key, Duration.ofMillis(1));
+              return read.get();
+            });
+    for (Supplier<String> write : writes) {
+      client.invalidate(key);
+      keep(client, key, "old");
+      proxy.hold("POLL");
+      String seen = new TransactionTemplate(manager).execute(status -> write.get());
+      proxy.release();
+      assertThat(seen).isEqualTo("new");
+    }
   }
 
   private record Holder(long id, Object part) implements Serializable {}

@@ -13,6 +13,7 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 import java.util.function.Predicate;
+import org.springframework.util.StringUtils;
 
 /** A TCP proxy on loopback that can hold back what the server sends, and keeps its sockets open. */
 final class Proxy implements AutoCloseable {
@@ -20,6 +21,7 @@ final class Proxy implements AutoCloseable {
   private final ServerSocket listener =
       Server.unchecked(() -> new ServerSocket(0, 50, InetAddress.getByName(Server.HOST)));
   private final Queue<Socket> sockets = new ConcurrentLinkedQueue<>();
+  private final StringBuffer requests = new StringBuffer();
   private volatile Predicate<String> holds = request -> false;
   private volatile boolean isHolding;
 
@@ -34,7 +36,7 @@ final class Proxy implements AutoCloseable {
                     Socket upstream = new Socket(Server.HOST, server.port);
                     sockets.addAll(List.of(client, upstream));
                     AtomicReference<String> request = new AtomicReference<>("");
-                    Waits.spawn(() -> pump(client, upstream, request::set));
+                    Waits.spawn(() -> pump(client, upstream, text -> request.set(note(text))));
                     Waits.spawn(() -> pump(upstream, client, reply -> awaitRelease(request.get())));
                   }
                 }));
@@ -47,6 +49,16 @@ final class Proxy implements AutoCloseable {
 
   void goSilent() {
     hold("");
+  }
+
+  private String note(String request) {
+    requests.append(request);
+    return request;
+  }
+
+  /** How many times a client has sent this word. */
+  int count(String word) {
+    return StringUtils.countOccurrencesOf(requests.toString(), "\n" + word + "\r");
   }
 
   boolean isHolding() {

@@ -27,9 +27,13 @@ import io.cacheaside.internal.write.Invalidator;
 import io.cacheaside.internal.write.Syncs;
 import io.cacheaside.internal.write.Writes;
 import java.time.Duration;
+import java.util.Collection;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.Executor;
+import java.util.function.BiFunction;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
 
 /** One client's parts, which the API and the Spring package share. */
@@ -67,11 +71,11 @@ public final class Engine {
     link = Link.open(factory, timeout, maxWaiting, threads, counters);
     blocking = Caller.blocking(link);
     syncs = new Syncs(link, threads, counters);
-    backlog = new Backlog(syncs, threads);
+    backlog = new Backlog(syncs, blocking, threads);
     invalidator = new Invalidator(syncs, backlog, counters);
     writes = new Writes(syncs, invalidator, hold);
     views = new Views(invalidator, blocking);
-    copies = new Copies(nearBytes);
+    copies = new Copies(nearBytes, threads.io);
     watchers = new Watchers(link, copies, counters);
     nearReads = new NearReads(copies, backlog, counters);
     Answers answers = new Answers(link, watchers, backlog, counters);
@@ -98,6 +102,18 @@ public final class Engine {
   /** A read on this thread whose caller does the loading. */
   public <V> LeaselessReads.Found<V> lookup(Options<V> options, String key) {
     return Futures.join(leaselessReads.lookup(request(options, null), key));
+  }
+
+  /**
+   * See {@link Writes#write}. The action uses no copy: its result may be stored, and in a
+   * transaction its keys' copies may outlast their holds.
+   */
+  public <T> T write(
+      Collection<String> keys,
+      Supplier<T> action,
+      BiFunction<Invalidation, T, Invalidation> refine) {
+    Objects.requireNonNull(action, "action");
+    return writes.write(views.writer(), keys, () -> Loading.run(action), refine);
   }
 
   /** Blocks, or leaves it to the calling thread's transaction. */

@@ -5,7 +5,6 @@ import static java.util.concurrent.CompletableFuture.completedFuture;
 import io.cacheaside.Entry;
 import io.cacheaside.UnavailableException;
 import io.cacheaside.internal.Engine;
-import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.read.LeaselessReads.Found;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.read.Reads;
@@ -30,8 +29,6 @@ import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
-import org.springframework.util.ClassUtils;
-import reactor.core.scheduler.Schedulers;
 
 /**
  * A handle on one named cache. It is a RedisCache so that Boot's metrics know it.
@@ -42,11 +39,6 @@ import reactor.core.scheduler.Schedulers;
  * this handle has just missed that key. For a handle used by hand, see {@link Miss}.
  */
 final class CacheasideCache extends RedisCache {
-
-  private static final boolean REACTOR =
-      ClassUtils.isPresent(
-          "reactor.core.scheduler.Schedulers", CacheasideCache.class.getClassLoader());
-
   private record OwnMiss(String key, Found<Object> found) {}
 
   private final NamedCache cache;
@@ -262,7 +254,7 @@ final class CacheasideCache extends RedisCache {
       engine.invalidate(List.of(put));
     } else if (inTransaction && Futures.join(miss.found.fill(value))
         || !differs(key, name, value)) {
-      engine.syncs.catchUp(name);
+      engine.syncs.catchUp(engine.views.writer(), name);
     } else {
       evict(key);
     }
@@ -270,16 +262,15 @@ final class CacheasideCache extends RedisCache {
 
   /** For a put that may be any read's fill, so that nothing says when its load began. */
   private void invalidateInPlaceOfPut(String name) {
-    Caller caller = asyncCall().caller;
+    Call call = asyncCall();
     CompletableFuture<?> done =
         engine
             .writes
-            .invalidate(new Writer(caller, null, Writer.newId()), List.of(Invalidation.of(name)))
+            .invalidateNow(new Writer(call.caller, null, Writer.newId()), Invalidation.of(name))
             .exceptionally(Change::log);
     // It may also be the news of a write, which near caches must have heard when it returns.
-    if ((later == null || !owner.atEnd(() -> done))
-        && !(REACTOR && Schedulers.isInNonBlockingThread())) {
-      done.join();
+    if (later == null || !owner.atEnd(() -> done)) {
+      call.awaitHere(done);
     }
   }
 

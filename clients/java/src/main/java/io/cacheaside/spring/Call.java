@@ -22,9 +22,14 @@ import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 import java.util.stream.Stream;
+import org.springframework.util.ClassUtils;
+import reactor.core.scheduler.Schedulers;
 
 /** How a handle's operations run: blocking this thread, or as steps of a future or a publisher. */
 final class Call {
+  private static final boolean REACTOR =
+      ClassUtils.isPresent("reactor.core.scheduler.Schedulers", Call.class.getClassLoader());
+
   /** Null outside an annotated method. */
   final Invocation invocation;
 
@@ -81,6 +86,17 @@ final class Call {
     }
     View view = view();
     return new Writer(caller, view == null ? null : view.transaction(), invocation.writer);
+  }
+
+  /** Waits for a change that no method's end waits for. Its future must not fail. */
+  void awaitHere(CompletableFuture<?> change) {
+    if (!isOnEventLoop()) {
+      Futures.join(engine.views.writer().after(change.thenApply(done -> null)));
+    }
+  }
+
+  static boolean isOnEventLoop() {
+    return REACTOR && Schedulers.isInNonBlockingThread();
   }
 
   /**

@@ -30,7 +30,8 @@ final class Change {
       Supplier<CompletableFuture<?>> send =
           () -> submit(handled(call.invocation.failed ? change.uncommitted() : change));
       if (!call.invocation.atEnd(send)) {
-        send.get().exceptionally(Change::log);
+        // A resolver has kept the handle for another call.
+        call.awaitHere(send.get().exceptionally(Change::log));
       }
       return;
     }
@@ -63,7 +64,7 @@ final class Change {
     }
     Miss.noteChange();
     // A failure says that the write ran, so it is for the second eviction to report.
-    submit(new Writer(writer.caller(), null, writer.id()), first.onFailure(error -> {}));
+    cache.engine.writes.invalidateNow(writer, first.onFailure(error -> {}));
     if (inTransaction) {
       send(eviction);
     }

@@ -90,8 +90,7 @@ final class Invocations implements MethodInterceptor {
     if (shape.style == Style.PUBLISHER && Publishers.adapts(result)) {
       return Publishers.around(result, invocation);
     }
-    invocation.started.complete(null);
-    Futures.join(invocation.end());
+    endHere(invocation);
     return result;
   }
 
@@ -124,11 +123,20 @@ final class Invocations implements MethodInterceptor {
   }
 
   private static void endAfter(Throwable error, Invocation invocation) {
-    invocation.started.complete(null);
     try {
-      Futures.join(invocation.end());
+      endHere(invocation);
     } catch (RuntimeException e) {
       error.addSuppressed(e);
+    }
+  }
+
+  /** For a call that has no future or publisher to end with. The end may take a near lease. */
+  private static void endHere(Invocation invocation) {
+    invocation.started.complete(null);
+    if (invocation.style != Style.BLOCKING && Call.isOnEventLoop()) {
+      invocation.end().exceptionally(Change::log);
+    } else {
+      Futures.join(invocation.end());
     }
   }
 

@@ -51,7 +51,7 @@ final class PutIfAbsent {
     // Another writer's hold refuses every value, until that writer is done.
     for (Deadline end = Deadline.in(options.maxWait); ; end.pause(PAUSE_MILLIS)) {
       AtomicReference<CacheasideException> mistake = new AtomicReference<>();
-      Reply reply = engine.syncs.sendAndWait(List.of(store), mistake::set).get(0);
+      Reply reply = engine.syncs.sendAndWait(writer, List.of(store), mistake::set).get(0);
       reply.orThrow();
       if (reply.isOk()) {
         if (transaction != null) {

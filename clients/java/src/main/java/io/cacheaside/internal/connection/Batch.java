@@ -58,10 +58,7 @@ final class Batch {
     boolean onThisThread = mayBlock && topology.isKnown();
     return topology.whenKnown(
         always,
-        () ->
-            sendStages(onThisThread)
-                .thenCompose(done -> syncAgain())
-                .thenApply(done -> Arrays.asList(replies)),
+        () -> sendStages(onThisThread).thenApply(done -> inOrder()),
         error -> Collections.nCopies(replies.length, Reply.failed(error)));
   }
 
@@ -72,12 +69,19 @@ final class Batch {
   }
 
   /** SYNCs end a batch, and count only if they ran after its writes. */
-  private CompletableFuture<Void> syncAgain() {
+  private List<Reply> inOrder() {
     int from = replies.length;
-    while (reordered && from > 0 && SYNCS.contains(commands.get(from - 1).verb())) {
+    while (reordered && from > 0 && isSync(from - 1)) {
       from--;
     }
-    return from == replies.length ? DONE : sendStage(from, replies.length, false);
+    if (from > 0) {
+      Arrays.fill(replies, from, replies.length, Reply.OUT_OF_ORDER);
+    }
+    return Arrays.asList(replies);
+  }
+
+  private boolean isSync(int index) {
+    return SYNCS.contains(commands.get(index).verb());
   }
 
   /**
@@ -162,7 +166,7 @@ final class Batch {
     for (Hop hop : hops) {
       at += hop.asking ? 1 : 0;
       Reply reply = answers.get(at++);
-      replies[hop.index] = reply;
+      replies[hop.index] = isSync(hop.index) ? reply.from(hop.node) : reply;
       Hop next = reply.error() instanceof Outage && hop.count < MOST_HOPS ? next(hop, reply) : null;
       if (next != null) {
         again.add(next);

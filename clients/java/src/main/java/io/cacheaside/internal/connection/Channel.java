@@ -18,7 +18,7 @@ public final class Channel {
 
   Channel(Address address, Transport transport, Set<Channel> open) {
     connection =
-        new Connection(address, transport, Duration.ZERO, transport.driver::connectUnobserved);
+        new Connection(address, transport, Duration.ZERO, transport.driver::connectWatcher);
     timeout = transport.timeout;
     this.open = open;
     open.add(this);

@@ -56,8 +56,11 @@ interface Driver {
   /** Never blocks. If the server refuses the handshake, the future fails with its error. */
   CompletableFuture<Socket> connect(Address address);
 
-  /** The same for polls, which would fill the application's traces and skew its latencies. */
-  default CompletableFuture<Socket> connectUnobserved(Address address) {
+  /**
+   * The same for a watcher. Its polls must not queue behind a large batch on an I/O thread, nor
+   * fill the application's traces.
+   */
+  default CompletableFuture<Socket> connectWatcher(Address address) {
     return connect(address);
   }
 

@@ -11,7 +11,6 @@ import io.lettuce.core.event.DefaultEventPublisherOptions;
 import io.lettuce.core.metrics.CommandLatencyRecorder;
 import io.lettuce.core.resource.ClientResources;
 import io.lettuce.core.resource.DefaultEventLoopGroupProvider;
-import io.lettuce.core.resource.EventLoopGroupProvider;
 import io.lettuce.core.resource.ThreadFactoryProvider;
 import io.lettuce.core.tracing.Tracing;
 import io.netty.util.HashedWheelTimer;
@@ -37,13 +36,12 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
 import org.springframework.util.Assert;
 import org.springframework.util.StringUtils;
 
-/** A Lettuce client with the application's settings, on one event loop of its own. */
+/** A Lettuce client with the application's settings, on event loops of its own. */
 final class LettuceDriver implements Driver {
   private final LettuceConnectionFactory factory;
   private final RedisConfiguration servers;
   private final Discovery discovery;
   private final EventExecutor connector;
-  private final EventLoopGroupProvider loop;
   private final Timer timer = new HashedWheelTimer(IoThreads.named("lettuce-timer"));
   private final RedisClient client;
   private final RedisClient unobserved;
@@ -56,21 +54,21 @@ final class LettuceDriver implements Driver {
         (RedisConfiguration) new DirectFieldAccessor(factory).getPropertyValue("configuration");
     discovery = findServers();
     AbstractRedisClient model = factory.getRequiredNativeClient();
-    ThreadFactoryProvider threads = name -> new DefaultThreadFactory(IoThreads.PREFIX + name, true);
-    loop = new DefaultEventLoopGroupProvider(1, threads);
     connector = new DefaultEventExecutor(IoThreads.named("connect"));
     client =
         copy(model, model.getResources().tracing(), model.getResources().commandLatencyRecorder());
     unobserved = copy(model, Tracing.disabled(), CommandLatencyRecorder.disabled());
   }
 
+  /** Its event loop starts with its first connection. */
   private RedisClient copy(
       AbstractRedisClient model, Tracing tracing, CommandLatencyRecorder latencies) {
     ClientResources theirs = model.getResources();
+    ThreadFactoryProvider threads = name -> new DefaultThreadFactory(IoThreads.PREFIX + name, true);
     RedisClient copy =
         RedisClient.create(
             ClientResources.builder()
-                .eventLoopGroupProvider(loop)
+                .eventLoopGroupProvider(new DefaultEventLoopGroupProvider(1, threads))
                 .eventExecutorGroup(connector)
                 .timer(timer)
                 .tracing(tracing)
@@ -129,7 +127,7 @@ final class LettuceDriver implements Driver {
   }
 
   @Override
-  public CompletableFuture<Socket> connectUnobserved(Address address) {
+  public CompletableFuture<Socket> connectWatcher(Address address) {
     return connect(unobserved, address);
   }
 
@@ -204,7 +202,7 @@ final class LettuceDriver implements Driver {
             connector);
   }
 
-  /** The last client to go stops the event loop. */
+  /** This stops its event loop. */
   private static CompletableFuture<Void> shutDown(RedisClient client) {
     client.getResources().shutdown();
     return client.shutdownAsync(0, 2, TimeUnit.SECONDS);

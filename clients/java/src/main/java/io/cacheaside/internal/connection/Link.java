@@ -145,17 +145,6 @@ public final class Link {
     return cancellable(get, sent, replies -> replies.get(0));
   }
 
-  /**
-   * Sends SYNCs with WAIT, on a connection that nothing else needs. If none is free, they are
-   * answered at once.
-   */
-  public CompletableFuture<List<Reply>> submitWaiting(List<Command> syncs) {
-    Topology current = known();
-    return current == null
-        ? submitAlways(syncs)
-        : new Batch(current, syncs, true).sendBy(Node::sync);
-  }
-
   /** Sends a write to a buffer, and never again once it may have run. */
   public Reply sendOnce(Command write, boolean waitForReplica) {
     return sendBy(write, (node, requests) -> node.bufferWrites.send(requests, waitForReplica));

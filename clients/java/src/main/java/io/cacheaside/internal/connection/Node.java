@@ -114,28 +114,16 @@ final class Node implements Primary {
     return purgeQueue.send(requests);
   }
 
-  /** Adds WAIT to each SYNC. If no connection is free, they are answered at once. */
-  CompletableFuture<List<Reply>> sync(List<WireCommand> requests) {
-    List<WireCommand> waiting =
-        requests.stream()
-            .map(
-                one ->
-                    one.command() == null
-                        ? one
-                        : WireCommand.of(Command.of(one.command().verb(), one.args(), "WAIT")))
-            .toList();
-    var sent = syncs.trySend(waiting, Link.NEAR_LEASE, false);
-    return sent != null ? sent : send(requests, Duration.ZERO);
-  }
-
   @Override
   public CompletableFuture<Reply> submit(Command command) {
     return ask(WireCommand.of(command)).thenApply(replies -> replies.get(0));
   }
 
   @Override
-  public CompletableFuture<List<Reply>> submitWaiting(List<Command> commands) {
-    return sync(commands.stream().map(WireCommand::of).toList());
+  public CompletableFuture<Reply> trySubmitWaiting(Command sync) {
+    WireCommand waiting = WireCommand.of(Command.of(sync.verb(), sync.args(), "WAIT"));
+    var sent = syncs.trySend(List.of(waiting), Link.NEAR_LEASE, false);
+    return sent == null ? null : sent.thenApply(replies -> replies.get(0));
   }
 
   @Override

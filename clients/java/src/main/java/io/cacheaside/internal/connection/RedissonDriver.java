@@ -49,6 +49,7 @@ final class RedissonDriver implements Driver {
   private final Map<Address, RedisURI> named = new LinkedHashMap<>();
   private final Discovery discovery;
   private final EventLoopGroup loop;
+  private final EventLoopGroup watchersLoop;
   private final ExecutorService connector =
       Executors.newSingleThreadExecutor(IoThreads.named("connect"));
 
@@ -60,6 +61,7 @@ final class RedissonDriver implements Driver {
     servers = ConfigSupport.getConfig(redisson.getConfig());
     discovery = findServers();
     loop = new NioEventLoopGroup(1, IoThreads.named("redisson"));
+    watchersLoop = new NioEventLoopGroup(1, IoThreads.named("redisson-near"));
   }
 
   private Discovery findServers() {
@@ -97,11 +99,21 @@ final class RedissonDriver implements Driver {
     return discovery;
   }
 
-  /** A client for each connection, because a client resolves its host's name only once. */
   @Override
   public CompletableFuture<Socket> connect(Address address) {
+    return connect(address, loop);
+  }
+
+  @Override
+  public CompletableFuture<Socket> connectWatcher(Address address) {
+    return connect(address, watchersLoop);
+  }
+
+  /** A client for each connection, because a client resolves its host's name only once. */
+  private CompletableFuture<Socket> connect(Address address, EventLoopGroup on) {
     return CompletableFuture.completedFuture(address)
-        .thenComposeAsync(to -> RedisClient.create(config(to)).connectAsync(), connector)
+        .thenComposeAsync(
+            to -> RedisClient.create(config(to).setGroup(on)).connectAsync(), connector)
         .thenApply(connection -> new RedissonSocket(connection, this));
   }
 
@@ -131,7 +143,6 @@ final class RedissonDriver implements Driver {
     // Its PING would time out behind a blocked read, and close the connection.
     return config
         .setPingConnectionInterval(0)
-        .setGroup(loop)
         .setSocketChannelClass(NioSocketChannel.class)
         .setExecutor(connector)
         .setConnectedListener(ignored -> {})
@@ -168,6 +179,11 @@ final class RedissonDriver implements Driver {
 
   @Override
   public void close() {
-    loop.shutdownGracefully(0, 2, TimeUnit.SECONDS).addListener(done -> connector.shutdown());
+    watchersLoop
+        .shutdownGracefully(0, 2, TimeUnit.SECONDS)
+        .addListener(
+            first ->
+                loop.shutdownGracefully(0, 2, TimeUnit.SECONDS)
+                    .addListener(second -> connector.shutdown()));
   }
 }

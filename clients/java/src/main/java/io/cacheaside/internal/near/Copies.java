@@ -4,38 +4,52 @@ import com.github.benmanes.caffeine.cache.Cache;
 import com.github.benmanes.caffeine.cache.Caffeine;
 import com.github.benmanes.caffeine.cache.Policy;
 import io.cacheaside.internal.protocol.News;
+import io.cacheaside.internal.runtime.Futures;
 import java.util.Optional;
 import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Executor;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 
 /**
  * The copies of all of a client's watchers, within one limit of bytes.
  *
  * <p>Keeping a copy and applying news take one lock, under which no code of the application runs. A
  * hit takes none. Caffeine's own expiry was turned down, as each hit would read the clock twice.
+ *
+ * <p>Writers everywhere wait while news is applied, so that only marks its copies. Freeing them
+ * costs far more, and goes in slices.
  */
 public final class Copies {
   /** Caffeine is told of only a sample of the hits, as noting one is a write that threads share. */
   private static final int HITS_PER_NOTE = 16;
 
+  private static final int SLICE = 256;
+  private static final long BETWEEN_SLICES_NANOS = 100_000;
+
+  private final Executor sweeper;
   private final Cache<String, Copy> store;
   private final Policy<String, Copy> policy;
 
-  /** Caffeine evicts under its own locks, on any thread, and so must not wait for ours. */
-  private final Queue<Copy> evicted = new ConcurrentLinkedQueue<>();
+  /**
+   * To be freed. Caffeine evicts under its own locks, on any thread, and must not wait for ours.
+   */
+  private final Queue<Copy> dropped = new ConcurrentLinkedQueue<>();
 
   /** Rises between applying news and extending the lease that came with it. */
   private volatile long renewals;
 
-  public Copies(long mostBytes) {
+  public Copies(long mostBytes, Executor sweeper) {
+    this.sweeper = sweeper;
     store =
         Caffeine.newBuilder()
             .maximumWeight(mostBytes)
             .executor(Runnable::run)
             .<String, Copy>weigher((key, copy) -> copy.weight())
-            .evictionListener((key, copy, cause) -> evicted.add(copy))
+            .evictionListener((key, copy, cause) -> dropped.add(copy))
             .build();
     policy = store.policy();
   }
@@ -49,6 +63,7 @@ public final class Copies {
               ? store.getIfPresent(key)
               : policy.getIfPresentQuietly(key);
       if (copy == null
+          || copy.isDropped
           || nowNanos - copy.endNanos >= 0
           || nowNanos - copy.holder.leaseEndNanos >= 0) {
         return null;
@@ -79,13 +94,13 @@ public final class Copies {
       return;
     }
     // Two strings can have the same bytes, and a key's last copy can be another watcher's.
-    Optional.ofNullable(copy.holder.get(copy.name)).ifPresent(this::drop);
+    Optional.ofNullable(copy.holder.get(copy.name)).ifPresent(this::free);
     copy.holder.add(copy);
     Copy replaced = store.asMap().put(copy.key, copy);
     if (replaced != null) {
       replaced.holder.remove(replaced);
     }
-    forgetEvicted();
+    sweep(copy.holder);
   }
 
   /** Takes the answer to a poll that was sent at that time. Polls also free expired copies. */
@@ -94,25 +109,55 @@ public final class Copies {
       holder.apply(news, this::drop);
       renewals++;
       holder.leaseEndNanos = sentNanos + TimeUnit.MILLISECONDS.toNanos(news.leaseMillis());
-      holder.expired().forEach(this::drop);
-      forgetEvicted();
+      sweep(holder);
     }
   }
 
   synchronized void end(Holdings holder) {
-    holder.end().forEach(this::drop);
-    forgetEvicted();
+    holder.end();
+    sweep(holder);
   }
 
   private void drop(Copy copy) {
-    store.asMap().remove(copy.key, copy);
-    copy.holder.remove(copy);
+    if (!copy.isDropped) {
+      copy.isDropped = true;
+      dropped.add(copy);
+    }
   }
 
-  private void forgetEvicted() {
-    for (Copy copy = evicted.poll(); copy != null; copy = evicted.poll()) {
-      copy.holder.remove(copy);
+  /** Frees one slice now, and leaves the rest to another thread. */
+  private void sweep(Holdings holder) {
+    if (!holder.isSwept && freeSlice(holder)) {
+      Runnable rest =
+          () -> {
+            do {
+              // The lock is not fair.
+              LockSupport.parkNanos(BETWEEN_SLICES_NANOS);
+            } while (freeSlice(holder));
+          };
+      // Only a closed client refuses.
+      Futures.attempt(() -> CompletableFuture.runAsync(rest, sweeper));
     }
+  }
+
+  /** Answers whether there may be more. */
+  private synchronized boolean freeSlice(Holdings holder) {
+    long now = System.nanoTime();
+    holder.isSwept = true;
+    for (int i = 0; i < SLICE && holder.isSwept; i++) {
+      Copy copy = dropped.isEmpty() ? holder.firstExpired(now) : dropped.poll();
+      if (copy == null) {
+        holder.isSwept = false;
+      } else {
+        free(copy);
+      }
+    }
+    return holder.isSwept;
+  }
+
+  private void free(Copy copy) {
+    store.asMap().remove(copy.key, copy);
+    copy.holder.remove(copy);
   }
 
   public long count() {

@@ -28,6 +28,9 @@ public final class Copy {
   private final long bornNanos;
   volatile Decoded decoded;
 
+  /** News has ended it, though it may still be in the store. */
+  volatile boolean isDropped;
+
   /**
    * What the first serializer to read a copy made of it.
    *

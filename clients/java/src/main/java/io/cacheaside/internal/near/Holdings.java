@@ -4,13 +4,12 @@ import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.News;
-import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
-import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
+import java.util.NavigableSet;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
@@ -29,10 +28,13 @@ final class Holdings {
   /** How many answers have been applied. */
   volatile long answers;
 
+  /** A thread is freeing its copies. */
+  boolean isSwept;
+
   private boolean ended;
   private final NavigableMap<String, Copy> byName = new TreeMap<>();
   private final Map<String, Set<Copy>> byTag = new HashMap<>();
-  private final Set<Copy> byEnd =
+  private final NavigableSet<Copy> byEnd =
       new TreeSet<>(
           Comparator.<Copy>comparingLong(copy -> copy.endNanos).thenComparing(copy -> copy.name));
 
@@ -75,14 +77,14 @@ final class Holdings {
     }
   }
 
-  /** Notes the news, and has each copy that it covers dropped. That must remove it from here. */
+  /** Notes the news, and has each copy that it covers dropped. That must not change the index. */
   void apply(News news, Consumer<Copy> drop) {
     long answer = answers + 1;
     if (news.hasPurges()) {
       purgedIn = answer;
     }
     if (news.dropsAll()) {
-      List.copyOf(byEnd).forEach(drop);
+      byEnd.forEach(drop);
     }
     for (byte[] key : news.keys()) {
       String name = name(key);
@@ -90,35 +92,28 @@ final class Holdings {
       Optional.ofNullable(byName.get(name)).ifPresent(drop);
     }
     for (byte[] tag : news.tags()) {
-      List.copyOf(byTag.getOrDefault(name(tag), Set.of())).forEach(drop);
+      byTag.getOrDefault(name(tag), Set.of()).forEach(drop);
     }
     for (byte[] prefix : news.prefixes()) {
       String start = name(prefix);
-      List.copyOf(byName.subMap(start, start + Character.MAX_VALUE).values()).forEach(drop);
+      byName.subMap(start, start + Character.MAX_VALUE).values().forEach(drop);
     }
     answers = answer;
   }
 
-  List<Copy> expired() {
-    long now = System.nanoTime();
-    List<Copy> expired = new ArrayList<>();
-    for (Copy copy : byEnd) {
-      if (now - copy.endNanos < 0) {
-        break;
-      }
-      expired.add(copy);
-    }
-    return expired;
+  /** A copy whose time is up, or whose watcher has ended. Null if there is none. */
+  Copy firstExpired(long nowNanos) {
+    Copy first = byEnd.isEmpty() ? null : byEnd.first();
+    return first != null && (ended || nowNanos - first.endNanos >= 0) ? first : null;
   }
 
   boolean hasEnded() {
     return ended;
   }
 
-  /** Ends the lease for good, and gives the copies to drop. */
-  List<Copy> end() {
+  /** Ends the lease for good. */
+  void end() {
     ended = true;
     leaseEndNanos = System.nanoTime() - Link.NEAR_LEASE.toNanos();
-    return List.copyOf(byEnd);
   }
 }

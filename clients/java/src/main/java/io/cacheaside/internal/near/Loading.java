@@ -32,10 +32,14 @@ public final class Loading {
   /** For a caller that has entered that many times itself, and has yet to run anything. */
   public static boolean isDeeperThan(int own) {
     Loading thread = CURRENT.get();
-    while (!thread.misses.isEmpty() && !thread.misses.getLast().getAsBoolean()) {
-      thread.misses.removeLast();
-    }
+    thread.forgetLatestEnded();
     return thread.depth > own || !thread.misses.isEmpty();
+  }
+
+  private void forgetLatestEnded() {
+    while (!misses.isEmpty() && !misses.getLast().getAsBoolean()) {
+      misses.removeLast();
+    }
   }
 
   /** Returns what this thread must run when the load is over. */
@@ -77,7 +81,10 @@ public final class Loading {
 
   /** After a miss whose caller does the loading, until the test first fails. */
   public static void lastsWhile(BooleanSupplier mayStillPut) {
-    Deque<BooleanSupplier> misses = CURRENT.get().misses;
+    Loading thread = CURRENT.get();
+    // Or the loads that have ended inside a long one would push it out.
+    thread.forgetLatestEnded();
+    Deque<BooleanSupplier> misses = thread.misses;
     while (!misses.isEmpty()
         && (misses.size() >= MOST_MISSES || !misses.getFirst().getAsBoolean())) {
       misses.removeFirst();

@@ -41,8 +41,10 @@ final class Watcher {
     channel = primary.openChannel();
   }
 
-  void open() {
-    step(() -> channel.send(Command.of(Verb.NEAR, "OPEN")), fields -> id = (byte[]) fields.get(0));
+  void open(String name) {
+    step(
+        () -> channel.send(Command.of(Verb.NEAR, "OPEN", "NAME", name)),
+        fields -> id = (byte[]) fields.get(0));
   }
 
   private void poll() {
@@ -76,9 +78,7 @@ final class Watcher {
     }
   }
 
-  /**
-   * Its copies are gone when this returns. The future ends when the server has heard, or failed to.
-   */
+  /** No copy of it is used after this. The future ends when the server has heard, or failed to. */
   CompletableFuture<?> close() {
     replaceAt.compareAndSet(null, Deadline.in(Duration.ZERO));
     copies.end(holdings);

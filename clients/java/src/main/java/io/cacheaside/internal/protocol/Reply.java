@@ -10,18 +10,27 @@ import java.util.List;
  * An error inside the reply, for one key of an MGET, is a field.
  *
  * @param isInDoubt it failed after it was sent, with no word from the server that it did not run
+ * @param server the primary that answered a SYNC; null for other commands
  */
-public record Reply(List<Object> fields, CacheasideException error, boolean isInDoubt) {
+public record Reply(
+    List<Object> fields, CacheasideException error, boolean isInDoubt, Object server) {
+  /** For a SYNC that may have run before its write, and so has to be sent again. */
+  public static final Reply OUT_OF_ORDER = of(List.of());
+
   public static Reply of(List<Object> fields) {
-    return new Reply(fields, null, false);
+    return new Reply(fields, null, false, null);
   }
 
   public static Reply failed(CacheasideException error) {
-    return new Reply(null, error, false);
+    return new Reply(null, error, false, null);
   }
 
   public static Reply inDoubt(CacheasideException error) {
-    return new Reply(null, error, true);
+    return new Reply(null, error, true, null);
+  }
+
+  public Reply from(Object primary) {
+    return new Reply(fields, error, isInDoubt, primary);
   }
 
   public List<Object> orThrow() {

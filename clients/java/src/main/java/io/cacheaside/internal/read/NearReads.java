@@ -27,7 +27,7 @@ public final class NearReads {
    * @param transaction may be null
    */
   public <V> Entry<V> get(Options<V> options, String key, Transaction transaction) {
-    if (backlog.covers(key) || transaction != null && transaction.hasTouched(key)) {
+    if (backlog.covers(key) || transaction != null && !transaction.mayUseCopy(key)) {
       return null;
     }
     long now = System.nanoTime();

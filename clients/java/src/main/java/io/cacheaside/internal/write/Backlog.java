@@ -1,5 +1,6 @@
 package io.cacheaside.internal.write;
 
+import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
@@ -33,13 +34,15 @@ public final class Backlog {
   private record Name(String text, boolean isTag, boolean soft) {}
 
   private final Syncs syncs;
+  private final Writer writer;
 
   // Each failure puts in a new value, so that a retry removes only what it has sent.
   private final Map<String, Map<Kind, Invalidation>> keys = new ConcurrentHashMap<>();
   private final Map<Name, Object> purges = new ConcurrentHashMap<>();
 
-  public Backlog(Syncs syncs, Threads threads) {
+  public Backlog(Syncs syncs, Caller blocking, Threads threads) {
     this.syncs = syncs;
+    writer = new Writer(blocking, null, Writer.newId());
     threads.every(RETRY_EVERY, this::retry);
   }
 
@@ -137,8 +140,7 @@ public final class Backlog {
 
   /** It waits for the near caches, as this process's own may still hold the old values. */
   private List<Reply> send(List<Command> commands) {
-    return syncs.sendAndWait(
-        commands, mistake -> Logging.LOG.error("Redis refused to sync a retry", mistake));
+    return syncs.sendAndWait(writer, commands, Syncs::logMistake);
   }
 
   private static List<String> texts(List<Name> names, boolean ofTags) {

@@ -50,28 +50,31 @@ public final class Invalidator {
   }
 
   /**
-   * Ends once near caches have heard too. Answers how many keys had a value or a load to affect.
+   * Sends now, and waits as {@link Writer#after} says. Answers how many keys had a value or a load
+   * to affect.
    */
-  CompletableFuture<Integer> announce(Caller caller, long writer, List<Invalidation> all) {
+  CompletableFuture<Integer> announce(Writer writer, List<Invalidation> all) {
     if (all.isEmpty()) {
       return completedFuture(0);
     }
     List<Invalidation> unmarked =
         all.stream().filter(one -> one.put != null && one.put.needsMark()).toList();
-    return caller
+    return writer
+        .caller()
         .sendAlways(unmarked.stream().map(one -> Command.of(Verb.MARK, one.key)).toList())
-        .thenCompose(marks -> send(caller, writer, all, pair(unmarked, marks)));
+        .thenCompose(marks -> send(writer, all, pair(unmarked, marks)));
   }
 
   private CompletableFuture<Integer> send(
-      Caller caller, long writer, List<Invalidation> all, Map<Invalidation, Reply> marks) {
+      Writer writer, List<Invalidation> all, Map<Invalidation, Reply> marks) {
+    Caller caller = writer.caller();
     long arrived = System.nanoTime();
     List<Command> commands = new ArrayList<>();
     for (Invalidation one : all) {
       if (one.onRemoval != null) {
         commands.add(Command.of(Verb.PEEK, one.key));
       }
-      commands.add(command(one, writer, marks.get(one), arrived));
+      commands.add(command(one, writer.id(), marks.get(one), arrived));
     }
     if (markKey != null) {
       commands.add(Command.of(Verb.MARK, Objects.requireNonNullElse(all.get(0).key, markKey)));
@@ -85,7 +88,7 @@ public final class Invalidator {
               return writeThrough(caller, all, failures)
                   .thenCompose(
                       through ->
-                          caller
+                          writer
                               .after(
                                   written
                                       .synced()

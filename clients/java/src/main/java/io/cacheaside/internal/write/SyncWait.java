@@ -18,16 +18,17 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.function.Function;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
 /**
- * One writer's wait for near caches. It holds no thread. A whole lease is always enough, so a part
- * that fails ends with that lease.
+ * One writer's wait for near caches. It holds no thread. A whole lease is always enough, so the
+ * wait ends with that, and a part that fails just never ends.
  */
 final class SyncWait {
   /** For a writer that finds no free connection to wait on. */
-  private static final Duration ASK_AGAIN = Duration.ofMillis(2);
+  private static final Duration TRY_AGAIN = Duration.ofMillis(5);
 
   private final Link link;
   private final Threads threads;
@@ -35,8 +36,6 @@ final class SyncWait {
   private final AtomicBoolean counted = new AtomicBoolean();
   private final Deadline wholeLease = Deadline.in(Link.NEAR_LEASE);
   private volatile CacheasideException mistake;
-
-  private interface Server extends Function<List<Command>, CompletableFuture<List<Reply>>> {}
 
   SyncWait(Link link, Threads threads, Counters counters) {
     this.link = link;
@@ -46,80 +45,121 @@ final class SyncWait {
 
   /** Takes the SYNCs that did not answer 0. See {@link Syncs.Written} for the result. */
   CompletableFuture<CacheasideException> start(Map<Command, Reply> pending, boolean purgedCluster) {
-    return CompletableFuture.allOf(
-            follow(pending, link::submitWaiting),
-            purgedCluster ? endBy(wholeLease, askPrimaries()) : Futures.done())
+    CompletableFuture<Void> parts =
+        CompletableFuture.allOf(
+            pending.containsValue(Reply.OUT_OF_ORDER)
+                ? askAgain(List.copyOf(pending.keySet()))
+                : follow(pending),
+            purgedCluster ? askPrimaries() : Futures.done());
+    return endBy(wholeLease, parts.exceptionallyCompose(closed -> never()))
         .thenApply(none -> mistake);
+  }
+
+  private CompletableFuture<Void> askAgain(List<Command> syncs) {
+    return link.submitAlways(syncs)
+        .thenCompose(
+            replies ->
+                follow(
+                    IntStream.range(0, syncs.size())
+                        .boxed()
+                        .collect(Collectors.toMap(syncs::get, replies::get))));
   }
 
   private CompletableFuture<Void> askPrimaries() {
     List<? extends Primary> primaries = link.primaries();
-    if (primaries.isEmpty()) {
-      return new CompletableFuture<>();
-    }
     Command sync = Command.of(Verb.SYNCPURGE, "PRIMARIES", primaries.size());
-    return CompletableFuture.allOf(
-        primaries.stream()
-            .map(
-                primary ->
-                    primary
-                        .submit(sync)
-                        .thenCompose(reply -> follow(Map.of(sync, reply), primary::submitWaiting)))
-            .toArray(CompletableFuture<?>[]::new));
+    return primaries.isEmpty()
+        ? never()
+        : all(
+            primaries.stream()
+                .map(
+                    one ->
+                        one.submit(sync)
+                            .thenCompose(reply -> follow(Map.of(sync, reply.from(one))))));
   }
 
-  private CompletableFuture<Void> follow(Map<Command, Reply> first, Server server) {
-    if (first.values().stream().allMatch(Syncs::isSynced)) {
-      return Futures.done();
-    }
-    if (!counted.getAndSet(true)) {
+  private CompletableFuture<Void> follow(Map<Command, Reply> first) {
+    var left = first.entrySet().stream().filter(one -> !Syncs.isSynced(one.getValue())).toList();
+    if (!left.isEmpty() && !counted.getAndSet(true)) {
       counters.add(Counter.NEAR_WAITS);
     }
-    CompletableFuture<Void> done = new CompletableFuture<>();
-    long longest = 0;
-    for (Reply reply : first.values()) {
-      if (reply.error() != null) {
-        first.values().stream().filter(Reply::isForbidden).forEach(one -> mistake = one.error());
-        link.suspectPrimaries();
-        return endBy(wholeLease, done);
-      }
-      longest = Math.max(longest, (Long) reply.fields().get(0));
+    if (first.values().stream().anyMatch(reply -> reply.error() != null)) {
+      first.values().stream().filter(Reply::isForbidden).forEach(one -> mistake = one.error());
+      link.suspectPrimaries();
+      return never();
     }
-    await(List.copyOf(first.keySet()), server, done);
-    return endBy(wholeLease.orIn(Duration.ofMillis(longest)), done);
+    // A takeover is of one slot, so a WAIT for another would not cover it.
+    if (first.values().stream().anyMatch(reply -> millis(reply) >= Link.NEAR_LEASE.toMillis())) {
+      return never();
+    }
+    // Any other WAIT covers all of its server's news.
+    var byServer =
+        left.stream()
+            .collect(
+                Collectors.toMap(
+                    one -> (Primary) one.getValue().server(),
+                    one -> one,
+                    (one, two) -> millis(one.getValue()) >= millis(two.getValue()) ? one : two));
+    return all(
+        byServer.entrySet().stream()
+            .map(one -> await(one.getKey(), one.getValue().getKey(), one.getValue().getValue())));
   }
 
-  private void await(List<Command> syncs, Server server, CompletableFuture<Void> done) {
-    Futures.attempt(() -> server.apply(syncs))
-        .thenAccept(
-            replies -> {
-              List<Command> left =
-                  IntStream.range(0, syncs.size())
-                      .filter(i -> !Syncs.isSynced(replies.get(i)))
-                      .mapToObj(syncs::get)
-                      .toList();
-              if (left.isEmpty()) {
-                done.complete(null);
-              } else if (!done.isDone()
-                  && replies.stream().allMatch(reply -> reply.error() == null)) {
-                threads.at(Deadline.in(ASK_AGAIN), () -> await(left, server, done));
-              }
-            });
+  private CompletableFuture<Void> await(Primary server, Command sync, Reply first) {
+    CompletableFuture<Void> done =
+        endBy(wholeLease.orIn(Duration.ofMillis(millis(first))), never());
+    sendWait(server, sync, done);
+    return done;
+  }
+
+  private void sendWait(Primary server, Command sync, CompletableFuture<Void> done) {
+    if (done.isDone()) {
+      return;
+    }
+    CompletableFuture<Reply> sent = server.trySubmitWaiting(sync);
+    if (sent == null) {
+      at(Deadline.in(TRY_AGAIN), () -> sendWait(server, sync, done));
+    } else {
+      sent.thenAccept(
+          reply -> {
+            if (Syncs.isSynced(reply)) {
+              done.complete(null);
+            }
+          });
+    }
   }
 
   private CompletableFuture<Void> endBy(Deadline time, CompletableFuture<Void> done) {
-    // A closing client runs its timers at once, which must not cut the wait short.
-    Future<?> timer =
-        threads.at(
-            time,
-            () -> {
-              if (time.passed()) {
-                done.complete(null);
-              } else {
-                done.completeOnTimeout(null, time.nanosLeft(), TimeUnit.NANOSECONDS);
-              }
-            });
-    done.thenRun(() -> timer.cancel(false));
+    if (!done.isDone()) {
+      Future<?> timer = at(time, () -> done.complete(null));
+      done.thenRun(() -> timer.cancel(false));
+    }
     return done;
+  }
+
+  /** A closed client runs its timers at once, which must not cut the wait short. */
+  private Future<?> at(Deadline time, Runnable task) {
+    return threads.at(
+        time,
+        () -> {
+          if (time.passed()) {
+            task.run();
+          } else {
+            CompletableFuture.delayedExecutor(time.nanosLeft(), TimeUnit.NANOSECONDS, Runnable::run)
+                .execute(task);
+          }
+        });
+  }
+
+  private static long millis(Reply reply) {
+    return (Long) reply.fields().get(0);
+  }
+
+  private static CompletableFuture<Void> never() {
+    return new CompletableFuture<>();
+  }
+
+  private static CompletableFuture<Void> all(Stream<CompletableFuture<Void>> parts) {
+    return CompletableFuture.allOf(parts.toArray(CompletableFuture<?>[]::new));
   }
 }

@@ -1,18 +1,19 @@
 package io.cacheaside.internal.write;
 
 import io.cacheaside.CacheasideException;
-import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
 import io.cacheaside.internal.runtime.Futures;
+import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.runtime.Threads;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -42,27 +43,22 @@ public final class Syncs {
     this.counters = counters;
   }
 
-  /** Blocks until the writes are synced. */
-  public List<Reply> sendAndWait(List<Command> commands, Consumer<CacheasideException> onMistake) {
-    Caller caller = Caller.blocking(link);
-    Written written = Futures.join(send(commands, caller::sendAlways));
-    CacheasideException mistake = Futures.join(caller.after(written.synced));
-    if (mistake != null) {
-      onMistake.accept(mistake);
-    }
+  /** For a writer that blocks. It waits as {@link Writer#after} says. */
+  public List<Reply> sendAndWait(
+      Writer writer, List<Command> commands, Consumer<CacheasideException> onMistake) {
+    Written written = Futures.join(send(commands, writer.caller()::sendAlways));
+    Optional.ofNullable(Futures.join(writer.after(written.synced))).ifPresent(onMistake);
     return written.replies;
   }
 
-  /** Blocks for the changes that others have made to a key, for a put that made none itself. */
-  public void catchUp(String key) {
+  /** The same for the changes that others have made to a key, for a put that made none itself. */
+  public void catchUp(Writer writer, String key) {
     Command sync = Command.of(Verb.SYNC, key);
-    Reply reply = link.sendAlways(List.of(sync)).get(0);
-    if (!isSynced(reply)) {
-      var wait = new SyncWait(link, threads, counters).start(Map.of(sync, reply), false);
-      CacheasideException mistake = Futures.join(Caller.blocking(link).after(wait));
-      if (mistake != null) {
-        throw mistake;
-      }
+    Map<Command, Reply> first = Map.of(sync, link.sendAlways(List.of(sync)).get(0));
+    var synced = new SyncWait(link, threads, counters).start(first, false);
+    CacheasideException mistake = Futures.join(writer.after(synced));
+    if (mistake != null) {
+      throw mistake;
     }
   }
 
@@ -107,6 +103,13 @@ public final class Syncs {
                       ? Futures.done()
                       : new SyncWait(link, threads, counters).start(pending, purgedCluster));
             });
+  }
+
+  /** For a wait that has nobody to throw to. */
+  static void logMistake(CacheasideException mistake) {
+    if (mistake != null) {
+      Logging.LOG.error("Redis refused to sync a write", mistake);
+    }
   }
 
   static boolean isSynced(Reply reply) {

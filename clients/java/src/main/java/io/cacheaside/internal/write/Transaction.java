@@ -43,6 +43,10 @@ public final class Transaction {
   private final Set<PurgeNames> purges = new HashSet<>();
   private final Map<String, Kept> kept = new HashMap<>();
   private final List<Invalidation> storedEarly = new ArrayList<>();
+
+  /** Ends when near caches have heard of the changes that it has not deferred. */
+  private CompletableFuture<CacheasideException> synced = Futures.done();
+
   private boolean over;
   private boolean committed;
 
@@ -57,9 +61,17 @@ public final class Transaction {
         && (lastByKey.containsKey(key) || purges.stream().anyMatch(purge -> purge.mayCover(key)));
   }
 
-  /** Whether it has a value of its own for the key, or must not take the cache's. */
-  public synchronized boolean hasTouched(String key) {
-    return changed(key) || kept(key) != null;
+  /** Not if it has a value of its own for the key, or may have changed it. */
+  public synchronized boolean mayUseCopy(String key) {
+    return synced.isDone() && !changed(key) && kept(key) == null;
+  }
+
+  /** Answers false if it is too late for that. */
+  synchronized boolean waitAtEnd(CompletableFuture<CacheasideException> more) {
+    if (!over) {
+      synced = synced.thenCombine(more, (first, second) -> first != null ? first : second);
+    }
+    return !over;
   }
 
   public synchronized Kept kept(String key) {
@@ -146,10 +158,12 @@ public final class Transaction {
         deferred.addAll(storedEarly);
       }
     }
-    return invalidator
-        .announce(caller, writer, withoutRepeats())
-        .thenCompose(affected -> caller.send(fills()))
-        .thenAccept(Transaction::logMistake);
+    return Futures.always(
+        invalidator
+            .announce(new Writer(caller, null, writer), withoutRepeats())
+            .thenCompose(affected -> caller.send(fills()))
+            .thenAccept(Transaction::logMistake),
+        () -> caller.after(synced).thenAccept(Syncs::logMistake));
   }
 
   private List<Command> fills() {

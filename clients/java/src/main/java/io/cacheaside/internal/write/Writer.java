@@ -1,6 +1,9 @@
 package io.cacheaside.internal.write;
 
+import io.cacheaside.CacheasideException;
 import io.cacheaside.internal.connection.Caller;
+import io.cacheaside.internal.runtime.Futures;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ThreadLocalRandom;
 
 /**
@@ -14,6 +17,21 @@ public record Writer(Caller caller, Transaction transaction, long id) {
 
   public Writer {
     id = transaction == null ? id : transaction.writer;
+  }
+
+  boolean isInTransaction() {
+    return transaction != null && transaction.isOpen();
+  }
+
+  /**
+   * Goes on once near caches have heard of a change. An open transaction holds locks, so it does
+   * that wait after its end. See {@link Syncs.Written} for the result.
+   */
+  public CompletableFuture<CacheasideException> after(
+      CompletableFuture<CacheasideException> synced) {
+    return transaction != null && transaction.waitAtEnd(synced)
+        ? Futures.done()
+        : caller.after(synced);
   }
 
   /** A thread's changes come one after another, so none of them races its put. */

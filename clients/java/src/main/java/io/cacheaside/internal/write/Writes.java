@@ -6,6 +6,7 @@ import io.cacheaside.CacheasideException;
 import io.cacheaside.internal.connection.Caller;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
+import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Futures;
 import java.time.Duration;
 import java.util.Collection;
@@ -14,7 +15,6 @@ import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
@@ -43,7 +43,6 @@ public final class Writes {
       Collection<String> keys,
       Supplier<T> action,
       BiFunction<Invalidation, T, Invalidation> refine) {
-    Objects.requireNonNull(action, "action");
     List<Invalidation> plain =
         Futures.join(hold(writer, keys.stream().map(Invalidation::of).toList()));
     T result;
@@ -66,21 +65,23 @@ public final class Writes {
    * @return how many keys had a value or a load to affect; 0 if a transaction has deferred them
    */
   public CompletableFuture<Integer> invalidate(Writer writer, List<Invalidation> all) {
-    return writer.transaction() != null && writer.transaction().isOpen()
+    return writer.isInTransaction()
         ? hold(writer, all).thenCompose(held -> finish(writer, held))
         : finish(writer, all);
   }
 
-  /**
-   * It waits for near caches, so that no copy is left when the write commits. An outage does not
-   * stop the write, nor does a SYNC that is refused: the invalidation after it is what counts.
-   */
+  /** Like {@link #invalidate}, but a transaction defers only the wait for near caches. */
+  public CompletableFuture<Integer> invalidateNow(Writer writer, Invalidation one) {
+    return invalidator.announce(writer, List.of(one));
+  }
+
+  /** An outage does not stop the write: the invalidation after it is what counts. */
   private CompletableFuture<List<Invalidation>> hold(Writer writer, List<Invalidation> all) {
     Transaction open = writer.transaction();
     Map<String, byte[]> tokens = new HashMap<>();
     Set<String> keys = new LinkedHashSet<>();
     for (Invalidation one : all) {
-      byte[] token = open != null && open.isOpen() ? open.holdOn(one.key) : null;
+      byte[] token = writer.isInTransaction() ? open.holdOn(one.key) : null;
       if (token != null) {
         tokens.put(one.key, token);
       } else if (one.key != null && !one.soft) {
@@ -91,11 +92,7 @@ public final class Writes {
         keys.stream()
             .map(key -> Invalidation.of(key).holdingFor(holdFor).command(writer.id()))
             .toList();
-    Caller caller = writer.caller();
-    return syncs
-        .send(holds, caller::send)
-        .thenCompose(
-            written -> caller.after(written.synced()).thenApply(mistake -> written.replies()))
+    return sendHolds(writer, holds)
         .thenCompose(
             replies -> {
               Iterator<String> key = keys.iterator();
@@ -115,6 +112,20 @@ public final class Writes {
             });
   }
 
+  /**
+   * It waits for near caches, so that no copy is left when the write commits. A transaction would
+   * keep its locks meanwhile, and leaves all waiting to the invalidation after its end.
+   */
+  private CompletableFuture<List<Reply>> sendHolds(Writer writer, List<Command> holds) {
+    Caller caller = writer.caller();
+    return writer.isInTransaction()
+        ? caller.send(holds)
+        : syncs
+            .send(holds, caller::send)
+            .thenCompose(
+                written -> caller.after(written.synced()).thenApply(mistake -> written.replies()));
+  }
+
   private CompletableFuture<Integer> finish(Writer writer, List<Invalidation> all) {
     Transaction transaction = writer.transaction();
     if (transaction != null && transaction.defer(all)) {
@@ -123,9 +134,7 @@ public final class Writes {
     // A future can outlast the transaction that it wrote in.
     boolean isUndone = transaction != null && transaction.hasRolledBack();
     return invalidator.announce(
-        writer.caller(),
-        writer.id(),
-        isUndone ? all.stream().map(Invalidation::uncommitted).toList() : all);
+        writer, isUndone ? all.stream().map(Invalidation::uncommitted).toList() : all);
   }
 
   /** Fails with the error, which carries any other. */

@@ -284,6 +284,16 @@ class NearAnnotationTest extends NearFixture {
   }
 
   @Test
+  void aFutureInATransactionReplacesAValueWhoseCopyDoesNotDecode() {
+    var manager = new DataSourceTransactionManager(new DriverManagerDataSource("jdbc:h2:mem:"));
+    client.observe(manager);
+    keep(client, stored, "no Java object");
+    new TransactionTemplate(manager)
+        .executeWithoutResult(status -> later.syncFuture(key, () -> completedFuture("row")).join());
+    assertThat(shops.sync(key, () -> "not stored")).isEqualTo("row");
+  }
+
+  @Test
   void aFillOrAnEvictionByHandIsSentOnce() {
     shared().call("CONFIG", "RESETSTAT");
     cache("shops").get(key);

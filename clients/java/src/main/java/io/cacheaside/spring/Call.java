@@ -75,6 +75,10 @@ final class Call {
     return blocks() ? engine.views.current() : reactiveViewOr(callersView);
   }
 
+  private View detachedView() {
+    return callersView == null ? null : callersView.detach();
+  }
+
   private View reactiveViewOr(View other) {
     View reactive = invocation == null ? null : invocation.reactiveView(engine.views, caller);
     return reactive != null ? reactive : other;
@@ -114,26 +118,24 @@ final class Call {
     Request<V> request = Request.of(options, source, caller);
     boolean isLoader = invocation == null ? Loading.isActive() : invocation.readsAsLoader();
     boolean mayUseCopy = options.near && !isLoader;
-    // Only this thread may scan its session, so that cannot wait until Redis has answered.
-    View detached =
-        callersView == null
-            ? null
-            : mayUseCopy && engine.nearReads.hasCopy(key)
-                ? callersView.detachUnscanned()
-                : callersView.detach();
+    CompletableFuture<Void> started = invocation == null ? Futures.done() : invocation.started;
+    // Only this thread may scan its session. If the read starts on it, a copy spares the scan.
+    View early = started.isDone() ? null : detachedView();
     CompletableFuture<T> result = new CompletableFuture<>();
-    (invocation == null ? Futures.done() : invocation.started)
+    started
         .thenCompose(
             none -> {
-              View view = reactiveViewOr(detached);
+              View view = reactiveViewOr(callersView);
               Entry<V> hit =
                   mayUseCopy && (invocation == null || !invocation.isLoading)
                       ? engine.nearReads.get(options, key, view == null ? null : view.transaction())
                       : null;
-              return hit != null
-                  ? completedFuture(near.apply(hit))
-                  : read.apply(
-                      request.in(view).within(invocation == null ? null : invocation.outerLoad));
+              if (hit != null) {
+                return completedFuture(near.apply(hit));
+              }
+              View detached = view != callersView ? view : early != null ? early : detachedView();
+              return read.apply(
+                  request.in(detached).within(invocation == null ? null : invocation.outerLoad));
             })
         .whenComplete(
             (value, thrown) -> {

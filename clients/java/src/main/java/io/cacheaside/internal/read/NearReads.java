@@ -54,9 +54,4 @@ public final class NearReads {
     counters.add(Counter.NEAR_HITS);
     return new Entry<>(value, Entry.Status.HIT, copy.version, Duration.ofMillis(age));
   }
-
-  /** Whether a read just now would be likely to find a copy. */
-  public boolean hasCopy(String key) {
-    return copies.get(key, System.nanoTime()) != null;
-  }
 }

@@ -37,15 +37,7 @@ public record View(
 
   /** For a load on another thread, where the session must not be touched. It scans the session. */
   public View detach() {
-    return with(unsaved.get().isSaved(null) ? Unsaved.NOTHING : Unsaved.ANYTHING);
-  }
-
-  /** For other work that leaves this thread. Nothing that it loads is stored. */
-  public View detachUnscanned() {
-    return with(Unsaved.ANYTHING);
-  }
-
-  private View with(Unsaved fixed) {
+    Unsaved fixed = unsaved.get().isSaved(null) ? Unsaved.NOTHING : Unsaved.ANYTHING;
     return new View(began, transaction, readOnly, () -> fixed);
   }
 }

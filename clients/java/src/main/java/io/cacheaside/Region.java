@@ -268,7 +268,8 @@ public final class Region<V> {
 
   /**
    * Says that no caller changes a value, so that near hits share one object. Otherwise each decodes
-   * its own, unless the client can see that the value is immutable.
+   * its own, unless the serializer is one of Spring's and the client can see that the value is
+   * immutable.
    */
   public Region<V> immutable() {
     return immutable(true);

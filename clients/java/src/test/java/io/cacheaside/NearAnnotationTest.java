@@ -3,16 +3,23 @@ package io.cacheaside;
 import static java.util.concurrent.CompletableFuture.completedFuture;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.runtime.Deadline;
+import io.cacheaside.spring.CacheasideCacheManager;
 import io.micrometer.core.instrument.binder.MeterBinder;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -31,6 +38,11 @@ import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.data.redis.serializer.StringRedisSerializer;
 import org.springframework.jdbc.datasource.DataSourceTransactionManager;
 import org.springframework.jdbc.datasource.DriverManagerDataSource;
 import org.springframework.transaction.support.TransactionTemplate;
@@ -291,6 +303,89 @@ class NearAnnotationTest extends NearFixture {
     new TransactionTemplate(manager)
         .executeWithoutResult(status -> later.syncFuture(key, () -> completedFuture("row")).join());
     assertThat(shops.sync(key, () -> "not stored")).isEqualTo("row");
+  }
+
+  @Test
+  void whatAnApplicationsSerializerDecodesForOneTenantGoesToNoOther() {
+    AtomicReference<String> tenant = new AtomicReference<>();
+    RedisSerializer<String> masking =
+        new StringRedisSerializer() {
+          @Override
+          public String deserialize(byte[] bytes) {
+            return super.deserialize(bytes) + tenant;
+          }
+        };
+    Cache own =
+        new CacheasideCacheManager(
+                client,
+                context.getBean(RedisConnectionFactory.class),
+                RedisCacheConfiguration.defaultCacheConfig()
+                    .serializeValuesWith(SerializationPair.fromSerializer(masking)),
+                (name, region) -> region.near())
+            .getCache("masked");
+    Region<String> region = client.region(masking).near();
+    for (Supplier<String> read :
+        List.<Supplier<String>>of(
+            () -> own.get(key, () -> "row:"), () -> region.get(key, () -> "row:"))) {
+      for (String name : List.of("a", "b")) {
+        tenant.set(name);
+        assertThat(nearHit(client, read)).isEqualTo("row:" + name);
+      }
+    }
+    Supplier<String> stock = () -> shops.sync(key, () -> "row");
+    Waits.until(() -> nearHit(client, stock) == nearHit(client, stock));
+  }
+
+  @Test
+  void aProbeByRetrieveLeavesItsThreadItsCopies() {
+    Waits.until(
+        () -> {
+          nearHit(client, () -> shops.sync(key, () -> "row"));
+          assertThat(cache("shops").retrieve(key + "absent").join()).isNull();
+          texts(client).lookup(key + "absent").admit().run();
+          return isNearHit(client, () -> shops.sync(key, Gate::never));
+        });
+  }
+
+  @Test
+  void theManualsAclLineAllowsAllThatAServiceSends() throws IOException {
+    Server server = own(Server.standalone());
+    String line =
+        Files.readAllLines(Path.of("../../docs/java.md")).stream()
+            .filter(one -> one.startsWith("ACL SETUSER"))
+            .findFirst()
+            .orElseThrow();
+    server.call("ACL", line.substring("ACL ".length()).split(" "));
+    var service =
+        own(
+            Annotated.start(
+                server,
+                List.of(),
+                "spring.data.redis.username=app",
+                "spring.data.redis.password=password",
+                "cacheaside.defaults.near=true"));
+    Annotated methods = service.getBean(Annotated.class);
+    Cacheaside own = service.getBean(Cacheaside.class);
+    own.check();
+    try (var connection = service.getBean(RedisConnectionFactory.class).getConnection()) {
+      assertThat(connection.serverCommands().info("server")).isNotEmpty();
+    }
+    nearHit(own, () -> methods.sync(key, () -> "row"));
+    assertThat(server.call("CLIENT", "LIST").toString())
+        .containsPattern("(?i)cmd=cacheaside.near.* user=app");
+    methods.put(key, () -> null);
+    methods.evict(key);
+    methods.evictAll();
+    Cache byHand = service.getBean(CacheManager.class).getCache("shops");
+    byHand.get(key);
+    byHand.put(key, "row");
+    assertThat(byHand.evictIfPresent(key)).isTrue();
+    own.write("app:1", () -> {});
+    texts(own).getMany(List.of(1, 2), id -> "app:" + id, ids -> Map.of());
+    assertThat((List<?>) server.call("ACL", "LOG")).isEmpty();
+    assertThat(Command.Verb.values())
+        .allMatch(verb -> (line + " ").toUpperCase(Locale.ROOT).contains("+" + verb.text + " "));
+    assertThat(server.call("ACL", "DRYRUN", "app", "WAIT", "1", "1")).isEqualTo("OK");
   }
 
   @Test

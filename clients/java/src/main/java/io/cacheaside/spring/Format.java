@@ -2,6 +2,7 @@ package io.cacheaside.spring;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.cacheaside.internal.near.Serializers;
 import io.cacheaside.internal.runtime.Digests;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
@@ -9,16 +10,23 @@ import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.data.redis.serializer.RedisSerializer;
 
 /** Makes keys and values just as Spring's own Redis cache does with the same configuration. */
-final class Format implements RedisSerializer<Object> {
+final class Format implements RedisSerializer<Object>, Serializers.Delegating {
   /** Keeps these keys apart from the strings that a RedisCacheManager may have left. */
   static final String NAMESPACE = "cacheaside:";
 
   private static final int KEY_BYTES = 4096;
 
   private final Converter converter;
+  private final boolean isStock;
 
   Format(String name, RedisCacheWriter unused, RedisCacheConfiguration config) {
     converter = new Converter(name, unused, config);
+    isStock = Serializers.readsWithStock(config.getValueSerializationPair());
+  }
+
+  @Override
+  public boolean isStock() {
+    return isStock;
   }
 
   /** Made anew for each call, as it may name the current tenant. */

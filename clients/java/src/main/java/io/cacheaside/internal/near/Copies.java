@@ -80,7 +80,7 @@ public final class Copies {
   public void share(Copy copy, Object serializer, Object value, boolean saidImmutable) {
     Copy.Decoded first = copy.decoded;
     if (first == null || saidImmutable && value != null && first.value() == null) {
-      boolean isProven = Immutables.includes(value);
+      boolean isProven = Serializers.isStock(serializer) && Immutables.includes(value);
       copy.decoded =
           new Copy.Decoded(serializer, isProven || saidImmutable ? value : null, isProven);
       // This weighs it again.

@@ -35,7 +35,7 @@ public final class Copy {
    * What the first serializer to read a copy made of it.
    *
    * @param value null if it is not to be shared
-   * @param isProven it is immutable, whatever a reader's options say
+   * @param isProven it is immutable and the same for all, whatever a reader's options say
    */
   record Decoded(Object serializer, Object value, boolean isProven) {}
 

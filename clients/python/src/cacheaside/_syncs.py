@@ -104,8 +104,7 @@ class Syncs:
             return
         self._counters.add("near_waits")
         waits = unsynced.waits
-        jobs = [(self._ask(node, *wait, blocking=True), wait.until) for node, wait in waits.items()]
-        for wait, reply in zip(waits.values(), await self._side_by_side(jobs), strict=True):
+        for wait, reply in zip(waits.values(), await self._send_waits(waits), strict=True):
             if isinstance(reply, errors.TimeoutError):
                 # A frozen watcher's lease ends when the time is up, so silence is no failure.
                 unsynced.until = max(unsynced.until, wait.until)
@@ -115,6 +114,21 @@ class Syncs:
             await self._side_by_side([(self._servers.refresh(), unsynced.until)])
         if (left := unsynced.until - monotonic()) > 0:
             await self._runtime.sleep(left)
+
+    async def _send_waits(self, waits: dict[str, _Wait]) -> list[Any]:
+        # The usual case needs no thread: one server, and a connection that has nothing to do first.
+        if len(waits) == 1:
+            [(node, wait)] = waits.items()
+            pool = self._servers.connections(node, blocking=True)
+            if pool and (connection := pool.take()):
+                if not pool.is_open(connection) or connection.health_check_interval:
+                    pool.idle.append(connection)
+                else:
+                    replies = await pool.exchange(connection, [wait.command], wait.until)
+                    if not isinstance(replies[0], errors.ConnectionError):
+                        return replies
+        jobs = [(self._ask(node, *wait, blocking=True), wait.until) for node, wait in waits.items()]
+        return await self._side_by_side(jobs)
 
     async def _ask(self, node: str, command: Command, until: float, blocking: bool) -> Any:
         while True:

@@ -138,7 +138,11 @@ final class BufferBench {
             MapOptions.<String, String>name("rows")
                 .codec(StringCodec.INSTANCE)
                 .writer(writer)
-                .writeMode(WriteMode.WRITE_BEHIND));
+                .writeMode(WriteMode.WRITE_BEHIND)
+                // Its documented defaults. These options leave both at 0, and it then saves only
+                // when its queue is empty.
+                .writeBehindBatchSize(50)
+                .writeBehindDelay(1000));
     Run run = run(keys, writes, map::fastPut, this::awaitRedisson);
     client.shutdown();
     return run;

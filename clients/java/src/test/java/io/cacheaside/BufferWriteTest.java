@@ -2,6 +2,7 @@ package io.cacheaside;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import java.io.IOException;
 import java.time.Duration;
@@ -93,7 +94,11 @@ class BufferWriteTest extends LinkFixture {
     Waits.join(waits);
 
     Buffer hasty = client(Library.LETTUCE, at(server), Duration.ofSeconds(1)).buffer("views");
-    assertFails(true, "no replica", () -> hasty.waitForReplica().add(1, 1));
+    Waits.until(
+        () ->
+            catchThrowable(() -> hasty.waitForReplica().add(1, 1))
+                .getMessage()
+                .contains("may or may not have been taken: no replica"));
   }
 
   @Test

@@ -59,6 +59,20 @@ class KeeperTest extends ClientTest {
   }
 
   @Test
+  void aScanThatHasGivenNoRowYetShowsThatItIsAlive() {
+    try (Server server = Server.standalone()) {
+      use(Cacheaside.builder(Setup.LETTUCE.factory(List.of(server), 0)).timeout(Setup.PATIENT));
+      Supplier<Stream<String>> slow =
+          () -> {
+            server.call("CONFIG", "RESETSTAT");
+            Waits.until(() -> server.says("cacheaside.filter", "INFO", "commandstats"));
+            return Stream.of(key);
+          };
+      assertThat(cache.filter(prefix).build(10, HOUR, slow)).isEqualTo(1);
+    }
+  }
+
+  @Test
   void closingInMidScanFreesTheBuildAndCommitsNothing() {
     use(Setup.LETTUCE_CLUSTER);
     CompletableFuture<Void> scanning = new CompletableFuture<>();

@@ -41,7 +41,7 @@ public final class Job {
   }
 
   private Void repeat(CountDownLatch latch) throws InterruptedException {
-    BooleanSupplier isStopping = () -> latch.getCount() == 0;
+    BooleanSupplier isStopping = () -> latch.getCount() == 0 || threads.io.isShutdown();
     while (!isStopping.getAsBoolean()) {
       Duration pause = step.run(isStopping);
       // An interrupt that the application's code has left behind must not end the job.

@@ -182,7 +182,9 @@ impl Run<'_> {
     }
 
     fn call(&self, caller: usize, cache: &mut dyn Cache) -> Result<Vec<Read>> {
-        wake_promptly();
+        if self.workload.wakes_promptly {
+            wake_promptly();
+        }
         let mut reads = Vec::new();
         match &self.workload.reads {
             Reads::Planned(events) => {

@@ -33,6 +33,8 @@ pub struct Workload {
     pub preparation: Preparation,
     /// What begins within this time of the start is not counted.
     pub warm_up: Duration,
+    /// For latencies of microseconds.
+    pub wakes_promptly: bool,
 }
 
 #[derive(PartialEq)]
@@ -69,6 +71,7 @@ pub fn stampede() -> Workload {
         patience: ms(1000),
         preparation: Preparation::Cold,
         warm_up: Duration::ZERO,
+        wakes_promptly: false,
     }
 }
 
@@ -171,6 +174,7 @@ pub fn service(write_share: f64, time: Duration) -> Workload {
 
 /// The service at 1% writes for 30 s, after 5 s in which a process takes its copies.
 pub fn warmed_service() -> Workload {
-    let warm_up = ms(5000);
-    Workload { warm_up, ..service(0.01, warm_up + ms(30_000)) }
+    // As long as a copy lasts, so that the count includes reading them again.
+    let warm_up = ms(30_000);
+    Workload { warm_up, wakes_promptly: true, ..service(0.01, warm_up + ms(30_000)) }
 }

@@ -34,6 +34,7 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>../../../clients/java/checkstyle.xml</configLocation>
+          <sourceDirectories>src</sourceDirectories>
         </configuration>
         <dependencies>
           <dependency>

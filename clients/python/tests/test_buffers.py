@@ -14,6 +14,7 @@ from cacheaside import (
     Cache,
     InvalidationError,
     WaitTimeout,
+    _background,
     _once,
     transaction,
 )
@@ -149,6 +150,8 @@ def test_bad_arguments_are_refused_before_anything_is_sent(standalone, key):
             cache.buffer(key).put(1, None)
         with pytest.raises(TypeError):
             cache.buffer(key, binary_ids=True).add("text")
+        with pytest.raises(TypeError, match="plain function"):
+            cache.buffer(key).worker(print, database=None, invalidates=asyncio.sleep)
     assert not standalone.admin.exists(key)
 
 
@@ -224,6 +227,71 @@ def test_a_flush_ends_though_writes_keep_coming(flavour, standalone, key):
     views.add(1)
     views.worker(flavour.function(lambda *_: views.add(1)), database=None).flush()
     assert drained(standalone, key) == {"1": 1}
+
+
+def test_a_flush_saves_the_writes_of_a_primary_whose_clock_was_ahead(standalone, key):
+    for n in range(3):
+        generation = f"{int(time.time() + 3600) * 1000 + n}-1"
+        standalone.admin.execute_command("CACHEASIDE.BUFAPPLY", key, "ADD", generation, n, 1)
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.buffer(key).worker(lambda *_: time.sleep(0.01), database=None).flush()
+    assert not standalone.admin.exists(key)
+
+
+def test_switching_the_cache_off_and_on_skips_no_invalidation(standalone, key):
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.get(f"{key}:1", lambda: "old")
+        cache.buffer(key).add(1)
+
+        def save(rows, name):
+            cache.enabled = False
+
+        cache.buffer(key).worker(save, database=None, invalidates=lambda id: f"{key}:{id}").flush()
+    assert peek(standalone, f"{key}:1")[0] == b"miss" and not standalone.admin.exists(key)
+
+
+@pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError])
+def test_a_worker_outlives_a_save_that_exits(flavour, standalone, key, error, monkeypatch):
+    monkeypatch.setattr(_background, "_PAUSE_AFTER_CRASH", 0)
+    errors = [error]
+
+    def save(rows, name):
+        if errors:
+            raise errors.pop()
+
+    async def save_async(rows, name):
+        save(rows, name)
+
+    views = flavour.connect(standalone).buffer(key)
+    views.add(1)
+    views.worker(save_async if isinstance(flavour, Asyncio) else save, database=None).start()
+    until(lambda: not standalone.admin.exists(key))
+    assert not errors
+
+
+def test_closing_waits_for_a_worker_that_is_stopping_already(standalone, key):
+    async def scenario():
+        stopped = asyncio.Event()
+
+        async def save(rows, name):
+            await worker.stop()
+            stopped.set()
+            await asyncio.sleep(0.05)
+
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            await cache.buffer(key).add(1)
+            worker = cache.buffer(key).worker(save, database=None)
+            await worker.start()
+            await stopped.wait()
+        assert not standalone.admin.exists(key)
+
+    asyncio.run(scenario())
+
+
+def test_a_clusters_node_taken_for_a_lone_server_refuses_the_write(flavour, cluster, key):
+    other = next(node for node in cluster.nodes if node is not cluster.owner(key))
+    with pytest.raises(BufferWriteError, match="was not taken"):
+        flavour.connect(other, cluster=False).buffer(key).add(1)
 
 
 def test_steady_writes_do_not_keep_a_worker_from_pausing(standalone, key):

@@ -122,6 +122,22 @@ def test_a_keeper_refuses_a_scan_that_keeps_its_transaction_open(standalone, key
         assert not answering(standalone, key)
 
 
+def test_a_keeper_refuses_a_scan_that_is_used_up(standalone, key, caplog):
+    keys = (f"{key}:{n}" for n in range(3))
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.keep_filter(key, lambda: keys, **SIZE)
+        protected(standalone, key)
+        cache.drop_filter(key)
+        until(lambda: "what it had before" in caplog.text)
+        assert cache.get(f"{key}:1", lambda: "row") == "row"
+
+
+@pytest.mark.parametrize("mistake", [{"capacity": 0}, {"capacity": 1e6}, {"error_rate": 1}])
+def test_a_keeper_that_could_never_build_is_refused(standalone, key, mistake):
+    with Cache(standalone.url) as cache, pytest.raises(ValueError, match=next(iter(mistake))):
+        cache.keep_filter(key, list, **SIZE | mistake)
+
+
 def test_a_fleet_scans_once_for_each_filter_that_is_lost(server, key):
     scan = Loader([f"{key}:{n}" for n in range(50)])
     with Threads() as threads, Asyncio() as asyncio:
@@ -186,6 +202,7 @@ def test_closing_the_cache_gives_up_a_keepers_build(flavour, own_server):
     def endless():
         while True:
             scanning.set()
+            time.sleep(0.05)
             yield "user:1"
 
     cache = flavour.connect(own_server)

@@ -11,16 +11,27 @@ import pytest
 from asgiref.sync import sync_to_async
 from django.db import connections, transaction
 from sqlalchemy import create_engine, text
-from sqlalchemy.orm import Session
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from cacheaside import BYTES, AsyncCache, Cache, CacheError
+from cacheaside import BYTES, AsyncCache, Cache, CacheError, Codec
 from databases import DRIVERS, Shop
 from servers import ROOT, until
-from support import ABORT, peek, python
+from support import ABORT, Loader, peek, python
 
 DAY = 24 * 3600 * 1000
 LIBRARIES = "sqlalchemy", "async sqlalchemy", "django"
 EVERY = [(dialect, library) for dialect in DRIVERS for library in LIBRARIES]
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Views(Base):
+    __tablename__ = "views"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    n: Mapped[int]
 
 
 def on(*pairs):
@@ -100,6 +111,7 @@ def test_bad_rows_are_set_aside_and_hold_up_no_other(shop, views, standalone, ke
     [[reason]] = shop.query("SELECT error FROM cacheaside_dead_rows WHERE place = 5")
     assert "foreign key" in reason.lower()
     assert shop.cache.stats.dead_rows == 5 and "cacheaside_dead_rows" in caplog.text
+    assert "u2603" not in caplog.text and "parameters" not in caplog.text
 
 
 @each_database
@@ -159,6 +171,109 @@ def test_a_failure_that_is_not_a_rows_kills_none_and_is_retried(shop, views, fau
     assert not faults and shop.views == {}
     worker.flush(wait=0)
     assert (shop.views, shop.dead) == ({1: 1}, [])
+
+
+@each_database
+@pytest.mark.parametrize("sql", ["DELETE FROM nothing", "SELECT id FROM views, products"])
+def test_a_mistake_in_the_sql_kills_no_row_however_it_is_wrapped(shop, views, sql):
+    def save(rows, execute):
+        try:
+            execute(sql)
+        except Exception:
+            raise ValueError("could not save") from None
+
+    views.add(1)
+    with pytest.raises(ValueError, match="could not save"):
+        shop.worker(views, save).flush()
+    assert shop.dead == []
+
+
+@on(("sqlite", "sqlalchemy"))
+def test_a_codec_that_loses_a_server_kills_no_row(shop, views, key):
+    decode = Loader(ConnectionError("no key server"))
+    views.put(1, "7")
+    worker = shop.worker(shop.cache.buffer(key, codec=Codec(str.encode, decode)))
+    with pytest.raises(ConnectionError):
+        worker.flush()
+    decode.result = bytes.decode
+    worker.flush()
+    assert (shop.views, shop.dead) == ({1: 7}, [])
+
+
+@on(("sqlite", "sqlalchemy"))
+def test_no_row_is_saved_and_confirmed_without_its_invalidation(shop, views, standalone, key):
+    known = {"1"}
+
+    def invalidates(id):
+        if id == "2":
+            raise ValueError(id)
+        known.remove(id)
+        known.add(id)
+        return f"{key}:{id}"
+
+    for id, n in (1, 1), (2, 1), (3, -1), (4, 1):
+        views.add(id, n)
+        shop.cache.get(f"{key}:{id}", lambda: "old")
+    worker = shop.worker(views, invalidates=invalidates)
+    with pytest.raises(KeyError, match="4"):
+        worker.flush()
+    assert shop.views == {1: 1, 4: 1} and [id for id, _, _ in shop.dead] == [b"2", b"3"]
+    assert peek(standalone, f"{key}:1")[0] == b"miss" and standalone.admin.exists(key)
+    # It still fails for both dead rows.
+    known.add("4")
+    worker.flush()
+    assert peek(standalone, f"{key}:4")[0] == b"miss" and not standalone.admin.exists(key)
+
+
+@on(
+    ("mysql", "django"), ("mysql", "sqlalchemy"), ("postgresql", "django"), ("sqlite", "sqlalchemy")
+)
+def test_a_save_that_commits_unseen_loses_no_row_silently(shop, views, standalone, key):
+    def save(rows, execute):
+        shop.count(rows[:1], execute)
+        execute("DROP TABLE IF EXISTS nothing" if shop.dialect == "mysql" else "COMMIT")
+        raise OSError("the rest is not saved")
+
+    views.add(1)
+    views.add(2)
+    come_back = snapshot(standalone, key)
+    worker = shop.worker(views, save)
+    with pytest.raises(Exception, match=r"(?i)savepoint"):
+        worker.flush()
+    for _ in range(2):
+        worker.flush()
+        assert (shop.views, len(shop.dead)) == ({1: 1}, 2)
+        come_back()
+    assert (shop.cache.stats.saved_rows, shop.cache.stats.dead_rows) == (0, 2)
+
+
+@on(("mysql", "sqlalchemy"), ("postgresql", "async sqlalchemy"), ("sqlite", "sqlalchemy"))
+@pytest.mark.parametrize("flushed", [False, True])
+def test_a_session_that_is_not_committed_loses_no_row(shop, views, flushed):
+    close = True
+
+    def write(session, rows):
+        session.add_all(Views(id=int(row.id), n=row.value) for row in rows)
+        if flushed:
+            session.flush()
+        if close:
+            session.close()
+
+    def save(rows, db):
+        write(Session(db), rows)
+
+    async def save_async(rows, db):
+        await AsyncSession(db).run_sync(write, rows)
+
+    views.add(1)
+    worker = views.worker(save_async if "async" in shop.library else save, database=shop.database)
+    with pytest.raises(CacheError, match="commit"):
+        worker.flush()
+    close = False
+    views.add(2, -1)
+    views.add(3)
+    worker.flush()
+    assert (shop.views, shop.dead) == ({1: 1, 3: 1}, [(b"2", "add", b"-1")])
 
 
 @on(("mysql", "sqlalchemy"), ("mysql", "django"), ("postgresql", "sqlalchemy"))
@@ -272,6 +387,7 @@ def test_a_batch_from_before_the_record_is_dead_and_not_counted_again(shop, view
         come_back()
         shop.worker(views).flush()
         assert (shop.views, shop.dead) == ({1: count}, [(b"1", "add", b"1")])
+        assert shop.cache.stats.saved_rows == count
 
 
 @pytest.mark.parametrize("dialect", ["mysql", "postgresql"])
@@ -398,6 +514,26 @@ def test_background_jobs_keep_no_connection_of_djangos_while_idle(shop, views, s
     shop.worker(views, save).start()
     shop.cache.keep_filter(f"{key}:", scan, capacity=10, ttl=60)
     until(lambda: len(used) == 2 and all(each.closed for each in used))
+
+
+@on(("postgresql", "async django"))
+def test_an_async_job_closes_no_connection_that_another_is_using(shop, views, key):
+    @sync_to_async
+    def connect():
+        connections["shop"].ensure_connection()
+        return connections["shop"].connection
+
+    used = []
+
+    async def save(rows, name):
+        used.append(await connect())
+
+    others = shop.flavour.run(connect())
+    shop.callback(others.close)
+    views.add(1)
+    views.worker(save, database=None).start()
+    until(lambda: used and used[0].closed)
+    assert not others.closed
 
 
 @on(("mysql", "django"))

@@ -14,7 +14,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from contextvars import Context
 from functools import partial
 from importlib import import_module
@@ -72,6 +72,15 @@ class _Asyncio(Runtime):
         task = asyncio.current_task()
         return bool(task and task.cancelling())
 
+    def is_closed(self) -> bool:
+        return any(task.get_loop().is_closed() for task in list(self._tasks))
+
+    def own_databases(self) -> AbstractAsyncContextManager[object]:
+        if not uses_django():
+            return super().own_databases()
+        # Outside a request, all tasks' queries would share one thread and its connections.
+        return import_module("asgiref.sync").ThreadSensitiveContext()  # type: ignore[no-any-return]
+
     def signal(self, event: Event) -> None:
         for task in list(self._tasks)[:1]:
             with suppress(RuntimeError):  # Its loop has been closed.
@@ -124,8 +133,8 @@ class _Asyncio(Runtime):
                 yield item
 
     async def drain(self) -> None:
-        while self._tasks:
-            await asyncio.wait(self._tasks)
+        while others := self._tasks - {asyncio.current_task()}:
+            await asyncio.wait(others)
 
     async def connect(self, connection: Any) -> None:
         await _cancellable(connection.connect())

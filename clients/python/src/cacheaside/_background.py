@@ -1,6 +1,7 @@
 """Jobs that repeat until they are stopped, each on a thread or task of its own."""
 
 import threading
+from asyncio import CancelledError
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from ._runtime import Event, Job, Runtime
 from ._stats import log
 
 _FIRST_PAUSE = 0.25
+_PAUSE_AFTER_CRASH = 1.0
 
 
 class Backoff:
@@ -27,8 +29,9 @@ Step = Callable[[Event], Job[float]]
 """Answers how long to pause. It should end soon after the event is set."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class _Run:
+    step: Step
     place: Hashable
     runtime: Runtime
     stopping: Event
@@ -44,36 +47,50 @@ class Background:
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._lock = threading.Lock()
+        # Reentrant, as collecting the task of a closed loop runs its `finally`.
+        self._lock = threading.RLock()
         self._runs: dict[Step, _Run] = {}
+        self._stopping: set[_Run] = set()
 
     def start(self, step: Step) -> None:
         with self._lock:
-            if step not in self._runs:
-                runtime = self._new_runtime()
-                run = self._runs[step] = _Run(self._place(), runtime, runtime.event())
-                runtime.spawn(self._repeat(step, run))
+            if (run := self._runs.get(step)) and not run.runtime.is_closed():
+                return
+            runtime = self._new_runtime()
+            run = _Run(step, self._place(), runtime, runtime.event())
+            runtime.spawn(self._repeat(run))
+            self._runs[step] = run
 
-    async def _repeat(self, step: Step, run: _Run) -> None:
+    async def _repeat(self, run: _Run) -> None:
         try:
             while not run.stopping.is_set():
-                pause = await step(run.stopping)
+                try:
+                    async with run.runtime.own_databases():
+                        pause = await run.step(run.stopping)
+                # The application's function may exit, or await something that was cancelled.
+                except (Exception, SystemExit, CancelledError):
+                    if run.runtime.is_cancelled():
+                        raise
+                    log.exception("a worker or keeper failed, and goes on")
+                    pause = _PAUSE_AFTER_CRASH
                 # Its loop would wait for ever for it to end.
                 if run.runtime.is_cancelled():
                     return
                 await run.stopping.within(pause)
-        except Exception:
-            log.exception("a background job has ended")
         finally:
             # A task also ends with its loop.
             with self._lock:
-                if self._runs.get(step) is run:
-                    del self._runs[step]
+                self._stopping.discard(run)
+                if self._runs.get(run.step) is run:
+                    del self._runs[run.step]
 
     async def stop(self, *steps: Step) -> None:
         """All, if none is named. It waits for those that are not on another event loop."""
         with self._lock:
-            runs = [self._runs.pop(s) for s in steps or list(self._runs) if s in self._runs]
+            for step in steps or list(self._runs):
+                if run := self._runs.pop(step, None):
+                    self._stopping.add(run)
+            runs = [run for run in list(self._stopping) if not steps or run.step in steps]
         for run in runs:
             run.runtime.signal(run.stopping)
         for run in runs:

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ._errors import CacheError
+from ._frameworks.sqlalchemy import ending_sessions
 from ._runtime import Runtime
 from ._values import T
 
@@ -125,7 +126,8 @@ class _SqlAlchemy(Connection):
         savepoint = self._connection.get_nested_transaction()
         self._saving = True
         try:
-            check_done(self._save(rows))
+            with ending_sessions(self._connection):
+                check_done(self._save(rows))
         finally:
             self._saving = False
         if not savepoint.is_active:

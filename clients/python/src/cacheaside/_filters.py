@@ -1,10 +1,11 @@
 """Builds and drops existence filters: on every primary, from one scan."""
 
-from collections.abc import Callable
-from contextlib import aclosing
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
+from weakref import WeakValueDictionary
 
 from . import _views as views
 from ._errors import CacheError
@@ -30,6 +31,7 @@ class Recipe:
     capacity: int
     ttl: Seconds
     error_rate: float
+    _used: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         if not callable(self.scan):
@@ -38,6 +40,20 @@ class Recipe:
                 " would hide the rows inserted in between"
             )
         millis("ttl", self.ttl)
+        if type(self.capacity) is not int or self.capacity < 1:
+            raise ValueError(f"capacity is a whole number of at least 1, not {self.capacity!r}")
+        if not 1e-12 <= self.error_rate < 1:
+            raise ValueError(f"error_rate is from 1e-12 to below 1, not {self.error_rate!r}")
+
+    def keys(self) -> Any:
+        """A generator gives nothing the second time, and a QuerySet what it gave the first."""
+        keys = self.scan()
+        if self._used.get(id(keys)) is keys is not None:
+            raise CacheError("scan returned what it had before, so it would hide rows: query again")
+        if not isinstance(keys, Collection):
+            with suppress(TypeError):  # It takes no weak reference.
+                self._used[id(keys)] = keys
+        return keys
 
 
 class Stopped(Exception):
@@ -132,21 +148,21 @@ class Build:
 
     async def _add_all(self, stopping: Event | None) -> int:
         add, count, batch = self._namespace.add, 0, []
-        async with aclosing(self._runtime.iterate(self._recipe.scan())) as keys:
+        async with aclosing(self._runtime.iterate(self._recipe.keys())) as keys:
             async for key in keys:
+                if stopping and stopping.is_set():
+                    raise Stopped
                 count += 1
                 batch.append(add(key))
                 if len(batch) == _BATCH:
-                    await self._add(batch, stopping)
+                    await self._add(batch)
                     if not self._ids:
                         break
         if batch:
-            await self._add(batch, stopping)
+            await self._add(batch)
         return count
 
-    async def _add(self, batch: list[bytes], stopping: Event | None) -> None:
-        if stopping and stopping.is_set():
-            raise Stopped
+    async def _add(self, batch: list[bytes]) -> None:
         await self._each(b"ADD", Packed(batch))
         batch.clear()
         self._progressed = monotonic()

@@ -45,6 +45,8 @@ class Once:
             try:
                 return await self._exchange(node, commands, replicated)
             except errors.AskError as redirect:
+                if not servers.clustered:
+                    raise
                 moved = isinstance(redirect, errors.MovedError)
                 if moved:
                     await servers.refresh()

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from random import choice
 from time import monotonic
@@ -187,8 +186,10 @@ class RedisLink(Link):
         await servers.prepare()
         if servers.clustered and (afresh or await self._has_changed()):
             # Those that are known are better than none.
-            with suppress(*FAILURES):
+            try:
                 await servers.find_primaries()
+            except FAILURES:
+                self._epoch = None
         return servers.primaries()
 
     async def _has_changed(self) -> bool:

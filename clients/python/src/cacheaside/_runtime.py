@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import Context
 from typing import Any, ClassVar, Protocol
 
@@ -49,6 +50,14 @@ class Runtime(ABC):
     def is_cancelled(self) -> bool:
         """Whether the caller has been, even if redis-py has swallowed the error."""
         return False
+
+    def is_closed(self) -> bool:
+        """Whether its jobs have been left on a loop that will never run again."""
+        return False
+
+    def own_databases(self) -> AbstractAsyncContextManager[object]:
+        """Goes around a background job, so that `release_databases` closes nobody else's."""
+        return nullcontext()
 
     @abstractmethod
     def signal(self, event: Event) -> None:

@@ -1,7 +1,7 @@
 """Saves one batch in one transaction: steps 2 to 5 of the worker in docs/write-behind.md."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from time import time
@@ -13,6 +13,9 @@ from ._row_errors import is_duplicate, is_rows_fault
 from ._tables import INSERT_NAME, Undo, column_key
 
 _TOO_OLD = "the batch is older than the record of saved batches, so it may have been saved"
+_CUT_SHORT = "save committed the worker's transaction, so this row may have been saved"
+# Stands for the buffer's key beside a batch's name, until all of its rows are accounted for.
+_UNFINISHED = "#"
 
 
 class Row(NamedTuple):
@@ -37,43 +40,84 @@ class Batch:
         return int(self.name.partition("-")[0])
 
 
+Rows = list[tuple[int, Row]]
+"""Each with its place in the batch."""
 Dead = dict[int, str]
 """Why each dead row died, by its place."""
 
 
-def save(db: Connection, batch: Batch, parse: Callable[[Sequence[bytes]], Row]) -> Dead | None:
-    """None if it was saved already."""
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    saved: int
+    """How many rows this attempt saved."""
+    died: Dead
+    """In this attempt."""
+    dead: set[int]
+    """In any attempt."""
+    repeated: bool = False
+
+
+def save(db: Connection, batch: Batch, rows: Rows, unusable: Dead) -> Outcome:
     try:
-        return _Attempt(db, batch, parse, careful=False).run()
+        return _Attempt(db, batch, careful=False).run(rows, unusable)
     except Exception as error:
         if db.dialect == "mysql" or not is_rows_fault(error):
             raise
     # A deferred constraint failed the commit. Looking for those after each save costs more.
-    return _Attempt(db, batch, parse, careful=True).run()
+    return _Attempt(db, batch, careful=True).run(rows, unusable)
 
 
 @dataclass(slots=True)
 class _Attempt:
     db: Connection
     batch: Batch
-    parse: Callable[[Sequence[bytes]], Row]
     careful: bool
 
-    def run(self) -> Dead | None:
+    def run(self, rows: Rows, unusable: Dead) -> Outcome:
         db, batch = self.db, self.batch
-        key = column_key(batch.key)
         with suppress(Undo), db.transaction():
             try:
-                db.execute(INSERT_NAME, batch=batch.name, key=key, born=batch.born)
+                db.execute(INSERT_NAME, batch=batch.name, key=_UNFINISHED, born=batch.born)
             except Exception as error:
                 if is_duplicate(error):
                     raise Undo from None
                 raise
-            dead = self._too_old() if batch.born <= self._pruned_through(key) else self._save_all()
-            for place, reason in dead.items():
-                self._bury(key, place, reason)
-            return dead
-        return None
+            if batch.born <= self._pruned_through(column_key(batch.key)):
+                return self._finish(self._all(_TOO_OLD))
+            dead = dict(unusable)
+            if rows:
+                self._save(rows, dead, self._orphans())
+            return self._finish(dead)
+        return self._repeated()
+
+    def _repeated(self) -> Outcome:
+        """A COMMIT in `save`, or DDL on MySQL, commits the name with only some of the rows."""
+        sql = "SELECT buffer_key FROM cacheaside_batches WHERE batch = :batch"
+        with self.db.transaction():
+            found = self.db.execute(sql, batch=self.batch.name)
+            if not (found and found[0][0] == _UNFINISHED):
+                return Outcome(0, {}, self._buried(), repeated=True)
+        # Apart, as SQLite does not wait for a lock in a transaction that has read.
+        with self.db.transaction():
+            return self._finish(self._all(_CUT_SHORT))
+
+    def _all(self, reason: str) -> Dead:
+        return dict.fromkeys(range(len(self.batch.rows)), reason)
+
+    def _finish(self, dead: Dead) -> Outcome:
+        key = column_key(self.batch.key)
+        sql = "UPDATE cacheaside_batches SET buffer_key = :key WHERE batch = :batch"
+        self.db.execute(sql, key=key, batch=self.batch.name)
+        buried = self._buried() if dead else set()
+        died = {place: dead[place] for place in sorted(dead.keys() - buried)}
+        for place, reason in died.items():
+            self._bury(key, place, reason)
+        return Outcome(len(self.batch.rows) - len(dead), died, set(dead))
+
+    def _buried(self) -> set[int]:
+        """The rows that died when the batch came before."""
+        sql = "SELECT place FROM cacheaside_dead_rows WHERE batch = :batch"
+        return {place for [place] in self.db.execute(sql, batch=self.batch.name)}
 
     def _pruned_through(self, key: str) -> int:
         # A locking read sees the latest commit, or fails. SQLite has one writer at a time.
@@ -83,25 +127,7 @@ class _Attempt:
             raise CacheError("the buffer's row has gone from cacheaside_buffers")
         return int(found[0][0])
 
-    def _too_old(self) -> Dead:
-        """Some of its rows may have died when it came before."""
-        sql = "SELECT place FROM cacheaside_dead_rows WHERE batch = :batch"
-        buried = {place for [place] in self.db.execute(sql, batch=self.batch.name)}
-        return {place: _TOO_OLD for place in range(len(self.batch.rows)) if place not in buried}
-
-    def _save_all(self) -> Dead:
-        dead: Dead = {}
-        rows = []
-        for place, row in enumerate(self.batch.rows):
-            try:
-                rows.append((place, self.parse(row)))
-            except Exception as error:
-                dead[place] = _reason(error)
-        if rows:
-            self._save(rows, dead, self._orphans())
-        return dead
-
-    def _save(self, rows: list[tuple[int, Row]], dead: Dead, orphans: Counter[Any]) -> None:
+    def _save(self, rows: Rows, dead: Dead, orphans: Counter[Any]) -> None:
         fault = None
         # If the savepoint cannot be gone back to, that error comes out instead.
         with suppress(Undo), self.db.savepoint():
@@ -116,7 +142,7 @@ class _Attempt:
         if fault is None:
             return
         if len(rows) == 1:
-            dead[rows[0][0]] = _reason(fault)
+            dead[rows[0][0]] = reason_of(fault)
         else:
             self._save(rows[: len(rows) // 2], dead, orphans)
             self._save(rows[len(rows) // 2 :], dead, orphans)
@@ -156,6 +182,6 @@ class _Attempt:
         )
 
 
-def _reason(error: Exception) -> str:
-    """In printable ASCII, which a column of any character set takes, and a log line too."""
+def reason_of(error: Exception) -> str:
+    """In printable ASCII, which a column of any character set takes."""
     return f"{type(error).__name__}: {error}".encode("unicode_escape").decode()[:1000]

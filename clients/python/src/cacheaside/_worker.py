@@ -1,5 +1,6 @@
 """Takes a buffer's batches from Redis, has them saved, invalidates, and confirms them."""
 
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,9 +18,9 @@ from ._databases import Connection, Database, check_done
 from ._engine import Engine
 from ._errors import WaitTimeout
 from ._keys import readable
-from ._row_errors import is_rows_fault
+from ._row_errors import is_rows_fault, is_undecodable
 from ._runtime import Event
-from ._saving import Batch, Dead
+from ._saving import Batch, Dead, Outcome, Rows, reason_of
 from ._stats import log
 from ._values import Keys, Seconds, millis
 
@@ -36,6 +37,33 @@ class _Claim:
     process: int
 
 
+class _Round:
+    """Tells when the writes from before its start are gone, as the buffer may never be empty."""
+
+    def __init__(self) -> None:
+        self.began = monotonic()
+        self.rows_left: int | None = None
+        """Of those that were there at first. It leaves out what other workers have saved."""
+        self.has_older = False
+        """By the server's clock, which takes the rows from a faster one's for younger."""
+
+    async def look(self, engine: Engine, key: bytes) -> bool:
+        """False if the buffer is empty."""
+        elapsed = (monotonic() - self.began) * 1000
+        if not (info := await _ask(engine, "CACHEASIDE.BUFINFO", key)):
+            return False
+        fields = info if isinstance(info, dict) else dict(zip(info[::2], info[1::2], strict=True))
+        first = self.rows_left is None
+        if first:
+            self.rows_left = fields[b"ids"]
+        # The server counts in whole milliseconds.
+        self.has_older = first or fields[b"oldest_ms"] + 2 >= elapsed
+        return True
+
+    def count(self, batch: Batch) -> None:
+        self.rows_left = max(0, (self.rows_left or 0) - len(batch.rows))
+
+
 class Drainer:
     """It needs no lock: Redis hands out one batch at a time, whoever asks."""
 
@@ -48,6 +76,8 @@ class Drainer:
         interval: Seconds,
         lease: Seconds,
     ) -> None:
+        if inspect.iscoroutinefunction(invalidates):
+            raise TypeError("invalidates must be a plain function")
         self._buffer = buffer
         self._save = save
         self._database = database
@@ -66,13 +96,16 @@ class Drainer:
 
     async def step(self, stopping: Event) -> float:
         """Later writes wait for the next round, or steady ones would be saved one by one."""
-        engine, began, busy = self._buffer.engine(), monotonic(), False
+        engine, key, round, busy = self._buffer.engine(), self._buffer.key, _Round(), False
         try:
-            while not stopping.is_set() and await self._has_writes_from_before(began):
-                if not (claim := await self._claim()):
+            while not stopping.is_set() and await round.look(engine, key):
+                if not (round.rows_left and round.has_older):
+                    break
+                if not (claim := await self._claim(engine, key)):
                     break
                 busy = True
-                await self._finish(claim)
+                await self._finish(engine, claim)
+                round.count(claim.batch)
                 self._backoff.reset()
         except Exception as error:
             pause = self._backoff.next()
@@ -84,104 +117,118 @@ class Drainer:
             if busy:
                 await engine.runtime.release_databases()
         self._backoff.reset()
-        return max(0, began + self._interval - monotonic())
+        return max(0, round.began + self._interval - monotonic())
 
     async def flush(self, wait: Seconds) -> None:
         patience = millis("wait", wait, 0) / 1000
-        began = progressed = monotonic()
-        while await self._has_writes_from_before(began):
-            if claim := await self._claim():
-                await self._finish(claim)
+        engine, key, round, alone = self._buffer.engine(), self._buffer.key, _Round(), True
+        progressed = monotonic()
+        while await round.look(engine, key) and (round.has_older or (alone and round.rows_left)):
+            if claim := await self._claim(engine, key):
+                await self._finish(engine, claim)
+                round.count(claim.batch)
                 progressed = monotonic()
             elif monotonic() < progressed + patience:
-                await self._buffer.engine().runtime.sleep(_POLL)
+                alone = False
+                await engine.runtime.sleep(_POLL)
             else:
                 raise WaitTimeout(f"another worker has a batch of {self._buffer.name!r}")
 
-    async def _has_writes_from_before(self, moment: float) -> bool:
-        """A buffer that is being written to may never be empty."""
-        elapsed = (monotonic() - moment) * 1000
-        if not (info := await self._ask("CACHEASIDE.BUFINFO", self._buffer.key)):
-            return False
-        fields = info if isinstance(info, dict) else dict(zip(info[::2], info[1::2], strict=True))
-        # The server counts in whole milliseconds.
-        return bool(fields[b"oldest_ms"] + 2 >= elapsed)
-
-    async def _ask(self, *command: Any) -> Any:
-        [reply] = await self._buffer.engine().link.send_all([command])
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
-
-    async def _claim(self) -> _Claim | None:
+    async def _claim(self, engine: Engine, key: bytes) -> _Claim | None:
         try:
             claim = self._failed.pop()
             if monotonic() < claim.until and claim.process == os.getpid():
                 return claim
         except IndexError:
             pass
-        key, until = self._buffer.key, monotonic() + self._lease / 1000
-        reply = await self._ask("CACHEASIDE.BUFCLAIM", key, b"LEASE", self._lease)
+        until = monotonic() + self._lease / 1000
+        reply = await _ask(engine, "CACHEASIDE.BUFCLAIM", key, b"LEASE", self._lease)
         return (
             _Claim(Batch(key, reply[0].decode(), reply[1]), until, os.getpid()) if reply else None
         )
 
-    async def _finish(self, claim: _Claim) -> None:
-        batch, engine = claim.batch, self._buffer.engine()
+    async def _finish(self, engine: Engine, claim: _Claim) -> None:
+        batch = claim.batch
         try:
-            self._report(engine, batch, await self._store(engine, batch))
-            await self._invalidate(engine, batch)
-            await self._ask("CACHEASIDE.BUFSAVED", batch.key, batch.name)
+            dead = await self._store(engine, batch)
+            await self._invalidate(engine, batch, dead)
+            await _ask(engine, "CACHEASIDE.BUFSAVED", batch.key, batch.name)
         except BaseException:
             self._failed.append(claim)
             raise
         if self._database and monotonic() >= self._prune_at:
             await self._prune(engine, self._database, batch)
 
-    async def _store(self, engine: Engine, batch: Batch) -> Dead | None:
-        if self._database:
-            return await self._database.run(engine.runtime, partial(self._store_in, batch))
-        rows = list(map(self._buffer.parse, batch.rows))
-        check_done(await engine.runtime.resolve(self._save(rows, batch.name)))
-        return {}
+    async def _store(self, engine: Engine, batch: Batch) -> set[int]:
+        """Answers the places of the rows that are dead."""
+        if not self._database:
+            parsed = list(map(self._buffer.parse, batch.rows))
+            check_done(await engine.runtime.resolve(self._save(parsed, batch.name)))
+            self._report(engine, batch, Outcome(len(parsed), {}, set()))
+            return set()
+        rows, unusable = self._parse(batch)
+        job = partial(self._store_in, batch, rows, unusable)
+        outcome = await self._database.run(engine.runtime, job)
+        self._report(engine, batch, outcome)
+        return outcome.dead | unusable.keys()
 
-    def _store_in(self, batch: Batch, db: Connection) -> Dead | None:
+    def _parse(self, batch: Batch) -> tuple[Rows, Dead]:
+        rows, unusable = [], {}
+        for place, raw in enumerate(batch.rows):
+            try:
+                row = self._buffer.parse(raw)
+            except Exception as error:
+                if not is_undecodable(error):
+                    raise
+                unusable[place] = reason_of(error)
+                continue
+            try:
+                self._keys_of(row.id)
+            except Exception as error:
+                # Once saved, it could never be invalidated. Any other error may end with the save.
+                if is_rows_fault(error):
+                    unusable[place] = reason_of(error)
+                    continue
+            rows.append((place, row))
+        return rows, unusable
+
+    def _store_in(self, batch: Batch, rows: Rows, unusable: Dead, db: Connection) -> Outcome:
         if self._prepared != batch.key:
             tables.prepare(db, tables.column_key(batch.key))
         # After a failure the tables are looked for again.
         self._prepared = None
-        dead = saving.save(db, batch, self._buffer.parse)
+        outcome = saving.save(db, batch, rows, unusable)
         self._prepared = batch.key
-        return dead
+        return outcome
 
-    def _report(self, engine: Engine, batch: Batch, dead: Dead | None) -> None:
-        if dead is None:
-            engine.counters.add("repeated_batches")
-            return
-        engine.counters.add("saved_batches")
-        engine.counters.add("saved_rows", len(batch.rows) - len(dead))
-        if dead:
-            engine.counters.add("dead_rows", len(dead))
+    def _report(self, engine: Engine, batch: Batch, outcome: Outcome) -> None:
+        engine.counters.add("repeated_batches" if outcome.repeated else "saved_batches")
+        engine.counters.add("saved_rows", outcome.saved)
+        if died := outcome.died:
+            engine.counters.add("dead_rows", len(died))
+            # The rest of a reason may quote the values of rows.
+            kinds = ", ".join(sorted({reason.partition(":")[0] for reason in died.values()}))
             message = "%d rows of the buffer %r went to cacheaside_dead_rows, in batch %s: %s"
-            log.error(message, len(dead), readable(batch.key), batch.name, dead[min(dead)])
+            log.error(message, len(died), readable(batch.key), batch.name, kinds)
 
-    async def _invalidate(self, engine: Engine, batch: Batch) -> None:
+    def _keys_of(self, id: Any) -> tuple[bytes, ...]:
+        return self._buffer.namespace().add_all(self._invalidates(id)) if self._invalidates else ()
+
+    async def _invalidate(self, engine: Engine, batch: Batch, dead: set[int]) -> None:
         if not self._invalidates:
             return
-        namespace = self._buffer.namespace()
-        changes = Changes()
-        for id, _, _ in batch.rows:
+        changes, failure = Changes(), None
+        for place, (id, _, _) in enumerate(batch.rows):
             try:
-                keys = namespace.add_all(self._invalidates(self._buffer.parse_id(id)))
+                changes.invalidations += map(Invalidation, self._keys_of(self._buffer.parse_id(id)))
             except Exception as error:
-                # An id that makes no sense is a dead row's, and must hold up no other.
-                if not is_rows_fault(error):
-                    raise
-                log.error("nothing is invalidated for the id %r: %r", readable(id), error)
-            else:
-                changes.invalidations += map(Invalidation, keys)
+                # A dead row must hold up no other.
+                if place not in dead:
+                    failure = failure or error
         # At once, whatever transaction a caller of `flush` is in.
         await engine.writes.send(changes)
+        if failure:
+            raise failure
 
     async def _prune(self, engine: Engine, database: Database, batch: Batch) -> None:
         self._prune_at = monotonic() + _PRUNE_EVERY
@@ -190,3 +237,10 @@ class Drainer:
             await database.run(engine.runtime, lambda db: tables.prune(db, key, before))
         except Exception as error:
             log.warning("cacheaside_batches was not pruned: %r", error)
+
+
+async def _ask(engine: Engine, *command: Any) -> Any:
+    [reply] = await engine.link.send_all([command])
+    if isinstance(reply, Exception):
+        raise reply
+    return reply

@@ -1,6 +1,7 @@
 """Follows SQLAlchemy's connections and sessions. The asyncio ones are these underneath."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from inspect import currentframe
@@ -11,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from wrapt import wrap_function_wrapper
 
+from .._errors import CacheError
 from .._statements import begins_transaction
 from .._transactions import Awaiter, Transaction
 from .._views import View
@@ -74,6 +76,36 @@ _connections: WeakKeyDictionary[Any, _Connection] = WeakKeyDictionary()
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 _users: WeakKeyDictionary[Any, set[_Session]] = WeakKeyDictionary()
 """The sessions whose statements go through each connection."""
+_borrowers: dict[Any, dict[Any, bool]] = {}
+"""For `ending_sessions`: each connection's, and whether closing one has discarded changes."""
+
+
+@contextmanager
+def ending_sessions(connection: Any) -> Iterator[None]:
+    """Commits those that the block leaves open on a connection that is under a savepoint.
+
+    Each has a savepoint of its own there, so one that is only closed is undone without a word.
+    """
+    sessions = _borrowers[connection] = {}
+    try:
+        yield
+        if any(sessions.values()):
+            raise CacheError("save closed a Session with changes: call its commit() first")
+        for session in reversed(list(sessions)):
+            if session.in_transaction():
+                session.commit()
+    except Exception:
+        for session in reversed(list(sessions)):
+            with suppress(Exception):
+                session.close()
+        raise
+    finally:
+        del _borrowers[connection]
+
+
+def _note_borrower(session: Any, connection: Any, discarded: bool = False) -> None:
+    if (sessions := _borrowers.get(connection)) is not None:
+        sessions[session] = discarded or sessions.get(session, False)
 
 
 def watch_connections(sqlalchemy: Any) -> None:
@@ -206,6 +238,7 @@ def _open_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any
     view = _session(session)
     view.closed, view.upcoming = False, Transaction()
     view.join()
+    _note_borrower(session, session.bind)
 
 
 def _merge(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> Any:
@@ -219,6 +252,10 @@ def _merge(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> An
 def _close_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> None:
     if view := _sessions.get(session):
         view.closed, view.upcoming = True, None
+        if session.bind in _borrowers:
+            changed = bool(view.transaction and view.transaction.changed)
+            unsaved = view.has_unsaved_rows() or view.has_unsaved_edits()
+            _note_borrower(session, session.bind, changed or unsaved)
     call(*args, **kwargs)
 
 

@@ -146,7 +146,7 @@ def test_bad_arguments_are_refused_before_anything_is_sent(standalone, key):
         for id, n in (None, 1), (True, 1), (b"\xff", 1), (1, 1.5), (1, True), (1, 2**63):
             with pytest.raises((TypeError, ValueError)):
                 cache.buffer(key).add(id, n)
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="give the buffer a codec"):
             cache.buffer(key).put(1, None)
         with pytest.raises(TypeError):
             cache.buffer(key, binary_ids=True).add("text")

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from collections import Counter
@@ -182,6 +183,23 @@ def test_a_keeper_backs_off_after_a_failed_scan(standalone, key, caplog):
     assert "the database is down" in caplog.text
 
 
+def test_each_keeper_says_what_is_wrong(standalone, key, caplog, monkeypatch):
+    monkeypatch.setattr(_filters, "_HEARTBEAT", 0.01)
+    monkeypatch.setattr(_filters, "_HUNG_AFTER", 0)
+
+    def hung():
+        until(lambda: f"'{key}d' hangs" in caplog.text)
+        return []
+
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.keep_filter(f"{key}a", list, capacity=2_000_000_000, ttl=60)
+        cache.keep_filter(f"{key}b", lambda: 1 / 0, **SIZE)
+        cache.keep_filter(f"{key}c", lambda: [f"{key}c1", f"{key}c2"], capacity=1, ttl=60)
+        cache.keep_filter(f"{key}d", hung, **SIZE)
+        said = "FILTERFULL ", "1 / 0", "past its capacity", f"'{key}d' hangs"
+        until(lambda: all(each in caplog.text for each in said))
+
+
 def test_a_slow_query_is_not_taken_for_an_abandoned_build(own_server, monkeypatch):
     monkeypatch.setattr(_filters, "_HEARTBEAT", 0.01)
 
@@ -205,8 +223,13 @@ def test_closing_the_cache_gives_up_a_keepers_build(flavour, own_server):
             time.sleep(0.05)
             yield "user:1"
 
+    async def endless_async():
+        for key in endless():
+            await asyncio.sleep(0)
+            yield key
+
     cache = flavour.connect(own_server)
-    cache.keep_filter("user:", endless, **SIZE)
+    cache.keep_filter("user:", endless_async if isinstance(flavour, Asyncio) else endless, **SIZE)
     assert scanning.wait(20)
     cache.close()
     assert filters(own_server) == []

@@ -3,6 +3,7 @@
 import asyncio
 import pickle
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -12,6 +13,7 @@ import pytest
 from pydantic import BaseModel, PrivateAttr
 
 from cacheaside import BYTES, JSON, TEXT, AsyncCache, Cache, Codec, Loaded, transaction
+from cacheaside._codecs import own_codec
 from servers import Proxy, until
 from support import Threads, calls, copied, from_copies, never, start
 
@@ -191,7 +193,7 @@ def many_hits(cache, key, value, codec):
     return from_copies(cache, read, 10)
 
 
-@pytest.mark.parametrize("codec", [JSON, Codec(pickle.dumps, pickle.loads)])
+@pytest.mark.parametrize("codec", [JSON, own_codec(pickle.dumps, pickle.loads)])
 def test_what_a_caller_changes_no_other_sees(plain, key, codec):
     value = {"name": "a", "rows": [{"tags": ["x"]}, {}, 1]}
     for hit in many_hits(plain, key, value, codec):
@@ -218,7 +220,16 @@ def test_a_value_keeps_its_shape_however_it_is_tied_together(plain, key):
         ("frozen", frozen_loop, lambda hit: hit.names[0] is hit),
     ):
         plain.get(key + name, lambda: 1)
-        assert all(map(holds, many_hits(plain, key + name, 1, Codec(bytes, decode))))
+        assert all(map(holds, many_hits(plain, key + name, 1, own_codec(bytes, decode))))
+
+
+@pytest.mark.parametrize("make", [Codec, lambda _, decode: replace(TEXT, decode=decode)])
+def test_what_a_users_codec_decodes_for_one_caller_no_other_gets(plain, key, make):
+    tenant = ContextVar("tenant", default="owner")
+    codec = make(str.encode, lambda data: data.decode() if tenant.get() == "owner" else "***")
+    assert set(many_hits(plain, key, "secret", codec)) == {"secret"}
+    tenant.set("guest")
+    assert set(many_hits(plain, key, "secret", codec)) == {"***"}
 
 
 def test_each_codec_decodes_a_copy_for_itself(plain, key):

@@ -238,7 +238,7 @@ def test_a_save_that_commits_unseen_loses_no_row_silently(shop, views, standalon
     views.add(2)
     come_back = snapshot(standalone, key)
     worker = shop.worker(views, save)
-    with pytest.raises(Exception, match=r"(?i)savepoint"):
+    with pytest.raises(Exception, match=r"(?i)savepoint|not saved"):
         worker.flush()
     for _ in range(2):
         worker.flush()
@@ -292,9 +292,11 @@ def test_a_save_that_hides_a_rollback_does_not_lose_its_batch(shop, views, stand
 @on(("sqlite", "django"))
 def test_django_cannot_undo_a_batch_that_is_then_confirmed(shop, views, standalone, key):
     views.add(1)
-    worker = shop.worker(views, lambda *_: transaction.set_rollback(True, "shop"))
+    worker = shop.worker(views, lambda *_: transaction.set_rollback(True, "shop"), lease=0.001)
     with pytest.raises(CacheError, match="let a database error out"):
         worker.flush()
+    with pytest.raises(CacheError, match="must not close"):
+        shop.worker(views, lambda *_: connections["shop"].close(), lease=0.001).flush()
     with transaction.atomic("shop"), pytest.raises(CacheError, match="caller's transaction"):
         worker.flush()
     assert standalone.admin.exists(key)
@@ -337,6 +339,22 @@ def test_a_record_that_cannot_be_rolled_back_is_refused(shop, views):
     views.add(1)
     with pytest.raises(CacheError, match="must have transactions"):
         shop.worker(views).flush()
+
+
+@on(("mysql", "sqlalchemy"), ("mysql", "async sqlalchemy"), ("mysql", "django"))
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+def test_rows_that_cannot_be_rolled_back_are_not_saved_again(shop, views, error):
+    shop.query("DROP TABLE views")
+    shop.query("CREATE TABLE views (id INTEGER PRIMARY KEY, n INTEGER) ENGINE=MyISAM")
+
+    def save(rows, execute):
+        shop.count(rows[:1], execute)
+        raise error
+
+    views.add(1)
+    views.add(2)
+    shop.worker(views, save).flush()
+    assert (shop.views, len(shop.dead)) == ({1: 1}, 2)
 
 
 @on(("mysql", "sqlalchemy"))

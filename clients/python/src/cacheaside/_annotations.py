@@ -8,7 +8,7 @@ from operator import or_
 from types import MethodType, SimpleNamespace, UnionType
 from typing import Any, Self, Union, get_args, get_origin, get_type_hints
 
-from ._codecs import JSON, Codec, encode
+from ._codecs import JSON, Codec, encode, own_codec
 from ._errors import UnsupportedValue
 from ._stats import log
 from ._values import Loaded
@@ -72,7 +72,7 @@ def _lenient(typed: Codec) -> Codec:
     def load(data: bytes) -> Any:
         return JSON.decode(data) if data.startswith(_UNTYPED) else typed.decode(data)
 
-    return Codec(dump, load)
+    return own_codec(dump, load)
 
 
 def _make(loader: Callable[..., Any], annotation: Any, batch: bool) -> Codec:

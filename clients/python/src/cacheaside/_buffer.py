@@ -44,7 +44,8 @@ class Writer:
         await self._write("CACHEASIDE.BUFADD", id, n)
 
     async def put(self, id: Id, value: Any) -> None:
-        await self._write("CACHEASIDE.BUFPUT", id, encode(self._codec, value))
+        advice = "Put another type, or give the buffer a codec"
+        await self._write("CACHEASIDE.BUFPUT", id, encode(self._codec, value, advice))
 
     async def _write(self, command: str, id: Id, value: int | bytes) -> None:
         key, engine = self.key, self.engine()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
+from weakref import WeakSet
 
 from ._copies import SCALARS, difference, is_model, parts_of
 from ._errors import UnsupportedValue
@@ -12,16 +13,19 @@ from ._errors import UnsupportedValue
 # After the JSON, one for each field of each model. White space, so that other readers find JSON.
 _SET, _UNSET = b" \t"
 _MARKS = b"\r"
+_ADVICE = (
+    "Return another type, annotate its loader with the exact type that it returns, or pass a codec"
+)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, weakref_slot=True, eq=False)
 class Codec:
     """Turns values into bytes and back. It never sees None, which is stored as a null."""
 
     encode: Callable[[Any], bytes]
     decode: Callable[[bytes], Any]
     immutable: bool = False
-    """A promise that nobody changes what it decodes, so hits on a near copy may share that."""
+    """A promise that all callers decode alike and change nothing, so near hits may share it."""
 
     @staticmethod
     def of(kind: Any) -> "Codec":
@@ -31,6 +35,20 @@ class Codec:
         except TypeError:
             return _typed(kind)
         return _typed_once(kind)
+
+
+# Not a field or a subclass, which `dataclasses.replace` would pass on to another `decode`.
+_own: WeakSet[Codec] = WeakSet()
+
+
+def own_codec(encode: Callable[[Any], bytes], decode: Callable[[bytes], Any]) -> Codec:
+    _own.add(codec := Codec(encode, decode))
+    return codec
+
+
+def decodes_alike(codec: Codec) -> bool:
+    """For all callers. An application's may decrypt or mask for the caller's tenant, say."""
+    return codec.immutable or codec in _own
 
 
 def _typed(kind: Any) -> Codec:
@@ -61,7 +79,7 @@ def _typed(kind: Any) -> Codec:
                     given.discard(name)
         return value
 
-    return Codec(dump, load)
+    return own_codec(dump, load)
 
 
 def _model_fields(values: list[Any]) -> list[tuple[set[str], str]]:
@@ -91,12 +109,12 @@ def _from_json(data: bytes) -> Any:
     return value
 
 
-JSON = Codec(lambda value: _json_encode(value).encode(), _from_json)
-TEXT = Codec(str.encode, bytes.decode)
-BYTES = Codec(lambda value: memoryview(value).tobytes(), bytes)
+JSON = own_codec(lambda value: _json_encode(value).encode(), _from_json)
+TEXT = own_codec(str.encode, bytes.decode)
+BYTES = own_codec(lambda value: memoryview(value).tobytes(), bytes)
 
 
-def encode(codec: Codec, value: Any) -> bytes:
+def encode(codec: Codec, value: Any, advice: str = _ADVICE) -> bytes:
     """The value's bytes, once they have proved to decode to it."""
     cause, reason = None, None
     try:
@@ -110,6 +128,5 @@ def encode(codec: Codec, value: Any) -> bytes:
     except Exception as error:
         cause = error
     raise UnsupportedValue(
-        f"this {type(value).__name__} cannot be cached: {reason or 'its codec failed'}. Return"
-        " another type, annotate its loader with the exact type that it returns, or pass a codec"
+        f"this {type(value).__name__} cannot be cached: {reason or 'its codec failed'}. {advice}"
     ) from cause

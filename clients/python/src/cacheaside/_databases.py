@@ -176,6 +176,8 @@ class _DjangoConnection(Connection):
 
     def save(self, rows: list[Any]) -> None:
         check_done(self._save(rows))
+        if self._database.closed_in_transaction:
+            raise CacheError("save must not close the worker's connection")
         # Django would go back to the savepoint without a word.
         if self._database.needs_rollback:
             raise CacheError("save must let a database error out, or catch it outside an atomic()")

@@ -14,6 +14,7 @@ from ._link import Link
 from ._outages import first_word
 from ._packed import Packed
 from ._runtime import Command, Event, Runtime
+from ._stats import log
 from ._values import Key, Seconds, millis
 
 _FILTER = b"CACHEASIDE.FILTER"
@@ -71,7 +72,7 @@ class Build:
         self._prefix = namespace.add(recipe.prefix)
         self._ids: dict[str, Any] = {}
         self._lost: dict[str, Any] = {}
-        self._progressed = monotonic()
+        self._count = 0
         self.scanned = False
         self.yielded = False
         """Whether it was due, but left to another process."""
@@ -94,14 +95,20 @@ class Build:
 
         try:
             await self._runtime.shield(begin())
-            count = await self._scan(stopping) if self._ids else 0
+            if self._ids:
+                await self._scan(stopping)
             await self._each(b"COMMIT", b"PX", millis("ttl", self._recipe.ttl))
         except BaseException as error:
             # The server would keep the build's memory, and so refuse later builds.
             await self._runtime.shield(abort(error))
             raise
         await self._runtime.shield(self._abort(self._lost))
-        return count if self._ids else None
+        if not self._ids:
+            return None
+        if self._count > self._recipe.capacity:
+            message = "the filter of %r has %d keys, past its capacity, so it stops fewer reads"
+            log.warning(message, self._recipe.prefix, self._count)
+        return self._count
 
     @property
     def dropped_out(self) -> bool:
@@ -133,26 +140,25 @@ class Build:
             asked = self._ids.keys() | self.failures.keys()
             await self._begin([node for node in nodes if node not in asked])
 
-    async def _scan(self, stopping: Event | None) -> int:
+    async def _scan(self, stopping: Event | None) -> None:
         self.scanned = True
-        began = self._progressed = monotonic()
+        began = monotonic()
         self._runtime.spawn(self._keep_alive(done := self._runtime.event()))
         try:
             with views.Load(()) as load:
                 _check_view(load, began)
-                count = await self._add_all(stopping)
+                await self._add_all(stopping)
             _check_view(load, began)
         finally:
             done.set()
-        return count
 
-    async def _add_all(self, stopping: Event | None) -> int:
-        add, count, batch = self._namespace.add, 0, []
+    async def _add_all(self, stopping: Event | None) -> None:
+        add, batch = self._namespace.add, []
         async with aclosing(self._runtime.iterate(self._recipe.keys())) as keys:
             async for key in keys:
                 if stopping and stopping.is_set():
                     raise Stopped
-                count += 1
+                self._count += 1
                 batch.append(add(key))
                 if len(batch) == _BATCH:
                     await self._add(batch)
@@ -160,16 +166,20 @@ class Build:
                         break
         if batch:
             await self._add(batch)
-        return count
 
     async def _add(self, batch: list[bytes]) -> None:
         await self._each(b"ADD", Packed(batch))
         batch.clear()
-        self._progressed = monotonic()
 
     async def _keep_alive(self, done: Event) -> None:
         """Or every other process would start a scan too, while a slow query has given no row."""
-        while not await done.within(_HEARTBEAT) and monotonic() < self._progressed + _HUNG_AFTER:
+        count, progressed = 0, monotonic()
+        while not await done.within(_HEARTBEAT):
+            if count < self._count:
+                count, progressed = self._count, monotonic()
+            elif monotonic() >= progressed + _HUNG_AFTER:
+                log.warning("the scan for %r hangs, so others may take over", self._recipe.prefix)
+                return
             adds = {node: (b"ADD", id, self._prefix) for node, id in self._ids.copy().items()}
             await _send(self._link, self._runtime, adds)
 

@@ -6,7 +6,7 @@ from ._background import Backoff
 from ._engine import Engine
 from ._filters import Recipe, Stopped
 from ._runtime import Event
-from ._stats import log
+from ._stats import Throttle, described, log
 
 _ASK_EVERY = 0.5
 _MAX_PAUSE = 60.0
@@ -17,6 +17,7 @@ class Keeper:
         self._engine = engine
         self._recipe = recipe
         self._backoff = Backoff(_MAX_PAUSE)
+        self._warnings = Throttle()
 
     async def step(self, stopping: Event) -> float:
         engine, prefix = self._engine(), self._recipe.prefix
@@ -34,7 +35,12 @@ class Keeper:
             if build.scanned:
                 await engine.runtime.release_databases()
         if failure:
-            engine.counters.warn("filter_failures", "the filter of %r failed: %r", prefix, failure)
+            engine.counters.add("filter_failures")
+            if self._warnings.allows():
+                trace = failure if build.scanned else None
+                log.warning(
+                    "the filter of %r failed: %s", prefix, described(failure), exc_info=trace
+                )
         # Only a scan costs the database anything. Asking goes on, to find a new primary at once.
         if build.scanned and (count is None or build.dropped_out):
             return _ASK_EVERY + self._backoff.next()

@@ -21,7 +21,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from redis import exceptions as errors
 
-from ._codecs import Codec
+from ._codecs import Codec, decodes_alike
 from ._connections import disown
 from ._link import Answer
 from ._options import Plan
@@ -104,9 +104,10 @@ class Near:
                 value = plan.codec.decode(copy.data)
             except Exception:
                 return None  # The read from Redis meets it again, and replaces the entry.
-            copy.decodings += 1
-            if copy.decodings == _SHARE_AFTER:
-                self._share(copy, plan.codec, copy.data)
+            if decodes_alike(plan.codec):
+                copy.decodings += 1
+                if copy.decodings == _SHARE_AFTER:
+                    self._share(copy, plan.codec, copy.data)
         self._counters.near_hits += 1
         return _entry((value, "hit", copy.version, age))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from redis import exceptions as errors
 
-from ._stats import Counters, log
+from ._stats import Counters, described, log
 
 FAILURES = (errors.RedisError, errors.RedisClusterException)
 
@@ -71,8 +71,8 @@ class Breaker:
     def record(self, node: str, replies: Iterable[Any]) -> None:
         failures = [reply for reply in replies if isinstance(reply, Exception) and is_outage(reply)]
         if failures:
-            message = "%s failed, so reads fall back on the source: %r"
-            self._counters.warn("redis_errors", message, node or "Redis", failures[0])
+            message = "%s failed, so reads fall back on the source: %s"
+            self._counters.warn("redis_errors", message, node or "Redis", described(failures[0]))
         # One that only refuses, for lack of memory say, may still have hits to give.
         if any(map(is_silence, failures)):
             count = self.silences[node] = self.silences.get(node, 0) + 1

@@ -31,7 +31,7 @@ from ._outages import FAILURES, Breaker, first_word, is_outage, is_silence
 from ._pool import PoolQueue, is_full
 from ._runtime import Command, Job, Runtime
 from ._servers import Servers
-from ._stats import Counters, log
+from ._stats import Counters, described, log
 from ._syncs import SYNCPURGE, Syncs, Unsynced
 from ._target import Target
 
@@ -406,7 +406,7 @@ class RedisLink(Link):
                 await pool.discard(connection)
                 if not isinstance(error, FAILURES):
                     raise
-                log.debug("polling for %r: %r", key, error)
+                log.debug("polling for %r: %s", key, described(error))
             else:
                 _pin(pool, connection, [answer])
                 # A back-off answers before the time is up, and a full load limit only then.

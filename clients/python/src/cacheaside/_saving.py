@@ -10,10 +10,14 @@ from typing import Any, Literal, NamedTuple
 from ._databases import Connection
 from ._errors import CacheError
 from ._row_errors import is_duplicate, is_rows_fault
+from ._stats import described
 from ._tables import INSERT_NAME, Undo, column_key
 
 _TOO_OLD = "the batch is older than the record of saved batches, so it may have been saved"
 _CUT_SHORT = "save committed the worker's transaction, so this row may have been saved"
+_NOT_UNDONE = "save failed after changing a table with no transactions, so this row may be saved"
+# MySQL's warning that a rollback has left changes behind.
+_INCOMPLETE_ROLLBACK = 1196
 # Stands for the buffer's key beside a batch's name, until all of its rows are accounted for.
 _UNFINISHED = "#"
 
@@ -135,17 +139,30 @@ class _Attempt:
                 self.db.save([row for _, row in rows])
                 self._check_deferred(orphans)
             except Exception as error:
-                if not is_rows_fault(error):
-                    raise
                 fault = error
-                raise Undo from None
+                raise Undo from error
         if fault is None:
             return
-        if len(rows) == 1:
-            dead[rows[0][0]] = reason_of(fault)
+        if self._left_changes():
+            dead |= {place: f"{_NOT_UNDONE}: {described(fault)}"[:1000] for place, _ in rows}
+        elif not is_rows_fault(fault):
+            raise fault
+        elif len(rows) == 1:
+            dead[rows[0][0]] = described(fault)
         else:
             self._save(rows[: len(rows) // 2], dead, orphans)
             self._save(rows[len(rows) // 2 :], dead, orphans)
+
+    def _left_changes(self) -> bool:
+        """Saving the rows again would then count some twice, as in a MyISAM table."""
+        if self.db.dialect != "mysql":
+            return False
+        # Any rollback in this transaction warns of them. Without one, the attempt fails anyway.
+        with suppress(Exception):
+            self.db.execute("SAVEPOINT cacheaside")
+            self.db.execute("ROLLBACK TO SAVEPOINT cacheaside")
+            return any(row[1] == _INCOMPLETE_ROLLBACK for row in self.db.execute("SHOW WARNINGS"))
+        return False
 
     def _check_deferred(self, orphans: Counter[Any]) -> None:
         if self.careful and self.db.dialect == "postgresql":
@@ -180,8 +197,3 @@ class _Attempt:
             error=reason,
             now=int(time() * 1000),
         )
-
-
-def reason_of(error: Exception) -> str:
-    """In printable ASCII, which a column of any character set takes."""
-    return f"{type(error).__name__}: {error}".encode("unicode_escape").decode()[:1000]

@@ -11,7 +11,7 @@ from typing import Any
 from redis import exceptions as errors
 
 from ._runtime import Runtime
-from ._stats import log
+from ._stats import described, log
 from ._target import Sentinels
 
 Address = tuple[str, int]
@@ -68,7 +68,7 @@ class Sentinel:
         try:
             report = await self._report(self.clients[index])
         except errors.RedisError as error:
-            log.debug("a sentinel did not answer: %r", error)
+            log.debug("a sentinel did not answer: %s", described(error))
             self._error = error
         finally:
             with self._lock:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from time import monotonic
 from typing import Literal
@@ -10,6 +10,23 @@ from typing import Literal
 log = logging.getLogger("cacheaside")
 
 _LOG_EVERY = 10.0
+
+
+def described(error: BaseException) -> str:
+    """On one line of printable ASCII. The repr of redis-py's errors leaves their message out."""
+    return f"{type(error).__name__}: {error}".encode("unicode_escape").decode()[:1000]
+
+
+class Throttle:
+    """For a log line about something that may go on happening."""
+
+    def __init__(self) -> None:
+        self._quiet_until = 0.0
+
+    def allows(self) -> bool:
+        if allowed := monotonic() >= self._quiet_until:
+            self._quiet_until = monotonic() + _LOG_EVERY
+        return allowed
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +84,7 @@ class Counters:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._quiet_until: dict[Name, float] = {}
+        self._throttles: defaultdict[Name, Throttle] = defaultdict(Throttle)
         self.near_hits = 0
         """Counted without the lock, which would add a tenth to each."""
 
@@ -78,8 +95,7 @@ class Counters:
     def warn(self, name: Name, message: str, *arguments: object) -> None:
         """Counts something that may happen to every read, and logs it now and then."""
         self.add(name)
-        if monotonic() >= self._quiet_until.get(name, 0):
-            self._quiet_until[name] = monotonic() + _LOG_EVERY
+        if self._throttles[name].allows():
             log.warning(message, *arguments)
 
     def snapshot(self, **gauges: int) -> Stats:

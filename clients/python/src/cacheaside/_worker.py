@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -20,8 +20,8 @@ from ._errors import WaitTimeout
 from ._keys import readable
 from ._row_errors import is_rows_fault, is_undecodable
 from ._runtime import Event
-from ._saving import Batch, Dead, Outcome, Rows, reason_of
-from ._stats import log
+from ._saving import Batch, Dead, Outcome, Rows
+from ._stats import described, log
 from ._values import Keys, Seconds, millis
 
 _MAX_PAUSE = 10.0
@@ -109,8 +109,8 @@ class Drainer:
                 self._backoff.reset()
         except Exception as error:
             pause = self._backoff.next()
-            message = "the worker of the buffer %r failed, and tries again in %g s: %r"
-            log.error(message, self._buffer.name, pause, error, exc_info=error)
+            message = "the worker of the buffer %r failed, and tries again in %g s: %s"
+            log.error(message, self._buffer.name, pause, described(error), exc_info=error)
             engine.counters.add("worker_failures")
             return pause
         finally:
@@ -180,14 +180,14 @@ class Drainer:
             except Exception as error:
                 if not is_undecodable(error):
                     raise
-                unusable[place] = reason_of(error)
+                unusable[place] = described(error)
                 continue
             try:
                 self._keys_of(row.id)
             except Exception as error:
                 # Once saved, it could never be invalidated. Any other error may end with the save.
                 if is_rows_fault(error):
-                    unusable[place] = reason_of(error)
+                    unusable[place] = described(error)
                     continue
             rows.append((place, row))
         return rows, unusable
@@ -212,7 +212,10 @@ class Drainer:
             log.error(message, len(died), readable(batch.key), batch.name, kinds)
 
     def _keys_of(self, id: Any) -> tuple[bytes, ...]:
-        return self._buffer.namespace().add_all(self._invalidates(id)) if self._invalidates else ()
+        keys = self._invalidates(id) if self._invalidates else ()
+        if not isinstance(keys, Iterable):
+            raise TypeError(f"invalidates returns a key or a list of keys, not {keys!r}")
+        return self._buffer.namespace().add_all(keys)
 
     async def _invalidate(self, engine: Engine, batch: Batch, dead: set[int]) -> None:
         if not self._invalidates:
@@ -236,7 +239,7 @@ class Drainer:
         try:
             await database.run(engine.runtime, lambda db: tables.prune(db, key, before))
         except Exception as error:
-            log.warning("cacheaside_batches was not pruned: %r", error)
+            log.warning("cacheaside_batches was not pruned: %s", described(error))
 
 
 async def _ask(engine: Engine, *command: Any) -> Any:

@@ -43,7 +43,11 @@ import redis.clients.jedis.exceptions.JedisRedirectionException;
 final class BufferBench {
   private static final int THREADS = 16;
   private static final int MILLION = 1_000_000;
-  private static final Duration LONGEST_RUN = Duration.ofSeconds(20);
+
+  /** Redisson drains far more slowly than it takes writes, so it gets this many at a time. */
+  private static final int REDISSON_SLICE = 10_000;
+
+  private static final Duration LONGEST_RUN = Duration.ofSeconds(15);
   private static final Pattern CPU = Pattern.compile("used_cpu_(?:sys|user):([\\d.]+)");
 
   private final Server server = Server.standalone();
@@ -63,11 +67,11 @@ final class BufferBench {
 
   public static void main(String[] args) {
     BufferBench bench = new BufferBench();
-    bench.ours(100, 20_000);
-    bench.redisson(100, 20_000);
+    bench.ours(100, 2000);
+    bench.redisson(100, 2000);
     header(
         "write-behind in Java, %d threads".formatted(THREADS),
-        "writes, in at most %d s".formatted(LONGEST_RUN.toSeconds()),
+        "writes, stopping after %d s".formatted(LONGEST_RUN.toSeconds()),
         "Redis's CPU a write, draining included, µs",
         "database rows a write");
     bench.compare("100 hot keys", 100, 100_000);
@@ -105,7 +109,7 @@ final class BufferBench {
       Buffer buffer = cache.buffer("rows");
       BufferWorker worker = buffer.worker(this::count);
       worker.start();
-      return run(keys, writes, buffer::put, worker::flush);
+      return run(keys, writes, writes, buffer::put, worker::flush);
     }
   }
 
@@ -143,7 +147,7 @@ final class BufferBench {
                 // when its queue is empty.
                 .writeBehindBatchSize(50)
                 .writeBehindDelay(1000));
-    Run run = run(keys, writes, map::fastPut, this::awaitRedisson);
+    Run run = run(keys, writes, REDISSON_SLICE, map::fastPut, this::awaitRedisson);
     client.shutdown();
     return run;
   }
@@ -157,27 +161,29 @@ final class BufferBench {
     } while (!server.call("DBSIZE").equals(1L));
   }
 
-  private Run run(int keys, int writes, BiConsumer<String, String> put, Runnable drain) {
+  private Run run(int keys, int writes, int slice, BiConsumer<String, String> put, Runnable drain) {
     server.call("FLUSHALL");
     rows.set(0);
-    AtomicInteger next = new AtomicInteger();
     Deadline end = Deadline.in(LONGEST_RUN);
     double before = cpuSeconds();
-    List<Integer> counts =
-        Waits.join(
-            Waits.spawn(
-                THREADS,
-                thread -> {
-                  int count = 0;
-                  for (int i; !end.passed() && (i = next.getAndIncrement()) < writes; count++) {
-                    // Hot keys come at random, and cold ones once each.
-                    long id = keys < writes ? ThreadLocalRandom.current().nextInt(keys) : i;
-                    put.accept("item:" + id, "" + i);
-                  }
-                  return count;
-                }));
-    drain.run();
-    int done = counts.stream().mapToInt(count -> count).sum();
+    int done = 0;
+    while (done < writes && !end.passed()) {
+      AtomicInteger next = new AtomicInteger(done);
+      int last = Math.min(writes, done + slice);
+      Waits.join(
+          Waits.spawn(
+              THREADS,
+              thread -> {
+                for (int i; !end.passed() && (i = next.getAndIncrement()) < last; ) {
+                  // Hot keys come at random, and cold ones once each.
+                  int id = keys < writes ? ThreadLocalRandom.current().nextInt(keys) : i;
+                  put.accept("item:" + id, "" + i);
+                }
+                return null;
+              }));
+      drain.run();
+      done = Math.min(next.get(), last);
+    }
     return new Run(done, (cpuSeconds() - before) * 1e6 / done, rows.get());
   }
 

@@ -8,7 +8,7 @@ import org.springframework.jdbc.core.JdbcTemplate;
 
 /** A buffer, and a schema with three counters that cannot go below zero. */
 abstract class WorkerFixture extends ClientTest {
-  final String schema = "s" + UUID.randomUUID().toString().replace("-", "");
+  final String schema = "s" + UUID.randomUUID().toString().replace("-", "").substring(8);
   HikariDataSource pool;
   JdbcTemplate sql;
   Buffer views;

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from collections import Counter
@@ -122,6 +123,22 @@ def test_a_keeper_refuses_a_scan_that_keeps_its_transaction_open(standalone, key
         assert not answering(standalone, key)
 
 
+def test_a_keeper_refuses_a_scan_that_is_used_up(standalone, key, caplog):
+    keys = (f"{key}:{n}" for n in range(3))
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.keep_filter(key, lambda: keys, **SIZE)
+        protected(standalone, key)
+        cache.drop_filter(key)
+        until(lambda: "what it had before" in caplog.text)
+        assert cache.get(f"{key}:1", lambda: "row") == "row"
+
+
+@pytest.mark.parametrize("mistake", [{"capacity": 0}, {"capacity": 1e6}, {"error_rate": 1}])
+def test_a_keeper_that_could_never_build_is_refused(standalone, key, mistake):
+    with Cache(standalone.url) as cache, pytest.raises(ValueError, match=next(iter(mistake))):
+        cache.keep_filter(key, list, **SIZE | mistake)
+
+
 def test_a_fleet_scans_once_for_each_filter_that_is_lost(server, key):
     scan = Loader([f"{key}:{n}" for n in range(50)])
     with Threads() as threads, Asyncio() as asyncio:
@@ -166,6 +183,23 @@ def test_a_keeper_backs_off_after_a_failed_scan(standalone, key, caplog):
     assert "the database is down" in caplog.text
 
 
+def test_each_keeper_says_what_is_wrong(standalone, key, caplog, monkeypatch):
+    monkeypatch.setattr(_filters, "_HEARTBEAT", 0.01)
+    monkeypatch.setattr(_filters, "_HUNG_AFTER", 0)
+
+    def hung():
+        until(lambda: f"'{key}d' hangs" in caplog.text)
+        return []
+
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.keep_filter(f"{key}a", list, capacity=2_000_000_000, ttl=60)
+        cache.keep_filter(f"{key}b", lambda: 1 / 0, **SIZE)
+        cache.keep_filter(f"{key}c", lambda: [f"{key}c1", f"{key}c2"], capacity=1, ttl=60)
+        cache.keep_filter(f"{key}d", hung, **SIZE)
+        said = "FILTERFULL ", "1 / 0", "past its capacity", f"'{key}d' hangs"
+        until(lambda: all(each in caplog.text for each in said))
+
+
 def test_a_slow_query_is_not_taken_for_an_abandoned_build(own_server, monkeypatch):
     monkeypatch.setattr(_filters, "_HEARTBEAT", 0.01)
 
@@ -186,10 +220,16 @@ def test_closing_the_cache_gives_up_a_keepers_build(flavour, own_server):
     def endless():
         while True:
             scanning.set()
+            time.sleep(0.05)
             yield "user:1"
 
+    async def endless_async():
+        for key in endless():
+            await asyncio.sleep(0)
+            yield key
+
     cache = flavour.connect(own_server)
-    cache.keep_filter("user:", endless, **SIZE)
+    cache.keep_filter("user:", endless_async if isinstance(flavour, Asyncio) else endless, **SIZE)
     assert scanning.wait(20)
     cache.close()
     assert filters(own_server) == []

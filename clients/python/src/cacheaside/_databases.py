@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from ._errors import CacheError
+from ._frameworks.sqlalchemy import ending_sessions
 from ._runtime import Runtime
 from ._values import T
 
@@ -125,7 +126,8 @@ class _SqlAlchemy(Connection):
         savepoint = self._connection.get_nested_transaction()
         self._saving = True
         try:
-            check_done(self._save(rows))
+            with ending_sessions(self._connection):
+                check_done(self._save(rows))
         finally:
             self._saving = False
         if not savepoint.is_active:
@@ -174,6 +176,8 @@ class _DjangoConnection(Connection):
 
     def save(self, rows: list[Any]) -> None:
         check_done(self._save(rows))
+        if self._database.closed_in_transaction:
+            raise CacheError("save must not close the worker's connection")
         # Django would go back to the savepoint without a word.
         if self._database.needs_rollback:
             raise CacheError("save must let a database error out, or catch it outside an atomic()")

@@ -102,7 +102,7 @@ public final class Buffer {
     return new BufferWorker(
         engine,
         key,
-        batch -> {
+        (batch, unusable) -> {
           saver.save(new ArrayList<>(batch.rows()), batch.name());
           return Store.Outcome.saved(batch.rows().size());
         });

@@ -73,6 +73,42 @@ class KeeperTest extends ClientTest {
   }
 
   @Test
+  void eachKeeperLogsItsOwnTroubles() {
+    use(Setup.LETTUCE);
+    try (Logged log = new Logged()) {
+      cache.filter(keyOf("a:")).keep(10, HOUR, () -> broken());
+      cache.filter(keyOf("b:")).keep(10, HOUR, () -> Stream.of("outside"));
+      Waits.until(() -> cache.count(Counter.FILTER_FAILURES) >= 4);
+      Waits.until(() -> log.has("a:' was not kept") && log.has("b:' was not kept"));
+
+      var once = List.of(keyOf("c:1"), keyOf("c:2")).iterator();
+      Supplier<Stream<String>> scan =
+          () -> once.hasNext() ? Stream.of(once.next(), once.next()) : Stream.empty();
+      cache.filter(keyOf("c:")).keep(1, HOUR, scan);
+      Waits.until(() -> log.has("has 2 keys, over its capacity of 1"));
+      cache.filter(keyOf("c:")).drop();
+      Waits.until(() -> log.has("c:' was built from no keys"));
+    }
+  }
+
+  @Test
+  void aScanThatAStopCutsShortIsNotCommitted() {
+    use(Setup.LETTUCE);
+    CompletableFuture<FilterKeeper> keeper = new CompletableFuture<>();
+    CompletableFuture<Void> scanning = new CompletableFuture<>();
+    Supplier<Stream<String>> scan =
+        () -> {
+          scanning.complete(null);
+          Waits.until(() -> !keeper.join().isRunning());
+          return Stream.empty();
+        };
+    keeper.complete(cache.filter(prefix).keep(10, HOUR, scan));
+    scanning.join();
+    keeper.join().close();
+    assertThat(list()).doesNotContain(prefix);
+  }
+
+  @Test
   void closingInMidScanFreesTheBuildAndCommitsNothing() {
     use(Setup.LETTUCE_CLUSTER);
     CompletableFuture<Void> scanning = new CompletableFuture<>();

@@ -2,6 +2,7 @@ package io.cacheaside;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.cacheaside.spring.CacheasideCacheManager;
 import jakarta.persistence.EntityManagerFactory;
@@ -22,6 +23,8 @@ import org.springframework.orm.jpa.LocalContainerEntityManagerFactoryBean;
 import org.springframework.orm.jpa.SharedEntityManagerCreator;
 import org.springframework.orm.jpa.vendor.HibernateJpaVendorAdapter;
 import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
 import org.springframework.transaction.support.TransactionTemplate;
 
 /** A worker among Spring's transactions, caches and beans. */
@@ -52,12 +55,36 @@ class WorkerSpringTest extends WorkerFixture {
     assertRefused(saver);
     inner.setPropagationBehavior(TransactionDefinition.PROPAGATION_NOT_SUPPORTED);
     assertRefused(saver);
+    assertRefused(rows -> catchThrowable(() -> saver.save(rows)));
     inner.setPropagationBehavior(TransactionDefinition.PROPAGATION_REQUIRED);
     views.add(2, -1);
     views.add(3, 1);
     views.worker(pool, saver).flush();
     assertThat(counts()).containsExactly(1L, 0L, 1L);
     assertThat(deadIds()).containsExactly("2");
+  }
+
+  @Test
+  void whatAFailedCallLeftForTheCommitIsNotDone() {
+    views.add("x", 1);
+    views.add(3, 1);
+    Buffer.Saver saver =
+        rows -> {
+          for (Row row : rows) {
+            Integer.parseInt(row.id());
+            TransactionSynchronizationManager.registerSynchronization(
+                new TransactionSynchronization() {
+                  @Override
+                  public void beforeCommit(boolean readOnly) {
+                    save(List.of(row));
+                  }
+                });
+          }
+        };
+    views.add(2, 1);
+    views.worker(pool, saver).flush();
+    assertThat(counts()).containsOnly(1L);
+    assertThat(deadIds()).containsExactly("x");
   }
 
   @Test

@@ -3,6 +3,7 @@ package io.cacheaside;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import java.net.SocketException;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -158,6 +159,89 @@ class WorkerTest extends WorkerFixture {
         .isInstanceOf(RuntimeException.class);
     worker().flush();
     assertThat(counts()).containsExactly(1L, 0L, 0L);
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void aBatchThatItsFunctionCommittedHalfwayIsDeadAndNotTakenForSaved(Database database) {
+    use(database);
+    views.add(1, 1);
+    views.add(2, 1);
+    Buffer.Saver commits =
+        rows -> {
+          save(rows.subList(0, 1));
+          sql.execute(database == Database.MARIADB ? "create table daily (n int)" : "commit");
+          broken();
+        };
+    assertThatThrownBy(views.worker(pool, commits).lease(BRIEF)::flush)
+        .hasMessage("the source is down");
+    worker().flush();
+    assertThat(counts()).containsExactly(1L, 0L, 0L);
+    assertThat(deadIds()).containsExactly("1", "2");
+    assertThat(sql.queryForList("select buffer_key from cacheaside_batches", String.class))
+        .containsExactly(key);
+  }
+
+  @Test
+  void rowsThatATableCannotRollBackAreNotSavedAgain() {
+    use(Database.MARIADB);
+    sql.execute("alter table item engine = MyISAM");
+    views.add(1, 1);
+    views.add("x", 1);
+    views.worker(pool, rows -> rows.forEach(row -> save(List.of(row)))).flush();
+    views.add(2, 1);
+    Buffer.Saver fails =
+        rows -> {
+          save(rows);
+          broken();
+        };
+    views.worker(pool, fails).flush();
+    assertThat(counts()).containsExactly(1L, 1L, 0L);
+    assertThat(deadIds()).containsExactly("1", "x", "2");
+  }
+
+  @Test
+  void aMistakeInTheCodeOrAnOutageKillsNoRow() {
+    use(Database.POSTGRES);
+    views.add(1, 1);
+    List<Buffer.Saver> savers =
+        List.of(
+            rows -> sql.update("update item set views = ? where id = ?", 1),
+            rows -> sql.update("update item set views = ?", 1, 1),
+            rows -> {
+              throw new IllegalArgumentException(new SocketException("reset"));
+            });
+    for (Buffer.Saver saver : savers) {
+      assertThatThrownBy(views.worker(pool, saver).lease(BRIEF)::flush)
+          .isInstanceOfAny(DataAccessException.class, IllegalArgumentException.class);
+    }
+    worker().flush();
+    assertThat(counts()).containsExactly(1L, 0L, 0L);
+  }
+
+  @Test
+  void noRowIsSavedAndLeftUninvalidated() {
+    use(Database.H2);
+    views.add(1, 1);
+    views.add(2, 1);
+    try (Logged log = new Logged()) {
+      worker()
+          .invalidates(id -> List.of(keyOf(Long.parseLong("1".equals(id) ? "secret" : id))))
+          .flush();
+      assertThat(log.has("NumberFormatException")).isTrue();
+      assertThat(log.has("secret")).isFalse();
+    }
+    assertThat(counts()).containsExactly(0L, 1L, 0L);
+    assertThat(deadIds()).containsExactly("1");
+
+    texts.get(keyOf(3), () -> "old");
+    views.add("x", 1);
+    views.add(3, 1);
+    BufferWorker noDeadRows =
+        views.worker((rows, batch) -> {}).invalidates(id -> List.of(keyOf(Long.parseLong(id))));
+    assertThatThrownBy(noDeadRows::flush).isInstanceOf(NumberFormatException.class);
+    assertThat(isDrained()).isFalse();
+    assertThat(peek(keyOf(3))).isEqualTo("miss null");
   }
 
   @Test

@@ -1,10 +1,7 @@
 package io.cacheaside.internal.buffer;
 
-import static java.util.concurrent.TimeUnit.NANOSECONDS;
-
 import io.cacheaside.CacheasideException;
 import io.cacheaside.Counter;
-import io.cacheaside.Row;
 import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
@@ -19,7 +16,9 @@ import java.time.Duration;
 import java.util.Collection;
 import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -74,13 +73,13 @@ public final class Drainer {
 
   /** Later writes wait for the next round, or steady ones would be saved one by one. */
   public Duration round(BooleanSupplier isStopping) {
-    long began = System.nanoTime();
+    Round round = newRound();
     try {
-      while (!isStopping.getAsBoolean() && hasWritesFromBefore(began) && saveNext()) {
+      while (!isStopping.getAsBoolean() && round.surelyHasMore() && saveNext(round)) {
         backoff.reset();
       }
       backoff.reset();
-      return interval.minusNanos(System.nanoTime() - began);
+      return interval.minusNanos(round.elapsedNanos());
     } catch (Throwable e) {
       Duration pause = backoff.next();
       counters.add(Counter.WORKER_FAILURES);
@@ -98,9 +97,9 @@ public final class Drainer {
   /** On another thread, as the caller's may have a transaction or a session bound to it. */
   public void flush(Duration wait) {
     Assert.state(!threads.io.isShutdown(), "This Cacheaside is closed");
-    long began = System.nanoTime();
+    Round round = newRound();
     AtomicBoolean gaveUp = new AtomicBoolean();
-    Future<?> done = threads.io.submit(() -> drain(began, wait, gaveUp));
+    Future<?> done = threads.io.submit(() -> drain(round, wait, gaveUp));
     try {
       done.get();
     } catch (InterruptedException e) {
@@ -114,49 +113,44 @@ public final class Drainer {
     }
   }
 
-  private Void drain(long began, Duration wait, AtomicBoolean gaveUp) throws Exception {
+  private Void drain(Round round, Duration wait, AtomicBoolean gaveUp) throws Exception {
     Deadline patience = Deadline.in(wait);
-    while (!gaveUp.get() && hasWritesFromBefore(began)) {
-      if (saveNext()) {
+    boolean isAlone = true;
+    while (!gaveUp.get() && round.mayHaveMore(isAlone)) {
+      if (saveNext(round)) {
         patience = Deadline.in(wait);
       } else if (patience.passed()) {
         throw new CacheasideException("Another worker has a batch of " + Logging.quote(key), null);
       } else {
+        isAlone = false;
         patience.pause(POLL_MILLIS);
       }
     }
     return null;
   }
 
-  /** A buffer that is being written to may never be empty. */
-  private boolean hasWritesFromBefore(long nanos) {
-    long elapsed = NANOSECONDS.toMillis(System.nanoTime() - nanos);
-    Reply info = send(Command.of(Verb.BUFINFO, key));
-    for (int at = 0; at + 1 < info.orThrow().size(); at += 2) {
-      if ("oldest_ms".equals(info.text(at))) {
-        // The server counts in whole milliseconds.
-        return (Long) info.fields().get(at + 1) + 2 >= elapsed;
-      }
-    }
-    return false;
+  private Round newRound() {
+    return new Round(() -> send(Command.of(Verb.BUFINFO, key)));
   }
 
   /** False if there is no batch to be had. */
-  private boolean saveNext() throws Exception {
+  private boolean saveNext(Round round) throws Exception {
     Claim claim = claim();
     if (claim == null) {
       return false;
     }
     Batch batch = claim.batch;
     try {
-      report(batch, store.save(batch));
+      Store.Outcome outcome = store.save(batch, () -> withoutKeys(batch));
+      report(batch, outcome);
       // For a repeat too, whose first worker may have died before this.
-      invalidate.accept(keysOf(batch));
+      invalidate(batch, outcome.dead());
       send(Command.of(Verb.BUFSAVED, key, batch.name())).orThrow();
     } catch (Throwable e) {
       failed.set(claim);
       throw e;
     }
+    round.count(batch);
     store.tidyAfter(batch);
     return true;
   }
@@ -177,30 +171,53 @@ public final class Drainer {
     counters.add(Counter.SAVED_ROWS, outcome.savedRows());
     counters.add(Counter.DEAD_ROWS, outcome.deaths().size());
     if (!outcome.deaths().isEmpty()) {
+      // The rest of a reason may quote the values of rows.
+      List<String> kinds =
+          outcome.deaths().stream().map(reason -> reason.split(":", 2)[0]).distinct().toList();
       Logging.LOG.error(
           "%d rows of the buffer %s went to cacheaside_dead_rows, in batch %s: %s"
               .formatted(
                   outcome.deaths().size(),
                   Logging.quote(key),
                   batch.name(),
-                  outcome.deaths().iterator().next()));
+                  String.join(", ", kinds)));
     }
   }
 
-  private Set<String> keysOf(Batch batch) {
-    Set<String> keys = new LinkedHashSet<>();
-    for (Row row : keysOfId == null ? List.<Row>of() : batch.rows()) {
+  private List<String> keysOf(Batch batch, int place) {
+    return keysOfId == null ? List.of() : List.copyOf(keysOfId.apply(batch.rows().get(place).id()));
+  }
+
+  /** Rows that could never be invalidated once saved. Any other error may end with the save. */
+  private Map<Integer, String> withoutKeys(Batch batch) {
+    Map<Integer, String> reasons = new TreeMap<>();
+    for (int place = 0; place < batch.rows().size(); place++) {
       try {
-        keys.addAll(keysOfId.apply(row.id()));
-      } catch (RuntimeException e) {
-        // An id that makes no sense is a dead row's, and must hold up no other.
-        if (!RowErrors.isRowsFault(e)) {
-          throw e;
+        keysOf(batch, place);
+      } catch (Exception e) {
+        if (RowErrors.isRowsFault(e)) {
+          reasons.put(place, RowErrors.reason(e));
         }
-        Logging.LOG.error("Nothing is invalidated for the row " + row + ": " + Logging.quote(e));
       }
     }
-    return keys;
+    return reasons;
+  }
+
+  /** A saved row with no keys fails the batch, after the others have been invalidated. */
+  private void invalidate(Batch batch, Set<Integer> dead) throws Exception {
+    Set<String> keys = new LinkedHashSet<>();
+    Exception failure = null;
+    for (int place = 0; place < batch.rows().size(); place++) {
+      try {
+        keys.addAll(keysOf(batch, place));
+      } catch (Exception e) {
+        failure = failure != null || dead.contains(place) ? failure : e;
+      }
+    }
+    invalidate.accept(keys);
+    if (failure != null) {
+      throw failure;
+    }
   }
 
   private Reply send(Command command) {

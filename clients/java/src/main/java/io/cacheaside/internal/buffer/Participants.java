@@ -18,6 +18,9 @@ final class Participants implements TransactionSynchronization {
   private static final String ADVICE =
       "Use JdbcTemplate, JdbcClient or MyBatis on the worker's DataSource";
 
+  /** Kept, as the function may catch it and go on as if it had saved its rows. */
+  private IllegalStateException refusal;
+
   /** Joins the thread's transaction. */
   Participants() {
     TransactionSynchronizationManager.registerSynchronization(this);
@@ -32,14 +35,28 @@ final class Participants implements TransactionSynchronization {
   /** Spring calls this before REQUIRES_NEW, NOT_SUPPORTED, or any other manager's transaction. */
   @Override
   public void suspend() {
-    throw new IllegalStateException(
-        "A buffer's function cannot leave the worker's transaction, nor begin one of JPA's. "
-            + ADVICE);
+    refusal =
+        new IllegalStateException(
+            "A buffer's function cannot leave the worker's transaction, nor begin one of JPA's. "
+                + ADVICE);
+    throw refusal;
+  }
+
+  boolean haveStrayed() {
+    return refusal != null;
+  }
+
+  /** Such as the listeners of an event that the function has published. */
+  boolean haveWorkAtCommit() {
+    return TransactionSynchronizationManager.getSynchronizations().size() > 1;
   }
 
   /** MyBatis may hold statements back until the commit, where no savepoint covers them. */
   @Override
   public void flush() {
+    if (refusal != null) {
+      throw refusal;
+    }
     // Such an EntityManager has a connection of its own, and would drop its changes unsaved.
     Assert.state(bound(JPA).isEmpty(), "A buffer's function cannot use JPA. " + ADVICE);
     bound(MYBATIS).forEach(holder -> call(call(holder, "getSqlSession"), "flushStatements"));

@@ -1,12 +1,20 @@
 package io.cacheaside.internal.buffer;
 
+import java.io.InterruptedIOException;
+import java.lang.reflect.Method;
+import java.net.SocketException;
 import java.sql.SQLException;
+import java.sql.SQLRecoverableException;
+import java.sql.SQLTransientException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.TimeoutException;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.springframework.core.NestedExceptionUtils;
+import org.springframework.util.ClassUtils;
+import org.springframework.util.ReflectionUtils;
 
 /** Tells an error that is a row's own fault from one that another attempt may get past. */
 final class RowErrors {
@@ -43,6 +51,9 @@ final class RowErrors {
     if (!said.isEmpty()) {
       return said.stream().allMatch(RowErrors::rejectsData);
     }
+    if (causes.stream().anyMatch(RowErrors::isOutage)) {
+      return false;
+    }
     // One that a framework has wrapped is about the code, such as a statement that MyBatis lacks.
     return error instanceof IllegalArgumentException
         || causes.stream()
@@ -50,9 +61,25 @@ final class RowErrors {
             .anyMatch(type -> UNPARSED.contains(type.getSimpleName()));
   }
 
+  private static boolean isOutage(Throwable error) {
+    return error instanceof SQLTransientException
+        || error instanceof SQLRecoverableException
+        || error instanceof SocketException
+        || error instanceof InterruptedIOException
+        || error instanceof TimeoutException;
+  }
+
+  /** PostgreSQL's driver files too many or too few parameters in class 22, without asking. */
+  private static boolean isMisusedDriver(SQLException error) {
+    Method fromServer = ClassUtils.getMethodIfAvailable(error.getClass(), "getServerErrorMessage");
+    return "22023".equals(error.getSQLState())
+        && fromServer != null
+        && ReflectionUtils.invokeMethod(fromServer, error) == null;
+  }
+
   private static boolean rejectsData(SQLException error) {
     String state = error.getSQLState();
-    return state.startsWith("22")
+    return state.startsWith("22") && !isMisusedDriver(error)
         || state.startsWith("23") && error.getErrorCode() != MYSQL_AMBIGUOUS_COLUMN
         || MYSQL_OTHER_STATES.contains(state) && MYSQL_CODES.contains(error.getErrorCode());
   }

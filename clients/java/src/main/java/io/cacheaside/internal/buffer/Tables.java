@@ -24,7 +24,12 @@ final class Tables {
   private static final int KEY_LENGTH = 255;
   private static final int READABLE_LENGTH = 190;
 
-  final boolean isPostgres;
+  /** Stands for the buffer's key beside a batch's name, until all its rows are accounted for. */
+  private static final String UNFINISHED = "#";
+
+  private static final int MYSQL_PARTIAL_ROLLBACK = 1196;
+
+  private final boolean isPostgres;
   private final boolean isMysql;
   private final JdbcTemplate sql;
   private final TransactionTemplate transaction;
@@ -114,9 +119,9 @@ final class Tables {
     transaction.executeWithoutResult(
         status -> {
           status.setRollbackOnly();
-          insertName(trial, "");
+          insertName(trial);
         });
-    if (hasName(trial)) {
+    if (finds("SELECT 1 FROM cacheaside_batches WHERE batch = ?", trial.name())) {
       transaction.execute(
           status -> sql.update("DELETE FROM cacheaside_batches WHERE batch = ?", trial.name()));
       throw new CacheasideException("cacheaside_batches must be a table with transactions", null);
@@ -137,14 +142,10 @@ final class Tables {
 
   /** False if it is there already. The transaction must then be rolled back. */
   boolean insertName(Batch batch) {
-    return insertName(batch, key);
-  }
-
-  private boolean insertName(Batch batch, String buffer) {
     return insertNew(
         "INSERT INTO cacheaside_batches (batch, buffer_key, born) VALUES (?, ?, ?)",
         batch.name(),
-        buffer,
+        UNFINISHED,
         batch.born());
   }
 
@@ -157,8 +158,26 @@ final class Tables {
     }
   }
 
-  boolean hasName(Batch batch) {
-    return finds("SELECT 1 FROM cacheaside_batches WHERE batch = ?", batch.name());
+  /** False if the name is gone, or is that of a transaction that finished. */
+  boolean markFinished(Batch batch) {
+    String mark = "UPDATE cacheaside_batches SET buffer_key = ? WHERE batch = ? AND buffer_key = ?";
+    return sql.update(mark, key, batch.name(), UNFINISHED) == 1;
+  }
+
+  /** Going back defers them again, for the next half. */
+  void checkDeferred() {
+    if (isPostgres) {
+      sql.execute(
+          "SAVEPOINT cacheaside; SET CONSTRAINTS ALL IMMEDIATE;"
+              + " ROLLBACK TO cacheaside; RELEASE cacheaside");
+    }
+  }
+
+  /** To be asked straight after a rollback. */
+  boolean wasRollbackPartial() {
+    return isMysql
+        && sql.query("SHOW WARNINGS", (row, number) -> row.getInt("Code"))
+            .contains(MYSQL_PARTIAL_ROLLBACK);
   }
 
   private boolean finds(String query, String value) {

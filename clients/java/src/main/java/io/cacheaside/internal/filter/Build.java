@@ -44,6 +44,7 @@ public final class Build {
   private final Map<Primary, Object> droppedOut = new LinkedHashMap<>();
   private final Map<Primary, CacheasideException> failures = new LinkedHashMap<>();
   private volatile Deadline hungAt;
+  private volatile boolean hasHung;
 
   public Build(Link link, Threads threads, Recipe recipe) {
     this.link = link;
@@ -108,7 +109,14 @@ public final class Build {
     Future<?> heartbeat = threads.every(HEARTBEAT, this::showLife);
     try {
       long added = scan(isStopping);
+      // A scan that the stop has interrupted may have ended early without an error.
+      checkStop(isStopping);
       settle(send(ids, "COMMIT", Command.option("PX", recipe.ttl())));
+      if (added > recipe.capacity()) {
+        recipe.warn(
+            "has %d keys, over its capacity of %d, so more absent keys slip through"
+                .formatted(added, recipe.capacity()));
+      }
       return added;
     } catch (Throwable e) {
       abort(ids).forEach(e::addSuppressed);
@@ -119,10 +127,19 @@ public final class Build {
     }
   }
 
+  private static void checkStop(BooleanSupplier isStopping) {
+    if (isStopping.getAsBoolean()) {
+      throw new CancellationException();
+    }
+  }
+
   /** Or every other process would start a scan too, while a slow query has given no row. */
   private void showLife() {
     if (!hungAt.passed()) {
       send(ids, "ADD", recipe.prefix());
+    } else if (!hasHung) {
+      hasHung = true;
+      recipe.warn("has a scan that seems to hang, so another process may build it");
     }
   }
 
@@ -133,9 +150,7 @@ public final class Build {
     try (Stream<String> stream = recipe.scan().get()) {
       List<String> batch = new ArrayList<>();
       for (Iterator<String> keys = stream.iterator(); !ids.isEmpty() && keys.hasNext(); ) {
-        if (isStopping.getAsBoolean()) {
-          throw new CancellationException();
-        }
+        checkStop(isStopping);
         batch.add(keys.next());
         if (batch.size() == KEYS_PER_ADD || !keys.hasNext()) {
           settle(sent);

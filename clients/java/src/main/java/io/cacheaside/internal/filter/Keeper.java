@@ -19,6 +19,7 @@ public final class Keeper {
   private final Counters counters;
   private final Recipe recipe;
   private final Backoff backoff = new Backoff(Duration.ofMinutes(1));
+  private volatile long lastSize;
 
   public Keeper(Link link, Threads threads, Counters counters, Recipe recipe) {
     this.link = link;
@@ -34,7 +35,7 @@ public final class Keeper {
     try {
       if (build.beginIfDue()) {
         wasted = true;
-        build.finish(isStopping);
+        noteSize(build.finish(isStopping));
         counters.add(Counter.FILTER_BUILDS, build.isCommittedAnywhere() ? 1 : 0);
         wasted = !build.isWhole();
         if (!wasted) {
@@ -46,10 +47,18 @@ public final class Keeper {
       if (!isStopping.getAsBoolean()) {
         counters.warn(
             Counter.FILTER_FAILURES,
+            recipe.prefix(),
             "The filter " + Logging.quote(recipe.prefix()) + " was not kept: " + Logging.quote(e),
             e instanceof Outage ? null : e);
       }
     }
     return wasted ? POLL.plus(backoff.next()) : POLL;
+  }
+
+  private void noteSize(long keys) {
+    if (keys == 0 && lastSize > 0) {
+      recipe.warn("was built from no keys, after " + lastSize + ", so it now hides every row");
+    }
+    lastSize = keys;
   }
 }

@@ -2,6 +2,7 @@ package io.cacheaside.internal.filter;
 
 import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.protocol.Command.Verb;
+import io.cacheaside.internal.runtime.Logging;
 import java.math.BigDecimal;
 import java.time.Duration;
 import java.util.function.Supplier;
@@ -18,6 +19,10 @@ public record Recipe(
     Double errorRate,
     Duration ttl,
     Supplier<? extends Stream<String>> scan) {
+  void warn(String what) {
+    Logging.LOG.warn("The filter " + Logging.quote(prefix) + " " + what);
+  }
+
   Command begin(boolean ifDue) {
     String rate = errorRate == null ? null : BigDecimal.valueOf(errorRate).toPlainString();
     return Command.of(

@@ -13,7 +13,7 @@ public final class Counters {
   private static final Duration QUIET = Duration.ofSeconds(5);
 
   private final Map<Counter, LongAdder> counts = new EnumMap<>(Counter.class);
-  private final Map<Counter, Deadline> quietUntil = new ConcurrentHashMap<>();
+  private final Map<Object, Deadline> quietUntil = new ConcurrentHashMap<>();
 
   public Counters() {
     for (Counter counter : Counter.values()) {
@@ -34,10 +34,15 @@ public final class Counters {
   }
 
   public void warn(Counter counter, String message, Throwable trace) {
+    warn(counter, counter, message, trace);
+  }
+
+  /** One subject's lines silence no other's. There must be few subjects. */
+  public void warn(Counter counter, Object subject, String message, Throwable trace) {
     add(counter);
-    Deadline quiet = quietUntil.get(counter);
+    Deadline quiet = quietUntil.get(subject);
     if (quiet == null || quiet.passed()) {
-      quietUntil.put(counter, Deadline.in(QUIET));
+      quietUntil.put(subject, Deadline.in(QUIET));
       Logging.LOG.warn(message + " (" + counter + ": " + get(counter) + ")", trace);
     }
   }

@@ -90,7 +90,8 @@ public final class Buffer {
   public BufferWorker worker(DataSource dataSource, Saver saver) {
     Objects.requireNonNull(dataSource, "dataSource");
     Objects.requireNonNull(saver, "saver");
-    return new BufferWorker(engine, key, new JdbcStore(dataSource, key, saver::save));
+    Store store = new JdbcStore(dataSource, key, rows -> ConfinedRows.save(saver, rows));
+    return new BufferWorker(engine, key, store);
   }
 
   /**

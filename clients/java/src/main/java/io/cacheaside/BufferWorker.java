@@ -5,6 +5,7 @@ import io.cacheaside.internal.buffer.Drainer;
 import io.cacheaside.internal.buffer.Store;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.runtime.Job;
+import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.write.Invalidation;
 import java.time.Duration;
 import java.util.Collection;
@@ -29,7 +30,7 @@ public final class BufferWorker implements AutoCloseable, SmartLifecycle {
             key,
             store,
             keys -> engine.invalidate(keys.stream().map(Invalidation::of).toList()));
-    job = new Job(engine.threads, drainer::round);
+    job = new Job(engine.threads, "The worker of the buffer " + Logging.quote(key), drainer::round);
   }
 
   /** Gives the keys that depend on an id's row, to be invalidated once it is saved. */

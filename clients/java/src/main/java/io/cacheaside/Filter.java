@@ -6,6 +6,7 @@ import io.cacheaside.internal.filter.Keeper;
 import io.cacheaside.internal.filter.Recipe;
 import io.cacheaside.internal.read.Options;
 import io.cacheaside.internal.runtime.Job;
+import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.view.Views;
 import java.time.Duration;
 import java.util.Iterator;
@@ -68,7 +69,8 @@ public final class Filter {
   public FilterKeeper keep(long capacity, Duration ttl, Supplier<? extends Stream<String>> scan) {
     Keeper keeper =
         new Keeper(engine.link, engine.threads, engine.counters, recipe(capacity, ttl, scan));
-    return new FilterKeeper(new Job(engine.threads, keeper::round));
+    String name = "The keeper of the filter " + Logging.quote(prefix);
+    return new FilterKeeper(new Job(engine.threads, name, keeper::round));
   }
 
   private Recipe recipe(long capacity, Duration ttl, Supplier<? extends Stream<String>> scan) {

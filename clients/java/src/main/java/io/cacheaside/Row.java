@@ -21,12 +21,23 @@ public final class Row {
   private final byte[] id;
   private final Kind kind;
   private final byte[] value;
+  private final Runnable check;
 
   /** The value of an add is its sum, in decimal. */
   public Row(byte[] id, Kind kind, byte[] value) {
-    this.id = id.clone();
+    this(id.clone(), kind, value.clone(), () -> {});
+  }
+
+  private Row(byte[] id, Kind kind, byte[] value, Runnable check) {
+    this.id = id;
     this.kind = kind;
-    this.value = value.clone();
+    this.value = value;
+    this.check = check;
+  }
+
+  /** The same row, which runs the check before it gives its id or value. */
+  Row checkedBy(Runnable newCheck) {
+    return new Row(id, kind, value, newCheck);
   }
 
   public String id() {
@@ -35,6 +46,7 @@ public final class Row {
 
   /** For an id that is not UTF-8, which another client may have written. */
   public byte[] idBytes() {
+    check.run();
     return id.clone();
   }
 
@@ -56,10 +68,12 @@ public final class Row {
 
   /** The bytes that were put last, or the sum in decimal. */
   public byte[] valueBytes() {
+    check.run();
     return value.clone();
   }
 
-  private static String text(byte[] bytes) {
+  private String text(byte[] bytes) {
+    check.run();
     try {
       return UTF_8.newDecoder().decode(ByteBuffer.wrap(bytes)).toString();
     } catch (CharacterCodingException e) {

@@ -65,6 +65,22 @@ class WorkerSpringTest extends WorkerFixture {
   }
 
   @Test
+  void aJoinedTransactionsErrorCannotBeHidden() {
+    var inner = new TransactionTemplate(new JdbcTransactionManager(pool));
+    assertRefused(rows -> catchThrowable(() -> inner.execute(status -> broken())));
+  }
+
+  @Test
+  void noOtherThreadSavesARow() {
+    assertRefused(rows -> Waits.spawn(() -> catchThrowable(() -> save(rows))).join());
+    worker().flush();
+    List.of(1, "x", 2, 3).forEach(id -> views.add(id, 1));
+    views.worker(pool, rows -> rows.parallelStream().forEach(row -> save(List.of(row)))).flush();
+    assertThat(counts()).containsExactly(2L, 1L, 1L);
+    assertThat(deadIds()).containsExactly("x");
+  }
+
+  @Test
   void whatAFailedCallLeftForTheCommitIsNotDone() {
     views.add("x", 1);
     views.add(3, 1);
@@ -98,6 +114,8 @@ class WorkerSpringTest extends WorkerFixture {
     var jpa = new TransactionTemplate(new JpaTransactionManager(factory));
     assertRefused(rows -> jpa.executeWithoutResult(status -> save(rows)));
     assertRefused(rows -> SharedEntityManagerCreator.createSharedEntityManager(factory).clear());
+    assertRefused(
+        rows -> SharedEntityManagerCreator.createSharedEntityManager(factory).createQuery("bad"));
 
     jpa.executeWithoutResult(
         status -> {

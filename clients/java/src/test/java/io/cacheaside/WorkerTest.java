@@ -107,8 +107,16 @@ class WorkerTest extends WorkerFixture {
 
     sql.update("update cacheaside_buffers set pruned_through = ?", Long.MAX_VALUE);
     views.add(2, 1);
-    assertThatThrownBy(worker().lease(BRIEF).invalidates(id -> broken())::flush)
-        .hasMessage("the source is down");
+    BufferWorker dies =
+        worker()
+            .invalidates(
+                id -> {
+                  if (!deadIds().isEmpty()) {
+                    throw new InternalError("after the commit");
+                  }
+                  return List.of();
+                });
+    assertThatThrownBy(dies.lease(BRIEF)::flush).hasRootCauseMessage("after the commit");
     sql.update("delete from cacheaside_batches");
     worker().flush();
     assertThat(counts()).containsExactly(2L, 0L, 0L);

@@ -4,7 +4,6 @@ import java.util.List;
 import org.springframework.core.Ordered;
 import org.springframework.transaction.support.TransactionSynchronization;
 import org.springframework.transaction.support.TransactionSynchronizationManager;
-import org.springframework.util.Assert;
 import org.springframework.util.ClassUtils;
 import org.springframework.util.ReflectionUtils;
 
@@ -16,7 +15,7 @@ final class Participants implements TransactionSynchronization {
   private static final String MYBATIS = "org.mybatis.spring.SqlSessionHolder";
   private static final String JPA = "org.springframework.orm.jpa.EntityManagerHolder";
   private static final String ADVICE =
-      "Use JdbcTemplate, JdbcClient or MyBatis on the worker's DataSource";
+      "Use JdbcTemplate, JdbcClient or MyBatis on the worker's DataSource, with no @Transactional";
 
   /** Kept, as the function may catch it and go on as if it had saved its rows. */
   private IllegalStateException refusal;
@@ -42,8 +41,13 @@ final class Participants implements TransactionSynchronization {
     throw refusal;
   }
 
-  boolean haveStrayed() {
-    return refusal != null;
+  /** Null unless the function has used what it cannot. */
+  IllegalStateException refusal() {
+    // Such an EntityManager has a connection of its own, and would drop its changes unsaved.
+    if (refusal == null && !bound(JPA).isEmpty()) {
+      refusal = new IllegalStateException("A buffer's function cannot use JPA. " + ADVICE);
+    }
+    return refusal;
   }
 
   /** Such as the listeners of an event that the function has published. */
@@ -54,11 +58,9 @@ final class Participants implements TransactionSynchronization {
   /** MyBatis may hold statements back until the commit, where no savepoint covers them. */
   @Override
   public void flush() {
-    if (refusal != null) {
+    if (refusal() != null) {
       throw refusal;
     }
-    // Such an EntityManager has a connection of its own, and would drop its changes unsaved.
-    Assert.state(bound(JPA).isEmpty(), "A buffer's function cannot use JPA. " + ADVICE);
     bound(MYBATIS).forEach(holder -> call(call(holder, "getSqlSession"), "flushStatements"));
   }
 

@@ -9,6 +9,7 @@ import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.stream.IntStream;
+import org.springframework.transaction.TransactionException;
 import org.springframework.transaction.TransactionStatus;
 import org.springframework.transaction.support.TransactionTemplate;
 import org.springframework.util.Assert;
@@ -22,6 +23,11 @@ final class Saving {
   private static final String NOT_UNDONE =
       "the function failed after writing to a table without transactions,"
           + " so this row may have been saved";
+  private static final String HIDDEN_ERROR =
+      "A buffer's function cannot catch the error of a transaction that joins the worker's";
+  private static final String ENDED =
+      "The worker's transaction ended inside its function, which must not commit (as DDL, TRUNCATE"
+          + " and LOCK TABLES do on MySQL), roll back, or catch the database's errors";
 
   private final Tables tables;
   private final TransactionTemplate transaction;
@@ -124,8 +130,7 @@ final class Saving {
   }
 
   private Outcome finish() {
-    Assert.state(
-        tables.markFinished(batch), "The function has caught an error that ended the transaction");
+    Assert.state(tables.markFinished(batch), ENDED);
     return bury();
   }
 
@@ -156,18 +161,25 @@ final class Saving {
     Object savepoint = status.createSavepoint();
     Throwable fault = null;
     try {
-      saver.save(new ArrayList<>(rows));
+      saver.save(rows);
       participants.flush();
+      Assert.state(!status.isRollbackOnly(), HIDDEN_ERROR);
       tables.checkDeferred();
     } catch (Throwable e) {
       fault = e;
-      if (participants.haveStrayed() || !RowErrors.isRowsFault(e)) {
-        undoIfPossible(savepoint, e);
-        throw Futures.rethrow(e);
+      Throwable fatal = participants.refusal();
+      if (fatal != null || !RowErrors.isRowsFault(e)) {
+        fatal = fatal != null ? fatal : e;
+        undoIfPossible(savepoint, fatal);
+        throw Futures.rethrow(fatal);
       }
       undo(savepoint);
     }
-    status.releaseSavepoint(savepoint);
+    try {
+      status.releaseSavepoint(savepoint);
+    } catch (TransactionException e) {
+      throw new IllegalStateException(ENDED, e);
+    }
     return fault;
   }
 

@@ -15,6 +15,7 @@ public final class Job {
   private static final Duration PATIENCE = Duration.ofSeconds(10);
 
   private final Threads threads;
+  private final String name;
   private final Step step;
   private CountDownLatch stopping;
   private Future<?> run;
@@ -25,7 +26,8 @@ public final class Job {
     Duration run(BooleanSupplier isStopping);
   }
 
-  public Job(Threads threads, Step step) {
+  public Job(Threads threads, String name, Step step) {
+    this.name = name;
     this.threads = threads;
     this.step = step;
   }
@@ -75,7 +77,7 @@ public final class Job {
       } catch (InterruptedException e) {
         Thread.currentThread().interrupt();
       } catch (ExecutionException | TimeoutException e) {
-        Logging.LOG.warn("A buffer's worker or a filter's keeper did not stop by itself: " + e);
+        Logging.LOG.warn(name + " did not stop by itself: " + e);
         ending.cancel(true);
       }
     };

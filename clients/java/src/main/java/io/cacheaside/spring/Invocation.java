@@ -45,7 +45,7 @@ final class Invocation {
   final long writer;
 
   /**
-   * Ends once the caller's reactive transaction is known, which for a publisher is at subscription.
+   * Ends once its reads may begin. For a publisher, that is after Spring has subscribed to them.
    */
   final CompletableFuture<Void> started = new CompletableFuture<>();
 
@@ -128,7 +128,6 @@ final class Invocation {
       ended = false;
     }
     views = subscribers;
-    started.complete(null);
   }
 
   /** Answers false if it has ended, so that the caller must do the work now. */

@@ -22,8 +22,7 @@ final class Publishers {
     ReactiveAdapter adapter = adapterOf(result);
     Mono<Object> end = Mono.fromFuture(invocation::end, true).cast(Object.class);
     Publisher<Object> method = adapter.toPublisher(result);
-    Publisher<Object> work =
-        invocation.puts ? subscriber -> subscribeAsLoader(method, subscriber) : method;
+    Publisher<Object> work = subscriber -> subscribe(method, subscriber, invocation);
     Flux<Object> whole =
         ReactiveViews.current()
             .transformDeferredContextual(
@@ -65,12 +64,18 @@ final class Publishers {
             : Mono.from(body).contextWrite(mark));
   }
 
-  private static void subscribeAsLoader(Publisher<Object> method, Subscriber<Object> subscriber) {
-    Runnable leave = Loading.enter();
+  /**
+   * The read begins last. If it missed before Spring had subscribed, the method would run from that
+   * subscription, and not from the read's own step, which marks its thread as loading.
+   */
+  private static void subscribe(
+      Publisher<Object> method, Subscriber<Object> subscriber, Invocation invocation) {
+    Runnable leave = invocation.puts ? Loading.enter() : () -> {};
     try {
       method.subscribe(subscriber);
     } finally {
       leave.run();
+      invocation.started.complete(null);
     }
   }
 

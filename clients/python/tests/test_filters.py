@@ -196,7 +196,7 @@ def test_each_keeper_says_what_is_wrong(standalone, key, caplog, monkeypatch):
         cache.keep_filter(f"{key}b", lambda: 1 / 0, **SIZE)
         cache.keep_filter(f"{key}c", lambda: [f"{key}c1", f"{key}c2"], capacity=1, ttl=60)
         cache.keep_filter(f"{key}d", hung, **SIZE)
-        said = "FILTERFULL ", "1 / 0", "past its capacity", f"'{key}d' hangs"
+        said = "FILTERFULL ", "1 / 0", "past its capacity", f"'{key}d' hangs", "gave no keys"
         until(lambda: all(each in caplog.text for each in said))
 
 

@@ -105,7 +105,10 @@ class Build:
         await self._runtime.shield(self._abort(self._lost))
         if not self._ids:
             return None
-        if self._count > self._recipe.capacity:
+        if not self._count:
+            message = "the scan for %r gave no keys, so any row under it now reads as missing"
+            log.warning(message, self._recipe.prefix)
+        elif self._count > self._recipe.capacity:
             message = "the filter of %r has %d keys, past its capacity, so it stops fewer reads"
             log.warning(message, self._recipe.prefix, self._count)
         return self._count

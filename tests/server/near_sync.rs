@@ -49,7 +49,13 @@ fn the_log_names_a_watcher_that_was_waited_out() {
     });
     assert!(total(&mut c, "near_waits_expired") > 0);
     assert_names(&c.call("NEAR", format!("OPEN NAME {}", "n".repeat(129))), "128");
+}
+
+#[test]
+fn a_script_can_open_a_watcher_though_it_has_no_address() {
+    let (_server, mut c) = start();
     c.in_script("CACHEASIDE.NEAR OPEN").text();
+    assert_eq!(c.call("NEAR", "LIST").items()[0].map()["address"].text(), "");
 }
 
 #[test]

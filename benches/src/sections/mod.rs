@@ -38,7 +38,7 @@ const fn section(name: &'static str, about: &'static str, run: fn(&[Program]) ->
 }
 
 #[rustfmt::skip]
-pub static SECTIONS: [Section; 29] = [
+pub static SECTIONS: [Section; 30] = [
     section("hit", "server CPU for a hit", cost::hit),
     section("mget", "server CPU a key, in batches of 100", cost::mget),
     section("cycle", "server CPU for a miss, a fill and an invalidation", cost::cycle),
@@ -68,4 +68,5 @@ pub static SECTIONS: [Section; 29] = [
     section("buffer-size", "memory and the longest commands of a buffer of millions of ids", buffer::size::run),
     section("buffer-clients", "write-behind through each client library, beside Redisson's", clients::buffer),
     section("follower", "the follower beside Debezium embedded", follower::run),
+    section("follower-filter", "how soon the follower rebuilds a filter after a failover", follower::filter),
 ];

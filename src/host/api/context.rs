@@ -99,8 +99,11 @@ impl Ctx {
         ClientId(ask!(self, RedisModule_GetClientId()))
     }
 
-    /// Empty for a script, or another module.
+    /// Empty for a client that may have no connection, such as a script's. Asking about one crashes Valkey 9.1.
     pub(in crate::host) fn client_address(self) -> String {
+        if !self.flags().may_block() {
+            return String::new();
+        }
         // SAFETY: all zeroes is a blank of that version, which the server fills. It ends the address with a NUL.
         unsafe {
             let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };

@@ -31,6 +31,7 @@ class Application:
         self.workers = []
         self.flaw = None
         self.traps = {}
+        self.saved_since_trap = set()
         self.trapped, self.released = threading.Semaphore(0), threading.Semaphore(0)
 
     def answer(self, line):
@@ -47,6 +48,7 @@ class Application:
                 for worker in self.workers:
                     worker.start()
             case "trap", point:
+                self.saved_since_trap.clear()
                 self.traps[point] = True
                 self.trapped.acquire()
             case ["go"]:
@@ -94,10 +96,14 @@ class Application:
     def save(self, rows, execute):
         for id, kind, value in rows[1:] if self.flaw == "drops-rows" else rows:
             execute(getattr(self.options, kind).replace("?", "%s"), (id, int(value)))
+        if "committed" in self.traps:
+            self.saved_since_trap.update(row.id for row in rows)
         self.reach("uncommitted")
 
     def keys_of(self, id):
-        self.reach("committed")
+        # It is called before the save too.
+        if id in self.saved_since_trap:
+            self.reach("committed")
         return [] if self.flaw == "never-invalidates" else [f"item:{id}"]
 
     def reach(self, point):

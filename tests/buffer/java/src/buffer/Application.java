@@ -27,6 +27,7 @@ public final class Application {
   private final Environment options;
   private final Cacheaside cache;
   private final Set<String> traps = ConcurrentHashMap.newKeySet();
+  private final Set<String> savedSinceTrap = ConcurrentHashMap.newKeySet();
   private final Semaphore trapped = new Semaphore(0);
   private final Semaphore released = new Semaphore(0);
 
@@ -62,6 +63,7 @@ public final class Application {
       }
       case "work" -> work(List.of(words).subList(1, words.length));
       case "trap" -> {
+        savedSinceTrap.clear();
         traps.add(words[1]);
         trapped.acquireUninterruptibly();
       }
@@ -109,11 +111,17 @@ public final class Application {
         jdbc.update(options.getProperty("put"), row.id(), Long.parseLong(row.value()));
       }
     }
+    if (traps.contains("committed")) {
+      rows.forEach(row -> savedSinceTrap.add(row.id()));
+    }
     reach("uncommitted");
   }
 
   private List<String> keysOf(String id) {
-    reach("committed");
+    // It is called before the save too.
+    if (savedSinceTrap.contains(id)) {
+      reach("committed");
+    }
     return List.of("item:" + id);
   }
 

@@ -117,7 +117,7 @@ def failovers(engine):
                 assert cache.get(f"item:{IDS}", lambda: "row") == "row"
                 assert cache.get("item:absent", never) is None
             what = f"Python, a million ids protected after a failover, {where}, {name}"
-            rows.append((what, f"{seconds:.1f}", "at most 5"))
+            rows.append((what, f"{seconds:.1f}", "at most 5 s"))
     table(("filter", "seconds", "goal"), rows)
 
 

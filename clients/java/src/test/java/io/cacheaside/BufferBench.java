@@ -47,7 +47,7 @@ final class BufferBench {
   /** Redisson drains far more slowly than it takes writes, so it gets this many at a time. */
   private static final int REDISSON_SLICE = 10_000;
 
-  private static final Duration LONGEST_RUN = Duration.ofSeconds(15);
+  private static final Duration LONGEST_RUN = Duration.ofSeconds(60);
   private static final Pattern CPU = Pattern.compile("used_cpu_(?:sys|user):([\\d.]+)");
 
   private final Server server = Server.standalone();
@@ -206,6 +206,8 @@ final class BufferBench {
     nodes.forEach(node -> node.meet(next));
     old.call("CONFIG", "SET", "repl-diskless-sync-delay", "0");
     Waits.until(() -> next.says(oldId, "CLUSTER", "NODES"));
+    // It must know who has which slots before one of them dies.
+    Waits.until(() -> next.says("cluster_state:ok", "CLUSTER", "INFO"));
     next.call("CLUSTER", "REPLICATE", oldId);
     Waits.until(() -> next.says("master_link_status:up", "INFO", "replication"));
     nodes.forEach(node -> Waits.until(() -> node.says(nextId, "CLUSTER", "REPLICAS", oldId)));

@@ -14,13 +14,15 @@ MAX_LAG = 0.3
 # A frozen loader would keep the other readers waiting for the default lease's ten seconds.
 POLICIES = {"": {"lease-ms": 300}, prefix("lag"): {"max-lag-ms": round(MAX_LAG * 1000)}}
 PATIENCE = 60
+# redis-py raises the last when ASK names a node that has no slots yet.
+OUTAGES = redis.RedisError, redis.exceptions.RedisClusterException, AttributeError
 
 
 def eventually(condition):
     """For questions to servers that may be starting, loading or changing their roles."""
 
     def holds():
-        with suppress(redis.RedisError, redis.exceptions.RedisClusterException):
+        with suppress(*OUTAGES):
             return condition()
 
     return until(holds, PATIENCE)

@@ -4,14 +4,11 @@ import random
 import threading
 from contextlib import suppress
 
-import redis
-
 from board import FAMILIES, key, prefix
-from deployments import MAX_LAG
+from deployments import MAX_LAG, OUTAGES
 
 LEASE = 0.5
 ROUNDING = 0.002
-OUTAGES = redis.RedisError, redis.exceptions.RedisClusterException
 
 
 class Outsiders:

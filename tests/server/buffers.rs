@@ -202,13 +202,8 @@ fn buffers_survive_active_defragmentation() {
     c.pipeline((0..20_000).map(|n| format!("CACHEASIDE.BUFPUT {} {n} {n:0>200}", key(n))));
     c.run("DEL gone");
     let digest = c.digest();
-    let enabled = c.run(
-        "CONFIG SET active-defrag-ignore-bytes 1 active-defrag-threshold-lower 0
-         active-defrag-cycle-min 50 active-defrag-cycle-max 75 activedefrag yes",
-    );
-    if enabled.is_error() {
-        // Only a server built with its own jemalloc can defragment.
-        return assert_names(&enabled, "defrag");
+    if !c.start_defragmenting() {
+        return;
     }
     eventually("rows have moved", || c.info("stats").int("active_defrag_hits") > 3000);
     assert_eq!(c.digest(), digest);

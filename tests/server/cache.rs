@@ -226,6 +226,19 @@ pub trait Cache {
         );
     }
 
+    /// Says whether it could. Only a server built with its own jemalloc can.
+    #[track_caller]
+    fn start_defragmenting(&mut self) -> bool {
+        let enabled = self.conn().run(
+            "CONFIG SET active-defrag-ignore-bytes 1 active-defrag-threshold-lower 0
+             active-defrag-cycle-min 50 active-defrag-cycle-max 75 activedefrag yes",
+        );
+        if enabled.is_error() {
+            assert_names(&enabled, "defrag");
+        }
+        !enabled.is_error()
+    }
+
     /// Evicts every key. Memory is back before the module next runs, so it never sees OOM.
     #[track_caller]
     fn evict_all(&mut self, policy: &str) {

@@ -254,13 +254,8 @@ fn entries_survive_active_defragmentation() {
     c.pipeline((0..10_000).filter(|n| n % 4 > 0).map(|n| cmd!("DEL", n)));
     let token = c.get(format!("0 RELOAD LEASE {LONG}")).granted();
     let digest = c.digest();
-    let enabled = c.run(
-        "CONFIG SET active-defrag-ignore-bytes 1 active-defrag-threshold-lower 0
-         active-defrag-cycle-min 50 active-defrag-cycle-max 75 activedefrag yes",
-    );
-    if enabled.is_error() {
-        // Only a server built with its own jemalloc can defragment.
-        return assert_names(&enabled, "defrag");
+    if !c.start_defragmenting() {
+        return;
     }
     eventually("entries have moved", || c.info("stats").int("active_defrag_key_hits") > 100);
     assert_eq!(c.digest(), digest);

@@ -2,6 +2,7 @@
 
 use testkit::{Protocol, Server, cmd, eventually};
 
+use crate::bulk::*;
 use crate::cache::*;
 use crate::watcher::*;
 
@@ -73,7 +74,7 @@ fn only_a_plain_hit_of_a_stored_value_may_be_kept() {
     let mut waiter = Waiter::over(&server, selected(&server), &format!("k NEAR {}", watcher.id));
     c.fill(token, "k v");
     assert_eq!(kept(&waiter.conn.recv()), None);
-    assert_eq!(total(&mut c, "near_keys"), 0);
+    assert_eq!(c.metric("near_keys"), 0);
 }
 
 fn selected(server: &Server) -> testkit::Conn {
@@ -205,7 +206,7 @@ fn too_much_news_becomes_dropping_everything() {
     keys().for_each(|key| drop(watcher.copy(&key)));
     c.pipeline(keys().map(|key| format!("CACHEASIDE.INVALIDATE {key}")));
     assert_eq!(watcher.news(), News::ALL);
-    assert_eq!(total(&mut c, "near_resets"), 1);
+    assert_eq!(c.metric("near_resets"), 1);
 }
 
 #[test]
@@ -222,9 +223,9 @@ fn full_notes_refuse_copies_and_all_memory_comes_back() {
     }
     let refused = reads.iter().filter(|reply| kept(reply).is_none()).count() as i64;
     assert!(refused > 0 && refused < keys / 2, "{refused}");
-    assert_eq!((total(&mut c, "near_refused"), total(&mut c, "near_copies")), (refused, keys - refused));
-    assert!(total(&mut c, "near_bytes") < (1 << 20) + 1000);
-    eventually("the silent watcher and its notes are forgotten", || total(&mut c, "near_bytes") == 0);
+    assert_eq!((c.metric("near_refused"), c.metric("near_copies")), (refused, keys - refused));
+    assert!(c.metric("near_bytes") < (1 << 20) + 1000);
+    eventually("the silent watcher and its notes are forgotten", || c.metric("near_bytes") == 0);
     let poll = watcher.next_poll();
     assert_names(&c.run(poll), "NOWATCHER");
 }
@@ -253,7 +254,7 @@ fn a_poll_that_is_interrupted_or_closed_gets_an_answer() {
             watcher.conn.try_recv().map_or(true, |reply| reply.is_error() && reply.error().starts_with("NOWATCHER"))
         });
     }
-    eventually("nothing is left", || total(&mut c, "near_bytes") == 0);
+    eventually("nothing is left", || c.metric("near_bytes") == 0);
     assert_eq!(c.info("clients").int("blocked_clients"), 0);
 }
 

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use testkit::{Cluster, Conn, Server, eventually, slot};
 
+use crate::bulk::*;
 use crate::cache::*;
 use crate::watcher::*;
 
@@ -22,7 +23,7 @@ fn a_write_that_no_watcher_holds_waits_for_nothing() {
     let (server, mut c) = start();
     let (_watcher, left) = write_behind_a_watcher(&server, &mut c, "CACHEASIDE.INVALIDATE other");
     assert_eq!(left, 0);
-    assert_eq!((c.call("SYNC", "other WAIT").int(), total(&mut c, "near_waits")), (0, 0));
+    assert_eq!((c.call("SYNC", "other WAIT").int(), c.metric("near_waits")), (0, 0));
 }
 
 #[test]
@@ -47,7 +48,7 @@ fn the_log_names_a_watcher_that_was_waited_out() {
         c.call("SYNC", "k WAIT").int();
         server.log().contains("the near cache of 'web-1/42' at 127.0.0.1:")
     });
-    assert!(total(&mut c, "near_waits_expired") > 0);
+    assert!(c.metric("near_waits_expired") > 0);
     assert_names(&c.call("NEAR", format!("OPEN NAME {}", "n".repeat(129))), "128");
 }
 
@@ -64,7 +65,7 @@ fn a_writer_goes_on_when_the_news_is_confirmed_or_the_watcher_closes() {
     for closes in [false, true] {
         eventually("the wait ends before the lease", || {
             let (mut watcher, _) = write_behind_a_watcher(&server, &mut c, "CACHEASIDE.INVALIDATE k");
-            let counts = |c: &mut Conn| (total(c, "near_waits"), total(c, "near_waits_expired"));
+            let counts = |c: &mut Conn| (c.metric("near_waits"), c.metric("near_waits_expired"));
             let (waits, expired) = counts(&mut c);
             let mut writer = server.connect();
             writer.send("CACHEASIDE.SYNC k WAIT");
@@ -108,7 +109,7 @@ fn a_new_primary_waits_a_whole_lease_and_a_replica_renews_nothing() {
     }
     let promoted = r.pipeline(["REPLICAOF NO ONE", "CACHEASIDE.SYNC k", "CACHEASIDE.SYNCPURGE"]);
     assert_eq!((promoted[1].int(), promoted[2].int()), (NEAR_LEASE, NEAR_LEASE));
-    assert_eq!(total(&mut r, "near_takeover_waits"), 2);
+    assert_eq!(r.metric("near_takeover_waits"), 2);
 
     let mut watcher = Watcher::open(primary.connect());
     c.pipeline([format!("REPLICAOF 127.0.0.1 {}", replica.port()), "REPLICAOF NO ONE".into()]);

@@ -90,7 +90,3 @@ pub fn kept(reply: &Reply) -> Option<(i64, Vec<String>)> {
 pub fn settle(c: &mut Conn) {
     eventually("the server has been a primary for a lease", || c.call("SYNCPURGE", "").int() == 0);
 }
-
-pub fn total(c: &mut Conn, field: &str) -> i64 {
-    c.info("cacheaside").int(&format!("cacheaside_{field}"))
-}

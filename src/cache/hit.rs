@@ -88,10 +88,16 @@ impl Cache {
         }
     }
 
-    /// Whether a read of a key with no entry could be answered by a filter, and so rests on the slots being as last read.
+    /// Whether a read of a key with no entry could be answered by a filter.
+    #[inline]
+    pub fn has_filters(&self) -> bool {
+        !self.filters.all.is_empty()
+    }
+
+    /// Whether that answer also rests on the slots being as last read.
     #[inline]
     pub fn has_filters_in_cluster(&self) -> bool {
-        self.ownership.is_some() && !self.filters.all.is_empty()
+        self.ownership.is_some() && self.has_filters()
     }
 
     fn ask_filter(
@@ -102,7 +108,7 @@ impl Cache {
         now: Instant,
     ) -> Option<Answer<&'static [u8]>> {
         let policy = &self.policies.all[policy];
-        if policy.bypass || options.reload || options.min_version.is_some() {
+        if policy.bypass || options.reload || options.min_version.is_some() || self.keeps_expired_keys {
             return None;
         }
         let age = match self.filters.ask(key, self.ownership.as_ref(), now)? {

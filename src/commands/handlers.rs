@@ -61,7 +61,7 @@ fn reply_hit(
     options: &ReadOptions,
     now: Instant,
 ) -> bool {
-    check_slots_for_filter(ctx, stored.is_some());
+    prepare_for_filter(ctx, stored.is_some());
     if let Some(watcher) = options.near {
         return reply_near_hit(ctx, (key, stored), options, watcher, now);
     }
@@ -69,8 +69,13 @@ fn reply_hit(
 }
 
 #[inline(always)]
-fn check_slots_for_filter(ctx: Ctx, has_entry: bool) {
-    if !has_entry && with_cache(|cache| cache.has_filters_in_cluster()) {
+fn prepare_for_filter(ctx: Ctx, has_entry: bool) {
+    if has_entry || !with_cache(|cache| cache.has_filters()) {
+        return;
+    }
+    let keeps_expired_keys = host::keeps_expired_keys(ctx);
+    with_cache(|cache| cache.keeps_expired_keys = keeps_expired_keys);
+    if with_cache(|cache| cache.has_filters_in_cluster()) {
         host::check_slots(ctx);
     }
 }
@@ -110,7 +115,7 @@ fn read_with_lease(
 pub fn peek(ctx: Ctx, keys: &mut Keyspace, mut args: Request<'_, '_>) -> Result<()> {
     let mut open = keys.open(*args.key()?, Access::Read)?;
     let (key, stored) = open.contents();
-    check_slots_for_filter(ctx, stored.is_some());
+    prepare_for_filter(ctx, stored.is_some());
     ctx.reply_answer(&with_cache(|cache| cache.peek(key, stored, host::now())));
     Ok(())
 }

@@ -173,6 +173,39 @@ fn a_hold_from_before_begin_adds_its_key_when_it_runs_out() {
     assert!(!c.hides("user:new"));
 }
 
+/// A filter that began during a hold of `user:new`, whose entry has expired by the end of `keep_expired_keys`.
+fn outlast_a_hold(c: &mut Conn, keep_expired_keys: &str) {
+    let hold = format!("CACHEASIDE.HOLD user:new PX {BRIEF}");
+    let begin = format!("CACHEASIDE.FILTER BEGIN user: {EXACT}");
+    c.run("DEBUG SET-ACTIVE-EXPIRE 0").ok();
+    let id = c.atomically(&[&hold, &begin])[1].text();
+    c.commit(&id);
+    c.run(keep_expired_keys).ok();
+    eventually("the hold runs out", || !c.exists("user:new"));
+}
+
+#[test]
+fn a_hold_that_runs_out_in_a_pause_hides_no_row() {
+    let (_server, mut c) = start_with("cacheaside.remember-ms 1");
+    outlast_a_hold(&mut c, &format!("CLIENT PAUSE {LONG} WRITE"));
+    c.peek("user:new").is("miss");
+    c.run("CLIENT UNPAUSE").ok();
+    assert!(!c.hides("user:new") && c.hides("user:404"));
+}
+
+#[test]
+fn a_hold_that_runs_out_in_valkeys_import_mode_hides_no_row() {
+    let (_server, mut c) = start_with("cacheaside.remember-ms 1");
+    if c.run("CONFIG GET import-mode").items().is_empty() {
+        return;
+    }
+    outlast_a_hold(&mut c, "CONFIG SET import-mode yes");
+    c.peek("user:new").is("miss");
+    assert!(!c.hides("user:new"));
+    c.run("CONFIG SET import-mode no").ok();
+    assert!(!c.hides("user:new") && c.hides("user:404"));
+}
+
 #[test]
 fn del_and_a_tag_purge_add_nothing() {
     let (_server, mut c) = start_filtered();

@@ -4,6 +4,7 @@ pub mod buffer_key;
 pub mod buffer_type;
 pub mod cache;
 pub mod datatype;
+pub mod expiry;
 pub mod key;
 pub mod keyspace;
 mod loaded;

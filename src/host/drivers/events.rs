@@ -11,7 +11,7 @@ use crate::host::api::state::{Global, guard};
 use crate::host::api::strings::Arg;
 use crate::host::api::{clock, nodes, timer};
 use crate::host::data::cache::with_cache;
-use crate::host::data::{memory, replication};
+use crate::host::data::{expiry, memory, replication};
 
 /// How often filters are expired, replicas are looked for and, in a cluster, waiters are checked against their slot's owner.
 const ROUND: Millis = 500;
@@ -123,11 +123,16 @@ unsafe extern "C" fn on_event(
                 replication::cancel_inheritance();
                 with_cache(|cache| cache.demoted(now));
             }
-            (raw::REDISMODULE_EVENT_CONFIG, _) => memory::read_settings(ctx),
+            (raw::REDISMODULE_EVENT_CONFIG, _) => read_settings(ctx),
             _ => return,
         }
         blocking::follow_up(now);
     });
+}
+
+fn read_settings(ctx: Ctx) {
+    memory::read_settings(ctx);
+    expiry::read_settings(ctx);
 }
 
 fn has_followers() -> bool {
@@ -164,7 +169,7 @@ fn tick(ctx: Ctx) {
     });
     let round = NEXT_ROUND.with(|next| (*next <= now).then(|| std::mem::replace(next, now + ROUND)));
     if round == Some(Instant::NEVER_SET) {
-        memory::read_settings(ctx);
+        read_settings(ctx);
     }
     memory::read_free(ctx.flags());
     if round.is_some() {

@@ -161,21 +161,23 @@ fn run(options: &Options) -> bool {
         let beside = threads.spawn(|| slow.iter().map(|stage| stage.run(None)).collect::<Vec<_>>());
         for (nth, stage) in busy.iter().enumerate() {
             announce(nth, stage);
-            totals.judge(stage.run(libfaketime));
+            totals.judge(stage, stage.run(libfaketime));
         }
         for (nth, record) in beside.join().expect("the handovers").into_iter().enumerate() {
             announce(busy.len() + nth, slow[nth]);
-            totals.judge(record);
+            totals.judge(slow[nth], record);
         }
     });
-    let Totals { operations, violations, seen, faults, proves_too_little } = totals;
+    let Totals { operations, violations, seen, faults, complaints } = totals;
     println!("Faults: {faults:?}\nChecked: {seen:?}");
+    // Last, as a log is often cut to its end.
+    print!("{complaints}");
     println!(
         "Seed {seed}: {operations} operations, {} faults, {violations} violations, in {} s",
         faults.values().sum::<usize>(),
         started.elapsed().as_secs()
     );
-    caught && !proves_too_little && violations == 0
+    caught && complaints.is_empty()
 }
 
 #[derive(Default)]
@@ -184,22 +186,25 @@ struct Totals {
     violations: usize,
     seen: BTreeMap<&'static str, usize>,
     faults: BTreeMap<String, usize>,
-    proves_too_little: bool,
+    complaints: String,
 }
 
 impl Totals {
-    /// Checks one stage, prints what is wrong with it, and adds it up.
-    fn judge(&mut self, record: Record) {
+    /// Checks one stage, and adds it up.
+    fn judge(&mut self, stage: &Stage, record: Record) {
         let found = check(&record.history);
-        report(&record.history, &found);
+        let mut complaints = describe(&record.history, &found);
         self.operations += record.operations;
         self.violations += found.len();
         for (what, count) in stage::coverage(&record.history) {
             *self.seen.entry(what).or_default() += count;
             if count == 0 {
-                println!("  This stage proves too little: it saw no {what}");
-                self.proves_too_little = true;
+                complaints += &format!("  This stage proves too little: it saw no {what}\n");
             }
+        }
+        if !complaints.is_empty() {
+            println!("  This stage has failed. The reasons are at the end");
+            self.complaints += &format!("{:?} on {}:\n{complaints}", stage.topology, stage.server.display());
         }
         for fault in record.history.faults {
             *self.faults.entry(fault.name).or_default() += 1;
@@ -237,7 +242,7 @@ fn catches(mistake: &str, promise: Promise, found: &[Violation]) -> bool {
     broken > 0
 }
 
-fn report(history: &History, violations: &[Violation]) {
+fn describe(history: &History, violations: &[Violation]) -> String {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for violation in violations {
         let last = history.faults.iter().rfind(|f| f.span.from <= violation.at);
@@ -245,14 +250,16 @@ fn report(history: &History, violations: &[Violation]) {
         let group = groups.entry((after, violation.promise)).or_default();
         group.push(violation);
     }
+    let mut text = String::new();
     for ((after, promise), group) in groups {
-        print!("  VIOLATION of {promise:?}, {} times, ", group.len());
-        match after {
-            Some((from, name, to)) => println!("after {name} ({} to {} ms)", from / MS, to / MS),
-            None => println!("before any fault"),
-        }
+        let when = match after {
+            Some((from, name, to)) => format!("after {name} ({} to {} ms)", from / MS, to / MS),
+            None => "before any fault".into(),
+        };
+        text += &format!("  VIOLATION of {promise:?}, {} times, {when}\n", group.len());
         for violation in group.iter().take(EXAMPLES_SHOWN) {
-            println!("    - {}", violation.evidence.replace('\n', "\n      "));
+            text += &format!("    - {}\n", violation.evidence.replace('\n', "\n      "));
         }
     }
+    text
 }

@@ -33,7 +33,7 @@ impl Injector<'_> {
     }
 
     /// Asks a node for each of the latest rows, as the workload may not before the filter is replaced.
-    fn audit_filter(&mut self, node: usize) {
+    pub(super) fn audit_filter(&mut self, node: usize) {
         let table = &self.world.table;
         let (taken, sent) = (table.taken(), now());
         let ids = (taken.saturating_sub(ROWS_AUDITED)..=taken).map(Id);

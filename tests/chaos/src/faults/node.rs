@@ -1,5 +1,8 @@
 //! Faults within one server.
 
+use std::thread;
+use std::time::Duration;
+
 use testkit::{Conn, cmd, eventually};
 
 use super::Injector;
@@ -72,6 +75,8 @@ impl Injector<'_> {
         let (node, from) = (self.any_primary(), now());
         let mut conn = self.connect(node);
         conn.run("CLIENT PAUSE 400 WRITE").ok();
+        thread::sleep(Duration::from_millis(300));
+        self.audit_filter(node);
         // A write, and so answered only after the pause.
         conn.run("PUBLISH nobody listens").int();
         self.opened(Edge::Pauses, from);

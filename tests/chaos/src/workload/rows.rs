@@ -29,7 +29,7 @@ pub fn insert(client: &mut Client) {
         let mut steps = transactions.take_due(now());
         for _ in 0..INSERTS_A_BATCH {
             let id = client.world.table.take_id();
-            steps.push(if client.chance(25) { Step::Hold(id) } else { Step::Tell(id) });
+            steps.push(if client.chance(50) { Step::Hold(id) } else { Step::Tell(id) });
         }
         let sent: Vec<_> = steps.into_iter().filter_map(|step| take(client, step)).collect();
         let (requests, steps): (Vec<_>, Vec<_>) = sent.into_iter().unzip();

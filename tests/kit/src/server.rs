@@ -10,12 +10,14 @@ use tempfile::TempDir;
 use crate::{Conn, Info, Port, Protocol, cmd, eventually, eventually_some, process};
 
 /// Written first in the config file, so that a test's own lines override them.
+/// On a busy machine the slow log would fill, and take memory that tests count.
 const DEFAULTS: &str = "\
 bind 127.0.0.1
 save \"\"
 enable-debug-command yes
 enable-module-command yes
 repl-diskless-sync-delay 0
+slowlog-max-len 0
 ";
 
 /// What a crash, a failed assertion or a Rust panic leaves in the log.

@@ -107,7 +107,9 @@ impl Follower<'_> {
         let is_taken = |clock: &Clock| {
             clock.owner.as_ref().is_some_and(|owner| *owner != self.owner) && clock.idle_ms <= TAKEOVER_MS
         };
+        let mut standing_since = None;
         loop {
+            let asked = Instant::now();
             let clocks = sink.clocks(&self.config.name).await?;
             if clocks.iter().any(is_taken) {
                 if self.metrics.standby.set(1) == 0 {
@@ -115,7 +117,10 @@ impl Follower<'_> {
                 }
                 // It stands by all the same, since that is also how new rules are rolled out.
                 let mut checkpoints = clocks.iter().flat_map(|clock| &clock.checkpoint);
-                let differs = checkpoints.any(|checkpoint| fingerprint.is_of_other_rules(checkpoint));
+                // One that has just stopped seems to be at work for that long.
+                let is_alive =
+                    (asked - *standing_since.get_or_insert_with(Instant::now)).as_millis() > TAKEOVER_MS as u128;
+                let differs = is_alive && checkpoints.any(|checkpoint| fingerprint.is_of_other_rules(checkpoint));
                 if self.metrics.faults.set(differs.into()) == 0 && differs {
                     log::error!(
                         "the follower at work has other rules, so these are not followed. \
@@ -128,6 +133,7 @@ impl Follower<'_> {
                 return Ok(clocks);
             } else {
                 self.metrics.standby.set(0);
+                standing_since = None;
                 let faults = check::source::<S>(self.config).await?.faults;
                 let is_news = self.metrics.faults.set(faults.len() as i64) != faults.len() as i64;
                 if let Some(fault) = faults.iter().find(|fault| !fault.is_survivable) {

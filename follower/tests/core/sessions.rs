@@ -243,13 +243,21 @@ fn a_standby_leaves_the_log_alone_until_the_other_has_gone() {
 }
 
 #[test]
-fn a_standby_with_other_rules_reports_a_fault() {
+fn a_standby_with_other_rules_reports_a_fault_unless_the_other_has_stopped() {
     let (server, _c, database) = start();
     let first = database.spawn(&redis_field(&server), RULES);
     first.catch_up();
     let other = database.spawn(&redis_field(&server), "[tables.users]\nkeys = 'user:{id}'");
     eventually("it says that its rules are not followed", || other.metrics.faults.get() == 1);
     assert_eq!((first.metrics.faults.get(), other.metrics.standby.get()), (0, 1));
+
+    other.stop();
+    first.stop();
+    let next = database.spawn(&redis_field(&server), "[tables.users]\nkeys = 'user:{id}'");
+    eventually("it takes over", || {
+        assert_eq!(next.metrics.faults.get(), 0);
+        next.metrics.following.get() == 1
+    });
 }
 
 #[test]

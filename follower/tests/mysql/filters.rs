@@ -18,6 +18,9 @@ const FILTERED: &str = "tables.shops = { keys = 'shop:{id}', filter = true }";
 /// From 0 to 9,999, which is three pages.
 const IDS: &str = "(SELECT a.n * 1000 + b.n AS id FROM numbers a, numbers b WHERE a.n < 10) AS ids";
 
+/// Padding decides their order, at the end of each page.
+const TABBED: &str = "CONCAT(LPAD(id DIV 3, 4, '0'), ELT(id % 3 + 1, '\tx', '\ty', ''))";
+
 fn keys(prefix: &str, ids: std::ops::Range<i32>) -> impl Iterator<Item = String> {
     ids.map(move |id| format!("{prefix}{id}"))
 }
@@ -34,11 +37,15 @@ fn every_row_is_scanned_whatever_key_orders_the_pages(w: &mut World) {
         ("k TIMESTAMP(6) PRIMARY KEY", "TIMESTAMP '2024-01-01 00:00:00' + INTERVAL id MICROSECOND", ""),
         ("e ENUM('z', 'a', 'm'), b BIT(1), k INT, PRIMARY KEY (e, b, k)", "id % 3 + 1, id % 2, id", ""),
         ("k INT PRIMARY KEY", "id", "PARTITION BY HASH (k) PARTITIONS 3"),
+        ("k CHAR(9) PRIMARY KEY", TABBED, ""),
+        ("k VARCHAR(9) PRIMARY KEY", TABBED, ""),
     ];
     if w.is_mariadb() {
         tables.push(("k UUID PRIMARY KEY", "CONCAT(LEFT(MD5(id), 12), id % 7 + 1, '0008', RIGHT(MD5(id), 15))", ""));
         tables.push(("k INT PRIMARY KEY", "id", "WITH SYSTEM VERSIONING"));
+        tables.push(("k VARCHAR(9) COLLATE utf8mb4_nopad_bin PRIMARY KEY", TABBED, ""));
     } else {
+        tables.push(("k CHAR(9) COLLATE utf8mb4_0900_bin PRIMARY KEY", TABBED, ""));
         // MySQL 9.6 has no MD5.
         tables[5].1 = "UNHEX(LEFT(SHA2(id, 256), 32))";
     }
@@ -95,7 +102,13 @@ fn a_scan_is_never_partial(w: &mut World) {
                   CREATE TABLE loose (id INT UNIQUE, f FLOAT NOT NULL UNIQUE, t TEXT NOT NULL, UNIQUE (t(5)))";
     w.sql.run(&format!("{SHOPS}; {tables}"));
     let exit = Follower::check(w.file(&w.url(), &FILTERED.replace("shops", "loose")));
-    assert!(exit.code == Some(1) && exit.output.contains("no key to order them by"), "{exit:?}");
+    let causes = ["no key to order them by", "`id`, which may be NULL", "`f`, of the type float", "the start of `t`"];
+    assert!(exit.code == Some(1) && causes.iter().all(|cause| exit.output.contains(cause)), "{exit:?}");
+    if w.is_mariadb() {
+        w.sql.run("CREATE TABLE padded (id CHAR(9) COLLATE utf8mb4_nopad_bin PRIMARY KEY)");
+        let exit = Follower::check(w.file(&w.url(), &FILTERED.replace("shops", "padded")));
+        assert!(exit.code == Some(1) && exit.output.contains("a CHAR in utf8mb4_nopad_bin"), "{exit:?}");
+    }
 
     let database = w.database.clone();
     w.sql.run(&format!("REVOKE SELECT ON {database}.* FROM cache; GRANT INSERT ON {database}.shops TO cache"));

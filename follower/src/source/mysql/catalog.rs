@@ -77,9 +77,15 @@ pub struct Column {
     pub type_name: String,
     pub kind: Kind,
     /// Empty unless it holds text.
-    pub charset: String,
+    pub collation: String,
     pub is_generated: bool,
     pub is_in_primary_key: bool,
+}
+
+impl Column {
+    pub fn charset(&self) -> &str {
+        self.collation.split('_').next().unwrap_or_default()
+    }
 }
 
 /// Names of tables are folded as the server folds them.
@@ -189,7 +195,7 @@ async fn read_table(connection: &mut Connection, name: &TableName) -> Result<(Ta
         Ok(Column {
             name: field(row, "Field")?,
             kind: kind_of(&type_name, collation.as_deref()),
-            charset: collation.iter().flat_map(|name| name.split('_')).next().unwrap_or_default().into(),
+            collation: collation.unwrap_or_default(),
             type_name,
             is_generated: extra.contains("VIRTUAL GENERATED") || extra.contains("STORED GENERATED"),
             is_in_primary_key: field::<String>(row, "Key")? == "PRI",

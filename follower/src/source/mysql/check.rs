@@ -213,7 +213,7 @@ impl Check<'_> {
             if !rule.columns.iter().enumerate().all(is_sound) {
                 continue;
             }
-            let tried = match Plan::make(&mut self.connection, rule, name, catalog).await {
+            let tried = match Plan::make(&mut self.connection, rule, name, catalog, &self.server).await {
                 Ok(plan) => self.connection.rows(&plan.query(None, 0)).await,
                 Err(error) => Err(error),
             };

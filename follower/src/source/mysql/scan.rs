@@ -42,7 +42,13 @@ pub struct Plan {
 
 impl Plan {
     /// An error that is a `Fault` says why the table cannot be scanned.
-    pub async fn make(connection: &mut Connection, rule: &Rule, table: &TableName, catalog: &Catalog) -> Result<Self> {
+    pub async fn make(
+        connection: &mut Connection,
+        rule: &Rule,
+        table: &TableName,
+        catalog: &Catalog,
+        server: &Server,
+    ) -> Result<Self> {
         let mut columns = Vec::new();
         for index in rule.scanned_columns() {
             let name = &rule.columns[index];
@@ -59,10 +65,7 @@ impl Plan {
             columns.push((index, column.clone()));
         }
         let indexes = connection.rows(&format!("SHOW INDEX FROM {table}")).await?;
-        let (index, key) = unique_key(&indexes, table, catalog)?.ok_or_else(|| {
-            Fault::new(format!("`filter` reads {table} in pages, and it has no key to order them by"))
-                .mend("give it a primary key, or a unique one that is NOT NULL, of whole columns in ascending order")
-        })?;
+        let (index, key) = unique_key(&indexes, table, catalog, server)?;
         Ok(Self { table: table.clone(), width: rule.columns.len(), columns, index, key })
     }
 
@@ -102,26 +105,53 @@ impl Plan {
 }
 
 /// The name and columns of the first index that gives each row a place of its own. The primary key is listed first.
-fn unique_key(parts: &[Row], table: &TableName, catalog: &Catalog) -> Result<Option<(String, Vec<Column>)>> {
+fn unique_key(parts: &[Row], table: &TableName, catalog: &Catalog, server: &Server) -> Result<(String, Vec<Column>)> {
     let is_versioned = matches!(catalog.tables.get(table), Some(Table::Logged { is_versioned: true, .. }));
-    let text = |part: &Row, name| field::<Option<String>>(part, name).ok().flatten().unwrap_or_default();
+    let mut problem = format!("`filter` reads {table} in pages, and it has no key to order them by");
     for index in parts.chunk_by(|one, next| text(one, "Key_name") == text(next, "Key_name")) {
-        let column = |part: &Row| {
-            let is_ordered = text(part, "Collation") == "A" && text(part, "Index_type") != "HASH";
-            let is_usable = text(part, "Visible") != "NO" && text(part, "Ignored") != "YES";
-            let is_whole = matches!(field::<Option<u64>>(part, "Sub_part"), Ok(None));
-            let column = catalog.column(table, &text(part, "Column_name")).filter(|it| it.kind != Kind::Other);
-            column.filter(|_| is_ordered && is_usable && is_whole && text(part, "Null") != "YES").cloned()
-        };
+        if field::<u8>(&index[0], "Non_unique")? != 0 {
+            continue;
+        }
+        let name = text(&index[0], "Key_name");
         // MariaDB ends such a table's keys with this, which is the same in every current row.
         let parts = index.iter().filter(|part| !is_versioned || text(part, "Column_name") != "row_end");
-        if let Some(key) = parts.map(column).collect::<Option<Vec<_>>>().filter(|key| !key.is_empty())
-            && field::<u8>(&index[0], "Non_unique")? == 0
-        {
-            return Ok(Some((text(&index[0], "Key_name"), key)));
+        match parts.map(|part| ordering_column(part, table, catalog, server)).collect::<Result<Vec<_>, _>>() {
+            Ok(key) if key.is_empty() => {}
+            Ok(key) => return Ok((name, key)),
+            Err(why) => problem += &format!(". The key {} {why}", identifier(&name)),
         }
     }
-    Ok(None)
+    Err(Fault::new(problem)
+        .mend("add a unique key that pages can follow, such as that of an AUTO_INCREMENT column")
+        .into())
+}
+
+/// The column of one part of an index, or why pages cannot follow it.
+fn ordering_column(part: &Row, table: &TableName, catalog: &Catalog, server: &Server) -> Result<Column, String> {
+    let column = catalog.column(table, &text(part, "Column_name")).ok_or("is on an expression")?;
+    let (name, Column { type_name, collation, .. }) = (identifier(&column.name), column);
+    let is_unpadded = collation.split('_').any(|word| ["nopad", "0900"].contains(&word));
+    Err(if text(part, "Index_type") == "HASH" {
+        "is a HASH".into()
+    } else if text(part, "Visible") == "NO" || text(part, "Ignored") == "YES" {
+        "is hidden from queries".into()
+    } else if text(part, "Collation") != "A" {
+        format!("is not in ascending order of {name}")
+    } else if !matches!(field::<Option<u64>>(part, "Sub_part"), Ok(None)) {
+        format!("has only the start of {name}")
+    } else if text(part, "Null") == "YES" {
+        format!("has {name}, which may be NULL")
+    } else if column.kind == Kind::Other {
+        format!("has {name}, of the type {type_name}")
+    } else if server.is_mariadb() && type_name.starts_with("char") && is_unpadded {
+        format!("has {name}, a CHAR in {collation}, which MariaDB sorts with its padding and compares without")
+    } else {
+        return Ok(column.clone());
+    })
+}
+
+fn text(part: &Row, name: &str) -> String {
+    field::<Option<String>>(part, name).ok().flatten().unwrap_or_default()
 }
 
 /// It is sorted by its labels' numbers, and so must be compared by them.
@@ -138,7 +168,7 @@ fn cell(row: &Row, at: usize) -> Option<&[u8]> {
 
 fn decode<'a>(column: &Column, bytes: &'a [u8]) -> Option<Value<'a>> {
     Some(match column.kind {
-        Kind::Text(_) => Value::Text(Charset::named(&column.charset).decode(bytes)?),
+        Kind::Text(_) => Value::Text(Charset::named(column.charset()).decode(bytes)?),
         Kind::Binary => Value::Binary(Cow::Borrowed(bytes)),
         Kind::Boolean => Value::Boolean(*bytes.first()? != 0),
         kind => Value::parse(kind, str::from_utf8(bytes).ok()?)?,
@@ -150,7 +180,7 @@ fn literal(column: &Column, bytes: &[u8]) -> Option<String> {
     let is_plain = |text: &&str| text.bytes().all(|byte| byte.is_ascii_hexdigit() || b"-.: ".contains(&byte));
     let plain = || str::from_utf8(bytes).ok().filter(is_plain);
     Some(match column.kind {
-        Kind::Text(_) if !is_enum(column) => format!("_{} X'{}'", column.charset, hex(bytes)),
+        Kind::Text(_) if !is_enum(column) => format!("_{} X'{}'", column.charset(), hex(bytes)),
         Kind::Binary => format!("X'{}'", hex(bytes)),
         Kind::Boolean => bytes.first()?.to_string(),
         Kind::Integer | Kind::Decimal | Kind::Text(_) => plain()?.into(),
@@ -165,7 +195,7 @@ impl Scan {
         ensure!(server.identity == identity, "the source leads to another server");
         let catalog = Catalog::read(&mut connection, config, &server).await?;
         let table = catalog.rule_tables[rule].as_ref().context("the table is in no database")?;
-        let plan = Plan::make(&mut connection, &config.rules[rule], table, &catalog).await?;
+        let plan = Plan::make(&mut connection, &config.rules[rule], table, &catalog, &server).await?;
         connection.rows(SESSION).await?;
         Ok(Self { connection, plan, last: None })
     }

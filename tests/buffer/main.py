@@ -1,28 +1,18 @@
 """Write-behind's fault run: no write is saved twice, and none that Redis kept is lost."""
 
-import argparse
 import logging
-import multiprocessing
 import random
-import shutil
-import subprocess
-import sys
-import tempfile
-import time
-import traceback
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import faults
-import servers
+import runner
 from processes import DRIVERS
+from runner import CONTROLS, SHOWN
 from sql_servers import DATABASES
 from stage import BUFFERS, Stage
 
-SHOWN = 5
-CONTROLS = "controls"
+ROUNDS = 2
 LIBRARIES = ["sqlalchemy", "django"]
 COUNTS = "faults writes confirmed replicated refused doubtful doubtful_but_saved lost_in_crashes"
 COUNTS += " late_puts batches repeated_batches dead_rows violations"
@@ -50,45 +40,22 @@ class Plan:
     seed: int
 
     def __str__(self):
-        words = subprocess.check_output([self.server, "--version"], text=True).split()
         return (
-            f"{self.topology if self.faults else CONTROLS} on {words[0]}"
-            f" {words[2].removeprefix('v=')} and {self.database}, with {', '.join(self.workers)}"
+            f"{self.topology if self.faults else CONTROLS} on {runner.version(self.server)}"
+            f" and {self.database}, with {', '.join(self.workers)}"
         )
 
 
-def parse():
-    names = [
-        faults.name(fault) for each in (faults.ANYWHERE, *faults.OWN.values()) for fault in each
-    ]
-    parser = argparse.ArgumentParser("tests/buffer/run", description=__doc__)
-    add = parser.add_argument
-    add("--short", action="store_true", help="each kind of fault once, on MariaDB")
-    add("--seed", type=int, default=random.getrandbits(32), help="fixes choices, but not timing")
-    add("--rounds", type=int, help="how often each fault comes: 2, or 1 with --short")
-    add("--topology", action="append", choices=[*faults.OWN, CONTROLS], help="may be repeated")
-    add("--database", action="append", choices=DATABASES, help="may be repeated")
-    add("--driver", action="append", choices=DRIVERS, help="Java's; may be repeated")
-    add("--fault", action="append", choices=names, metavar="FAULT", help=", ".join(names))
-    add("--server", action="append", metavar="PATH", help="may be repeated")
-    return parser.parse_args()
-
-
 def plans(options):
-    """Stages take the databases and the libraries in turn. A short run takes the servers in turn
-    too, but has a cluster on each that is not the first and oldest, as each has its own atomic
-    migration. There, each fault that needs no topology comes in one of the other stages."""
+    """Stages take the databases and the libraries in turn. In a short run, each fault that needs
+    no topology comes in one of the stages without a cluster."""
     rng = random.Random(options.seed)
     turn = rng.randrange(12)
     databases = options.database or (["mariadb"] if options.short else list(DATABASES))
     drivers = options.driver or DRIVERS
     shares = {"standalone": faults.ANYWHERE[::2], "sentinel": faults.ANYWHERE[1::2]}
     for topology in options.topology or [*faults.OWN, *([] if options.fault else [CONTROLS])]:
-        paths = options.server
-        if options.short and topology == "cluster":
-            paths = paths[1:] or paths
-        elif options.short or topology == CONTROLS:
-            paths = [paths[turn % len(paths)]]
+        paths = runner.servers_for(options, topology, turn)
         if topology == CONTROLS:
             flawed = ["sqlalchemy"] * 2
             yield Plan("standalone", paths[0], databases[0], None, 1, ["python"], flawed, turn)
@@ -104,7 +71,7 @@ def plans(options):
             writers, workers = ["python", "python", driver], [*LIBRARIES, driver]
             if options.short:
                 del workers[turn % 2]
-            rounds = options.rounds or (1 if options.short else 2)
+            rounds = options.rounds or (1 if options.short else ROUNDS)
             seed = rng.getrandbits(32)
             yield Plan(topology, path, database, chosen, rounds, writers, workers, seed)
 
@@ -115,13 +82,10 @@ def inject(stage, plan, lines, totals):
         for round in range(plan.rounds):
             for fault in stage.rng.sample(plan.faults, len(plan.faults)):
                 when = f"during or after {faults.name(fault)}, round {round + 1}"
-                try:
+                with runner.noting(when):
                     stage.resume()
                     fault(stage)
                     verdict = stage.judge()
-                except Exception as error:
-                    error.add_note(when)
-                    raise
                 totals["faults"] += 1
                 counts = verdict.counts
                 if new := sorted(verdict.violations - known):
@@ -131,7 +95,7 @@ def inject(stage, plan, lines, totals):
                     lines += [f"  {name}: {what}" for name, what in new[:SHOWN]]
     finally:
         totals.update(counts)
-        lines.append(summary(totals))
+        lines.append(runner.counts(COUNTS.split(), totals))
     for fault in plan.faults:
         for name in EVIDENCE.get(fault, []):
             assert totals[name], f"{faults.name(fault)} led to no {name.replace('_', ' ')}"
@@ -156,48 +120,24 @@ def convict_controls(stage, lines):
         lines.append(f"{flaw} is convicted of {charge}, {count:,} times")
 
 
-def run(plan):
-    began, lines, totals = time.monotonic(), [], Counter()
-    servers.SERVER = plan.server
+def play(plan, directory, lines, totals):
     # The harness's own client meets the faults too.
     logging.disable()
-    directory = Path(tempfile.mkdtemp(prefix="cacheaside-buffer-"))
-    try:
-        with Stage() as stage:
-            stage.start(directory, plan)
-            if plan.faults:
-                inject(stage, plan, lines, totals)
-            else:
-                convict_controls(stage, lines)
-    except Exception:
-        lines += traceback.format_exc().splitlines()
-        totals["failed_stages"] += 1
-    verdict = "FAILED" if totals["violations"] or totals["failed_stages"] else "ok"
-    if verdict == "ok":
-        shutil.rmtree(directory)
-    else:
-        lines.append(f"The processes' logs are in {directory}")
-    print(f"{plan}: {verdict} in {time.monotonic() - began:.0f} s", *lines, sep="\n  ", flush=True)
-    return totals
-
-
-def summary(totals):
-    return ", ".join(f"{totals[name]:,} {name.replace('_', ' ')}" for name in COUNTS.split())
+    with Stage() as stage:
+        stage.start(directory, plan)
+        if plan.faults:
+            inject(stage, plan, lines, totals)
+        else:
+            convict_controls(stage, lines)
 
 
 def main():
-    options = parse()
-    stages = list(plans(options))
-    if not stages:
-        sys.exit("No such fault in that topology")
-    print(f"seed {options.seed}", flush=True)
-    # Stages mostly wait, so three share the machine.
-    with ProcessPoolExecutor(
-        3, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        totals = sum(pool.map(run, stages), Counter())
-    print(f"In all: {summary(totals)}, {totals['failed_stages']} stages that did not finish")
-    sys.exit(bool(totals["violations"] or totals["failed_stages"]))
+    parser = runner.parser("tests/buffer/run", __doc__, faults, "on MariaDB", ROUNDS)
+    add = parser.add_argument
+    add("--database", action="append", choices=DATABASES, help="may be repeated")
+    add("--driver", action="append", choices=DRIVERS, help="Java's; may be repeated")
+    options = parser.parse_args()
+    runner.run(list(plans(options)), play, options.seed, COUNTS.split(), at_once=3)
 
 
 if __name__ == "__main__":

@@ -108,7 +108,7 @@ impl Cache {
         now: Instant,
     ) -> Option<Answer<&'static [u8]>> {
         let policy = &self.policies.all[policy];
-        if policy.bypass || options.reload || options.min_version.is_some() || self.keeps_expired_keys {
+        if policy.bypass || options.reload || options.min_version.is_some() || self.is_paused {
             return None;
         }
         let age = match self.filters.ask(key, self.ownership.as_ref(), now)? {

@@ -89,8 +89,8 @@ pub struct Cache {
     pub free_memory: usize,
     /// A child shares the server's memory, and each page that is written to is copied.
     pub is_forked: bool,
-    /// An entry that has expired reads as missing, but is not unlinked. So a filter may have yet to hear of its hold's end.
-    pub keeps_expired_keys: bool,
+    /// While writes are paused, an expired entry is not unlinked. So a filter may have yet to hear of its hold's end.
+    pub is_paused: bool,
     policies: policy::Policies,
     /// An entry's note of its policy is out of date if it is from before this.
     policies_since: Epoch,

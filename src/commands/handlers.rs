@@ -73,8 +73,8 @@ fn prepare_for_filter(ctx: Ctx, has_entry: bool) {
     if has_entry || !with_cache(|cache| cache.has_filters()) {
         return;
     }
-    let keeps_expired_keys = host::keeps_expired_keys(ctx);
-    with_cache(|cache| cache.keeps_expired_keys = keeps_expired_keys);
+    let is_paused = ctx.writes_are_paused();
+    with_cache(|cache| cache.is_paused = is_paused);
     if with_cache(|cache| cache.has_filters_in_cluster()) {
         host::check_slots(ctx);
     }

@@ -24,7 +24,6 @@ pub use api::clock::{now, recent, recent_or_later};
 pub use api::context::Ctx;
 pub use api::strings::Arg;
 pub use data::cache::with_cache;
-pub use data::expiry::keeps_expired_keys;
 pub use data::key::{Access, OpenKey};
 pub use data::keyspace::Keyspace;
 pub use data::replication::{

@@ -195,15 +195,15 @@ fn a_hold_that_runs_out_in_a_pause_hides_no_row() {
 
 #[test]
 fn a_hold_that_runs_out_in_valkeys_import_mode_hides_no_row() {
-    let (_server, mut c) = start_with("cacheaside.remember-ms 1");
-    if c.run("CONFIG GET import-mode").items().is_empty() {
-        return;
+    for (config, line) in [("RENAMED", "rename-command CONFIG RENAMED"), ("CONFIG", "")] {
+        let (_server, mut c) = start_with(format!("cacheaside.remember-ms 1\n{line}"));
+        if c.run(format!("{config} GET import-mode")).items().is_empty() {
+            return;
+        }
+        outlast_a_hold(&mut c, &format!("{config} SET import-mode yes"));
+        c.peek("user:new").is("miss");
+        assert!(!c.hides("user:new") && c.hides("user:404"));
     }
-    outlast_a_hold(&mut c, "CONFIG SET import-mode yes");
-    c.peek("user:new").is("miss");
-    assert!(!c.hides("user:new"));
-    c.run("CONFIG SET import-mode no").ok();
-    assert!(!c.hides("user:new") && c.hides("user:404"));
 }
 
 #[test]

@@ -115,7 +115,7 @@ impl Ctx {
     }
 
     /// The server would abort if anything were replicated now.
-    pub(in crate::host) fn writes_are_paused(self) -> bool {
+    pub fn writes_are_paused(self) -> bool {
         // SAFETY: it only reads the server's state.
         unsafe { api!(RedisModule_AvoidReplicaTraffic()) != 0 }
     }

@@ -6,7 +6,7 @@ use std::{mem, ptr};
 use redis_module::raw;
 
 use super::cache::{follow_up_soon, with_cache};
-use super::{datatype, memory, replication};
+use super::{datatype, expiry, memory, replication};
 use crate::cache::entry::codec::{self, Saved};
 use crate::cache::{
     Cache, Effects, EntryBytes, Error, Event, Instant, Key, KeyInput, Provenance, Replicate, Result, Store, Visit,
@@ -75,6 +75,9 @@ impl<'a> OpenKey<'a> {
         let key = Key { db: ctx.db(), name: name.bytes() };
         // SAFETY: the context and the name outlive the handle.
         let handle = unsafe { api!(RedisModule_OpenKey(ctx.0, name.0, mode as i32)) };
+        if handle.is_null() {
+            expiry::unlink_if_kept(ctx, name);
+        }
         Self { ctx, name, key, handle, stored: ptr::null_mut(), is_writable: mode & raw::REDISMODULE_WRITE != 0 }
     }
 

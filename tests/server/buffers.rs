@@ -84,6 +84,19 @@ fn a_refused_write_names_its_reason_and_changes_nothing() {
 }
 
 #[test]
+fn no_write_makes_a_page_that_would_not_load_again() {
+    let (_server, mut c) = start();
+    // Generation 0-0, at the last place, with one row: x add 0.
+    let page = [&[1][..], &[0; 14], &(1_u32 << 30).to_le_bytes(), &[1, 0, 1, 0, b'x'], &[0; 9]].concat();
+    c.run(cmd!("CACHEASIDE.BUFAPPLY", "b", "PAGE", page)).ok();
+    c.repeat(999, "BUFAPPLY b ADD 0-0 # 1");
+    let reply = c.call("BUFAPPLY", "b ADD 0-0 more 1");
+    let dump = c.dump("b");
+    c.restore("b", &dump).ok();
+    assert_names(&reply, "last page");
+}
+
+#[test]
 fn a_purge_or_an_inheritance_leaves_buffers_alone() {
     let (_server, mut c) = start();
     c.buf_add("app:b x 1");
@@ -115,12 +128,27 @@ fn a_write_is_refused_where_it_could_be_lost_and_the_buffer_can_still_be_drained
 }
 
 #[test]
+fn a_transaction_is_refused_whole_and_a_script_is_stopped_when_memory_runs_out() {
+    let (_server, mut c) = start_with("maxmemory 8mb");
+    // The server lets a script that has written go on, whatever its commands' flags.
+    assert!(fill_in_a_script(&mut c).starts_with("OOM"));
+    c.run("CONFIG SET maxmemory 1").ok();
+    let replies = c.pipeline(["MULTI", "CACHEASIDE.BUFADD b x 1", "EXEC"]);
+    assert!(replies[1].error().starts_with("OOM") && replies[2].error().starts_with("EXECABORT"));
+}
+
+/// Puts large values into `b`, and gives the error that ends that.
+fn fill_in_a_script(c: &mut Conn) -> String {
+    let fill = "for n = 1, 5000 do local r = redis.pcall('CACHEASIDE.BUFPUT', 'b', n, ARGV[1]); \
+        if r.err then return r.err end end";
+    c.run(cmd!("EVAL", fill, 1, "b", "v".repeat(64 << 10))).text()
+}
+
+#[test]
 fn a_full_buffer_refuses_new_ids_and_still_counts_for_those_that_it_has() {
     let (_server, mut c) = start();
     c.buf_add("b hot 1");
-    let fill = "for n = 1, 5000 do local r = redis.pcall('CACHEASIDE.BUFPUT', 'b', n, ARGV[1]); \
-        if r.err then return r.err end end";
-    assert!(c.run(cmd!("EVAL", fill, 1, "b", "v".repeat(64 << 10))).text().starts_with("BUFFERFULL"));
+    assert!(fill_in_a_script(&mut c).starts_with("BUFFERFULL"));
     assert!((255 * MIB..=256 * MIB).contains(&c.metric("buffered_bytes")));
     assert!((255 * MIB..270 * MIB).contains(&c.run("MEMORY USAGE b").int()));
     c.buf_add("b hot 1");

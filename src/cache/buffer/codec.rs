@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::names::{BatchName, GenerationName};
+use super::names::{BatchName, GenerationName, LAST_PLACE};
 use super::page::{Change, PAGE_ROWS, Page, Row};
 use crate::cache::entry::layout::{INSTANT, put, take};
 use crate::cache::error::{Error, Result, refuse};
@@ -12,8 +12,6 @@ pub const BUFFER_FORMAT: u8 = 1;
 
 const ADD: u64 = 0;
 const PUT: u64 = 1;
-/// Far more than a buffer can have, and far from overflowing.
-const LAST_PLACE: u64 = 1 << 30;
 
 fn damaged() -> Error {
     Error::Refused("the buffer's page is damaged".into())
@@ -63,7 +61,7 @@ pub fn decode(mut stored: &[u8]) -> Result<(BatchName, Page)> {
 
 fn take_page(rest: &mut &[u8]) -> Option<(BatchName, Page)> {
     let generation = GenerationName { born: Instant(take(rest, INSTANT)?), random: take(rest, 8)? };
-    let place = take(rest, 4).filter(|place| *place <= LAST_PLACE)? as u32;
+    let place = take(rest, 4).filter(|place| *place <= LAST_PLACE.into())? as u32;
     let count = take(rest, 2).filter(|count| (1..=PAGE_ROWS as u64).contains(count))? as usize;
     let mut page = Page::default();
     let mut ids = HashSet::with_capacity_and_hasher(count, foldhash::fast::RandomState::default());

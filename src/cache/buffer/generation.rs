@@ -5,7 +5,7 @@ use std::mem;
 
 use super::Run;
 use super::ledger::Size;
-use super::names::{BatchName, GenerationName};
+use super::names::{BatchName, GenerationName, LAST_PLACE};
 use super::page::{Page, Row, check_room};
 use crate::cache::error::{Result, refuse};
 use crate::cache::maps::{Scrap, Shards};
@@ -64,6 +64,10 @@ impl Generation {
         (self.first_place..).map(|place| BatchName { generation: self.name, place }).zip(&self.pages)
     }
 
+    fn next_place(&self) -> u32 {
+        self.first_place + self.pages.len() as u32
+    }
+
     pub fn pages_mut(&mut self) -> impl Iterator<Item = &mut Page> {
         self.pages.iter_mut()
     }
@@ -101,6 +105,9 @@ impl Generation {
         }
         check_room(row.bytes(), room)?;
         if !self.pages.back().is_some_and(|last| last.takes(row)) {
+            if self.next_place() > LAST_PLACE {
+                refuse!("the generation's last page is full");
+            }
             self.pages.back_mut().into_iter().for_each(Page::shrink);
             self.pages.push_back(Page::default());
         }
@@ -113,7 +120,7 @@ impl Generation {
     }
 
     pub fn append(&mut self, place: u32, page: Page, room: usize) -> Result<()> {
-        if place as usize != self.first_place as usize + self.pages.len() {
+        if place != self.next_place() {
             refuse!("page {place} does not follow its generation's last");
         }
         check_room(page.bytes(), room)?;

@@ -7,6 +7,8 @@ use crate::cache::types::Instant;
 
 /// The last that the stored form can hold.
 pub const LAST_BIRTH: Instant = Instant((1 << 48) - 1);
+/// Far more than a buffer can have, and far from overflowing.
+pub const LAST_PLACE: u32 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GenerationName {

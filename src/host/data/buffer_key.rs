@@ -65,6 +65,7 @@ impl<'a> OpenBuffer<'a> {
         if memory::evicts_any_key(self.ctx) {
             refuse!(Evictable: "under an allkeys maxmemory-policy a buffer could be evicted: use volatile-lru");
         }
+        // `deny-oom` does not stop a script that has already written.
         if memory::state(self.ctx, flags) == Memory::Full {
             return Err(Error::OutOfMemory);
         }

@@ -266,6 +266,14 @@ def test_a_commit_raises_an_unconfirmed_invalidation_and_the_session_goes_on(eng
         assert db.get(Item, 1).price == 120
 
 
+@pytest.mark.filterwarnings("error::sqlalchemy.exc.SAWarning")
+def test_a_connections_commit_raises_an_unconfirmed_invalidation_with_no_warning(engine, server):
+    server.stop()
+    with pytest.raises(InvalidationError), engine.begin() as db:
+        db.execute(new_price(120))
+        price.invalidate(db, 1)
+
+
 def test_a_caller_with_a_connection_waits_for_nobody_even_in_an_outage(engine, server):
     server.admin.execute_command("CACHEASIDE.GET", "a", "LEASE", 600_000)
     with engine.connect():

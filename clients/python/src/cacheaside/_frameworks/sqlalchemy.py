@@ -8,7 +8,7 @@ from inspect import currentframe
 from math import inf
 from time import monotonic
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from wrapt import wrap_function_wrapper
 
@@ -72,6 +72,7 @@ class _Session(View):
         self.tell_loads()
 
 
+_raised_after_commit: WeakSet[Any] = WeakSet()
 _connections: WeakKeyDictionary[Any, _Connection] = WeakKeyDictionary()
 _sessions: WeakKeyDictionary[Any, _Session] = WeakKeyDictionary()
 _users: WeakKeyDictionary[Any, set[_Session]] = WeakKeyDictionary()
@@ -212,6 +213,9 @@ def _transactions_on(connection: Any) -> list[Transaction]:
 
 
 def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwargs: Any) -> None:
+    # A `with` block rolls back after any error of its commit, and SQLAlchemy would warn of that.
+    if name == "rollback" and transaction in _raised_after_commit:
+        return
     view = _connections.get(transaction.connection)
     # One that has ended may be closed again, while its connection is in the next.
     current = transaction.connection.get_transaction() is transaction
@@ -229,7 +233,12 @@ def _end(name: str, call: Callable[..., Any], transaction: Any, args: Any, kwarg
         if view and current:
             view.transaction = view.transaction or view.upcoming
             view.upcoming, view.begun_by_hand = None, False
-            view.end(committed, _awaiter())
+            try:
+                view.end(committed, _awaiter())
+            except BaseException:
+                if committed:
+                    _raised_after_commit.add(transaction)
+                raise
 
 
 def _open_session(call: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> None:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import redis
 
@@ -171,6 +173,15 @@ def test_a_missing_module_or_password_is_an_error_and_not_an_outage(flavour, own
     own_server.admin.config_set("requirepass", "secret")
     with pytest.raises(redis.AuthenticationError):
         flavour.connect(own_server).get("a", never)
+
+
+def test_a_user_who_may_not_list_a_clusters_slots_is_told_so(flavour, cluster):
+    call = cluster.nodes[0].admin.execute_command
+    call("ACL", "SETUSER", "blind", "on", ">secret", "~*", "+@all", "-cluster")
+    flavour.callback(call, "ACL", "DELUSER", "blind")
+    user = SimpleNamespace(url=cluster.url.replace("//", "//blind:secret@"), clustered=True)
+    with pytest.raises(redis.exceptions.NoPermissionError, match="slots"):
+        flavour.connect(user).get("a", never)
 
 
 @pytest.mark.parametrize("command", ["invalidate", "purge"])

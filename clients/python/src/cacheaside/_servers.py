@@ -67,6 +67,12 @@ class Servers:
             if self.clustered and self.ready_until < inf and hasattr(self.client, "initialize"):
                 await self._runtime.shield(self.client.initialize())
             self.ready_until = inf
+        except errors.RedisClusterException as error:
+            # redis-py reports any refusal of CLUSTER SLOTS as "cluster mode is not enabled".
+            refusal = error.__cause__ and error.__cause__.__context__
+            if isinstance(refusal, errors.NoPermissionError):
+                raise refusal from None
+            raise
         finally:
             self._connecting.release()
 

@@ -14,12 +14,12 @@ from cacheaside import (
     Cache,
     InvalidationError,
     WaitTimeout,
-    _background,
     _once,
     transaction,
 )
+from cacheaside._threads import _Threads
 from servers import HOST, Proxy, Server, until
-from support import Asyncio, Loader, Threads, calls, drained, peek, python, start
+from support import Asyncio, Loader, Threads, calls, drained, never, peek, python, start
 
 
 def test_a_hot_id_is_one_row_and_a_batch_is_at_most_a_thousand(flavour, cache, server, key):
@@ -222,6 +222,25 @@ def test_stopping_waits_for_the_batch_in_hand_and_flushing_for_anothers(flavour,
     assert len(save.calls) == 1
 
 
+def test_a_flush_waits_for_as_long_as_another_worker_gets_on(standalone, key, monkeypatch):
+    call, now = standalone.admin.execute_command, [time.monotonic()]
+    for n in range(5):
+        call("CACHEASIDE.BUFAPPLY", key, "ADD", f"{1000 + n}-1", n, 1)
+    batch = call("CACHEASIDE.BUFCLAIM", key)
+
+    async def save_a_batch(runtime, seconds):
+        nonlocal batch
+        now[0] += 40
+        call("CACHEASIDE.BUFSAVED", key, batch[0])
+        batch = call("CACHEASIDE.BUFCLAIM", key)
+
+    monkeypatch.setattr("cacheaside._worker.monotonic", lambda: now[0])
+    monkeypatch.setattr(_Threads, "sleep", save_a_batch)
+    with Cache(standalone.url, timeout=10) as cache:
+        cache.buffer(key).worker(never, database=None).flush(wait=60)
+    assert not standalone.admin.exists(key)
+
+
 def test_a_flush_ends_though_writes_keep_coming(flavour, standalone, key):
     views = flavour.connect(standalone).buffer(key)
     views.add(1)
@@ -251,8 +270,7 @@ def test_switching_the_cache_off_and_on_skips_no_invalidation(standalone, key):
 
 
 @pytest.mark.parametrize("error", [SystemExit, asyncio.CancelledError])
-def test_a_worker_outlives_a_save_that_exits(flavour, standalone, key, error, monkeypatch):
-    monkeypatch.setattr(_background, "_PAUSE_AFTER_CRASH", 0)
+def test_a_worker_outlives_a_save_that_exits(flavour, standalone, key, error, caplog):
     errors = [error]
 
     def save(rows, name):
@@ -262,11 +280,47 @@ def test_a_worker_outlives_a_save_that_exits(flavour, standalone, key, error, mo
     async def save_async(rows, name):
         save(rows, name)
 
-    views = flavour.connect(standalone).buffer(key)
+    cache = flavour.connect(standalone)
+    views = cache.buffer(key)
     views.add(1)
     views.worker(save_async if isinstance(flavour, Asyncio) else save, database=None).start()
     until(lambda: not standalone.admin.exists(key))
-    assert not errors
+    assert cache.stats.worker_failures == 1 and key in caplog.text
+
+
+def test_a_worker_outlives_a_task_group_that_fails(standalone, key):
+    errors = [OSError("the database is down")]
+
+    async def write():
+        if errors:
+            raise errors.pop()
+
+    async def save(rows, name):
+        # Before Python 3.13, this leaves its task marked as cancelled.
+        async with asyncio.TaskGroup() as group:
+            group.create_task(write())
+
+    with Asyncio() as flavour:
+        views = flavour.connect(standalone).buffer(key)
+        views.add(1)
+        views.worker(save, database=None).start()
+        until(lambda: not standalone.admin.exists(key))
+
+
+def test_a_worker_that_was_cancelled_before_it_ran_can_start_again(standalone, key):
+    async def scenario():
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            await cache.buffer(key).add(1)
+            worker = cache.buffer(key).worker(lambda *_: asyncio.sleep(0), database=None)
+            others = asyncio.all_tasks()
+            await worker.start()
+            [task] = asyncio.all_tasks() - others
+            task.cancel()
+            await asyncio.wait([task])
+            await worker.start()
+            await asyncio.to_thread(until, lambda: not standalone.admin.exists(key))
+
+    asyncio.run(scenario())
 
 
 def test_closing_waits_for_a_worker_that_is_stopping_already(standalone, key):

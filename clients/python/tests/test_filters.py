@@ -133,6 +133,38 @@ def test_a_keeper_refuses_a_scan_that_is_used_up(standalone, key, caplog):
         assert cache.get(f"{key}:1", lambda: "row") == "row"
 
 
+@pytest.mark.parametrize("lazy", [lambda keys: (key for key in keys), iter])
+def test_a_later_build_refuses_a_scan_that_is_used_up(flavour, standalone, key, lazy):
+    keys = lazy([f"{key}:1"])
+    cache, scan = flavour.connect(standalone), flavour.function(lambda: keys)
+    assert cache.build_filter(key, scan, **SIZE) == 1
+    with pytest.raises(CacheError, match="what it had before"):
+        cache.build_filter(key, scan, **SIZE)
+    assert cache.get(f"{key}:1", lambda: "row") == "row"
+
+
+def test_a_build_that_fails_has_closed_its_scan(flavour, standalone, key):
+    closed = []
+
+    def scan():
+        try:
+            yield None
+        finally:
+            closed.append(True)
+
+    async def scan_async():
+        try:
+            yield None
+        finally:
+            await asyncio.sleep(0.05)
+            closed.append(True)
+
+    cache = flavour.connect(standalone)
+    with pytest.raises(TypeError):
+        cache.build_filter(key, scan_async if isinstance(flavour, Asyncio) else scan, **SIZE)
+    assert closed
+
+
 @pytest.mark.parametrize("mistake", [{"capacity": 0}, {"capacity": 1e6}, {"error_rate": 1}])
 def test_a_keeper_that_could_never_build_is_refused(standalone, key, mistake):
     with Cache(standalone.url) as cache, pytest.raises(ValueError, match=next(iter(mistake))):
@@ -181,6 +213,14 @@ def test_a_keeper_backs_off_after_a_failed_scan(standalone, key, caplog):
         assert cache.stats.filter_failures == 2
     assert times[1] - times[0] >= 0.75 and times[2] - times[1] >= 1
     assert "the database is down" in caplog.text
+
+
+def test_a_keeper_outlives_a_scan_that_exits(flavour, standalone, key, caplog):
+    cache, scan = flavour.connect(standalone), Loader(SystemExit())
+    cache.keep_filter(key, scan, **SIZE)
+    until(lambda: f"{key!r} failed: SystemExit" in caplog.text and cache.stats.filter_failures)
+    scan.result = []
+    protected(standalone, key)
 
 
 def test_each_keeper_says_what_is_wrong(standalone, key, caplog, monkeypatch):

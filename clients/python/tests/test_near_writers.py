@@ -1,8 +1,10 @@
 """Every writer waits for near caches, whether it keeps copies or not."""
 
 import asyncio
+import gc
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 import redis
@@ -223,6 +225,55 @@ def test_a_cache_that_keeps_no_copies_has_one_connection_and_no_thread(own_serve
         assert set(threading.enumerate()) <= threads
         assert own_server.admin.info("clients")["connected_clients"] == 2
         assert near_info(own_server, "watchers") == cache.stats.near_waits == 0
+
+
+def test_a_purge_asks_the_primaries_of_a_cluster_with_no_thread(cluster, monkeypatch):
+    started, begin = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda each: started.append(each) or begin(each))
+
+    def purges_with_none():
+        started.clear()
+        before = calls(cluster, "syncpurge")
+        cache.purge(tags="t")
+        return not started and calls(cluster, "syncpurge") == before + len(cluster.nodes)
+
+    with Cache(cluster.url, cluster=True, timeout=10) as cache:
+        until(purges_with_none)
+
+
+def test_a_purge_outlasts_a_frozen_process_though_its_connections_are_stale(flavour, cluster, key):
+    cache = flavour.wrap(flavour.client(cluster, client_name=key))
+    cache.purge(tags="frozen")
+    for node in cluster.nodes:
+        for each in node.admin.client_list():
+            if each["name"] == key:
+                node.admin.client_kill_filter(_id=each["id"])
+    frozen = FrozenWatcher(cluster, key)
+    cache.purge(tags="frozen")
+    assert not frozen.may_use_its_copy
+
+
+def test_a_loop_that_ends_as_a_wait_begins_leaves_no_coroutine_behind(standalone, key, recwarn):
+    async def main():
+        def spawn_and_end(*arguments):
+            spawn(*arguments)
+            for task in asyncio.all_tasks():
+                task.cancel()
+
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            runtime = cache._engine().runtime
+            spawn, runtime.spawn = runtime.spawn, spawn_and_end
+            FrozenWatcher(standalone, key)
+            await cache.invalidate(key)
+
+    def ends():
+        with suppress(asyncio.CancelledError):
+            return asyncio.run(main())
+        return True
+
+    until(ends)
+    gc.collect()
+    assert [each for each in recwarn if "never awaited" in str(each.message)] == []
 
 
 def test_many_keys_take_one_sync(flavour, own_server):

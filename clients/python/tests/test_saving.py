@@ -14,7 +14,7 @@ from sqlalchemy import create_engine, text
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
 
-from cacheaside import BYTES, AsyncCache, Cache, CacheError, Codec
+from cacheaside import BYTES, JSON, AsyncCache, Cache, CacheError, Codec
 from databases import DRIVERS, Shop
 from servers import ROOT, until
 from support import ABORT, Loader, peek, python
@@ -198,6 +198,18 @@ def test_a_codec_that_loses_a_server_kills_no_row(shop, views, key):
     decode.result = bytes.decode
     worker.flush()
     assert (shop.views, shop.dead) == ({1: 7}, [])
+
+
+@on(("sqlite", "sqlalchemy"))
+def test_what_a_save_does_to_its_values_is_not_seen_when_they_come_again(shop, key):
+    def save(rows, execute):
+        shop.count([(id, kind, value.pop("n", 0)) for id, kind, value in rows], execute)
+
+    buffer = shop.cache.buffer(key, codec=JSON)
+    for id, n in (1, 5), (2, -1), (3, 7):
+        buffer.put(id, {"n": n})
+    shop.worker(buffer, save).flush()
+    assert (shop.views, [id for id, _, _ in shop.dead]) == ({1: 5, 3: 7}, [b"2"])
 
 
 @on(("sqlite", "sqlalchemy"))
@@ -467,6 +479,29 @@ def test_a_save_that_outlasts_its_lease_is_not_repeated(shop, views, standalone,
     go_on.set()
     until(lambda: shop.cache.stats.repeated_batches)
     assert shop.views == {1: 1}
+
+
+@on(*[("postgresql", library) for library in LIBRARIES])
+def test_a_worker_behind_a_frozen_ones_transaction_says_so(
+    shop, views, standalone, key, monkeypatch
+):
+    monkeypatch.setattr("cacheaside._saving._NAME_WAIT", "10ms")
+    limits = []
+
+    def save(rows, execute):
+        limits.append(execute("SELECT 1 WHERE current_setting('lock_timeout') <> '0'"))
+
+    worker = shop.worker(views, save)
+    views.add(1)
+    worker.flush()
+    views.add(1)
+    name, _ = standalone.admin.execute_command("CACHEASIDE.BUFCLAIM", key, "LEASE", 1)
+    with shop.admin.connect() as frozen:
+        frozen.execute(text(f"INSERT INTO cacheaside_batches VALUES ('{name.decode()}', '#', 0)"))
+        with pytest.raises(CacheError, match="another worker"):
+            worker.flush()
+    worker.flush()
+    assert limits == [0, 0]
 
 
 @on(("postgresql", "sqlalchemy"))

@@ -1,7 +1,6 @@
 """`AsyncCache`, for asyncio."""
 
 import asyncio
-import inspect
 import threading
 from collections.abc import (
     AsyncGenerator,
@@ -64,6 +63,8 @@ class _Asyncio(Runtime):
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._callers: dict[object, object] = {}
+        """The task that waits for each isolated one."""
 
     def event(self) -> _Event:
         return _Event()
@@ -72,8 +73,16 @@ class _Asyncio(Runtime):
         task = asyncio.current_task()
         return bool(task and task.cancelling())
 
-    def is_closed(self) -> bool:
-        return any(task.get_loop().is_closed() for task in list(self._tasks))
+    def has_ended(self) -> bool:
+        return all(task.done() or task.get_loop().is_closed() for task in list(self._tasks))
+
+    async def isolate(self, job: Job[T]) -> T:
+        task = asyncio.create_task(job, name="cacheaside")
+        self._callers[task] = asyncio.current_task()
+        try:
+            return await task
+        finally:
+            del self._callers[task]
 
     def own_databases(self) -> AbstractAsyncContextManager[object]:
         if not uses_django():
@@ -123,8 +132,6 @@ class _Asyncio(Runtime):
         return await asyncio.gather(*jobs)
 
     async def iterate(self, items: Any) -> AsyncGenerator[Any, None]:
-        if inspect.isawaitable(items):
-            items = await items
         if isinstance(items, AsyncIterable):
             async for item in items:
                 yield item
@@ -133,7 +140,8 @@ class _Asyncio(Runtime):
                 yield item
 
     async def drain(self) -> None:
-        while others := self._tasks - {asyncio.current_task()}:
+        own = asyncio.current_task()
+        while others := self._tasks - {own, self._callers.get(own)}:
             await asyncio.wait(others)
 
     async def connect(self, connection: Any) -> None:
@@ -410,7 +418,7 @@ class AsyncCache(Base[redis.Redis | redis.RedisCluster]):
     ) -> AsyncRunning:
         """See `Cache.keep_filter`. It starts a task of the caller's loop."""
         keeper = self._keeper(Recipe(prefix, scan, capacity, ttl, error_rate))
-        running = AsyncRunning(self._background, keeper.step)
+        running = AsyncRunning(self._background, keeper)
         await running.start()
         return running
 

@@ -4,12 +4,11 @@ import threading
 from asyncio import CancelledError
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Protocol
 
-from ._runtime import Event, Job, Runtime
-from ._stats import log
+from ._runtime import Event, Runtime
 
 _FIRST_PAUSE = 0.25
-_PAUSE_AFTER_CRASH = 1.0
 
 
 class Backoff:
@@ -25,20 +24,35 @@ class Backoff:
         return pause
 
 
-Step = Callable[[Event], Job[float]]
-"""Answers how long to pause. It should end soon after the event is set."""
+class Repeated(Protocol):
+    """Both methods answer how long to pause."""
+
+    async def step(self, stopping: Event) -> float:
+        """It should end soon after the event is set."""
+
+    def failed(self, error: BaseException) -> float:
+        """Reports what a step raised."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Run:
-    step: Step
+    job: Repeated
     place: Hashable
     runtime: Runtime
     stopping: Event
 
 
+async def _take_step(run: _Run) -> float | BaseException:
+    try:
+        async with run.runtime.own_databases():
+            return await run.job.step(run.stopping)
+    # The application's function may exit, or await something that was cancelled.
+    except (Exception, SystemExit, CancelledError) as error:
+        return error
+
+
 class Background:
-    """The jobs of one cache, each known by its step."""
+    """The jobs of one cache."""
 
     def __init__(self, place: Callable[[], Hashable], runtime: Callable[[], Runtime]) -> None:
         """`place` gives the caller's event loop, or None for threads."""
@@ -49,48 +63,43 @@ class Background:
     def after_fork(self) -> None:
         # Reentrant, as collecting the task of a closed loop runs its `finally`.
         self._lock = threading.RLock()
-        self._runs: dict[Step, _Run] = {}
+        self._runs: dict[Repeated, _Run] = {}
         self._stopping: set[_Run] = set()
 
-    def start(self, step: Step) -> None:
+    def start(self, job: Repeated) -> None:
         with self._lock:
-            if (run := self._runs.get(step)) and not run.runtime.is_closed():
+            if (run := self._runs.get(job)) and not run.runtime.has_ended():
                 return
             runtime = self._new_runtime()
-            run = _Run(step, self._place(), runtime, runtime.event())
+            run = _Run(job, self._place(), runtime, runtime.event())
             runtime.spawn(self._repeat(run))
-            self._runs[step] = run
+            self._runs[job] = run
 
     async def _repeat(self, run: _Run) -> None:
         try:
             while not run.stopping.is_set():
-                try:
-                    async with run.runtime.own_databases():
-                        pause = await run.step(run.stopping)
-                # The application's function may exit, or await something that was cancelled.
-                except (Exception, SystemExit, CancelledError):
-                    if run.runtime.is_cancelled():
-                        raise
-                    log.exception("a worker or keeper failed, and goes on")
-                    pause = _PAUSE_AFTER_CRASH
+                # Before Python 3.13, a TaskGroup that fails leaves its task marked as cancelled.
+                pause = await run.runtime.isolate(_take_step(run))
                 # Its loop would wait for ever for it to end.
                 if run.runtime.is_cancelled():
                     return
+                if isinstance(pause, BaseException):
+                    pause = run.job.failed(pause)
                 await run.stopping.within(pause)
         finally:
             # A task also ends with its loop.
             with self._lock:
                 self._stopping.discard(run)
-                if self._runs.get(run.step) is run:
-                    del self._runs[run.step]
+                if self._runs.get(run.job) is run:
+                    del self._runs[run.job]
 
-    async def stop(self, *steps: Step) -> None:
+    async def stop(self, *jobs: Repeated) -> None:
         """All, if none is named. It waits for those that are not on another event loop."""
         with self._lock:
-            for step in steps or list(self._runs):
-                if run := self._runs.pop(step, None):
+            for job in jobs or list(self._runs):
+                if run := self._runs.pop(job, None):
                     self._stopping.add(run)
-            runs = [run for run in list(self._stopping) if not steps or run.step in steps]
+            runs = [run for run in list(self._stopping) if not jobs or run.job in jobs]
         for run in runs:
             run.runtime.signal(run.stopping)
         for run in runs:

@@ -9,7 +9,7 @@ from typing import Protocol
 from ._changes import Invalidation, Purge
 from ._link import Link
 from ._outages import first_word, is_denied, is_outage
-from ._runtime import Runtime
+from ._runtime import Job, Runtime
 from ._stats import log
 from ._syncs import Unsynced
 
@@ -86,7 +86,10 @@ class Backlog:
             self._retrying |= start
         if start:
             self._closing = False
-            self._start()
+            try:
+                self._start()
+            except RuntimeError:
+                self._retrying = False  # No thread can be started, so the next read tries.
 
     def retry(self, engine: Engine) -> None:
         """One round for each server that has none under way, so a dead one delays no other."""
@@ -95,11 +98,17 @@ class Backlog:
         for key in list(self.keys):
             by_node[link.node(key)].append(key)
         for node in by_node.keys() - self._sending:
-            self._sending.add(node)
-            runtime.spawn(self._resend(link, node, by_node[node]))
+            self._begin_round(runtime, node, self._resend(link, node, by_node[node]))
         if self.purges and None not in self._sending:
-            self._sending.add(None)
-            runtime.spawn(self._purge_again(link))
+            self._begin_round(runtime, None, self._purge_again(link))
+
+    def _begin_round(self, runtime: Runtime, node: str | None, job: Job[None]) -> None:
+        self._sending.add(node)
+        try:
+            runtime.spawn(job)
+        except RuntimeError:  # No thread can be started, so it is left to the next round.
+            job.close()
+            self._sending.discard(node)
 
     async def run(self, current: Callable[[], Engine]) -> None:
         """Retries until nothing is left. `current` follows a cache that is configured anew."""

@@ -55,6 +55,14 @@ class Connections:
             self._closed.add(connection)
         return connection
 
+    def take_ready(self) -> Any:
+        """`take`, but only one that sends at once, with no connecting or health check first."""
+        connection = self.take()
+        if connection and (connection in self._closed or connection.health_check_interval):
+            self.idle.append(connection)
+            return None
+        return connection
+
     def is_open(self, connection: Any) -> bool:
         return connection not in self._closed
 
@@ -79,16 +87,18 @@ class Connections:
         commands: Sequence[Command],
         until: float = inf,
         patience: float = inf,
+        sent: bool = False,
     ) -> list[Any]:
         """A reply or an error for each command. It hands the connection back.
 
         The replies are due by `until`, and each within `patience`. With neither, within the
-        connection's time-out.
+        connection's time-out. `sent` is for a caller that has used `send` already.
         """
         runtime = self._runtime
         replies: list[Any] = []
         try:
-            await self.send(connection, commands)
+            if not sent:
+                await self.send(connection, commands)
             for _ in commands:
                 try:
                     if (seconds := min(until - monotonic(), patience)) == inf:

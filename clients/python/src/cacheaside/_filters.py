@@ -1,11 +1,9 @@
 """Builds and drops existence filters: on every primary, from one scan."""
 
-from collections.abc import Callable, Collection
-from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
-from weakref import WeakValueDictionary
 
 from . import _views as views
 from ._errors import CacheError
@@ -14,6 +12,7 @@ from ._link import Link
 from ._outages import first_word
 from ._packed import Packed
 from ._runtime import Command, Event, Runtime
+from ._scans import scanning
 from ._stats import log
 from ._values import Key, Seconds, millis
 
@@ -32,7 +31,6 @@ class Recipe:
     capacity: int
     ttl: Seconds
     error_rate: float
-    _used: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         if not callable(self.scan):
@@ -45,16 +43,6 @@ class Recipe:
             raise ValueError(f"capacity is a whole number of at least 1, not {self.capacity!r}")
         if not 1e-12 <= self.error_rate < 1:
             raise ValueError(f"error_rate is from 1e-12 to below 1, not {self.error_rate!r}")
-
-    def keys(self) -> Any:
-        """A generator gives nothing the second time, and a QuerySet what it gave the first."""
-        keys = self.scan()
-        if self._used.get(id(keys)) is keys is not None:
-            raise CacheError("scan returned what it had before, so it would hide rows: query again")
-        if not isinstance(keys, Collection):
-            with suppress(TypeError):  # It takes no weak reference.
-                self._used[id(keys)] = keys
-        return keys
 
 
 class Stopped(Exception):
@@ -157,7 +145,7 @@ class Build:
 
     async def _add_all(self, stopping: Event | None) -> None:
         add, batch = self._namespace.add, []
-        async with aclosing(self._runtime.iterate(self._recipe.keys())) as keys:
+        async with scanning(self._recipe.scan, self._runtime) as keys:
             async for key in keys:
                 if stopping and stopping.is_set():
                     raise Stopped

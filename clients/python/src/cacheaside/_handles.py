@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
-from ._background import Background, Step
+from ._background import Background, Repeated
 from ._buffer import Id, Writer
 from ._databases import database_of
 from ._runtime import run_blocking
@@ -13,8 +13,8 @@ from ._worker import Drainer
 
 
 class _Job:
-    def __init__(self, background: Background, step: Step) -> None:
-        self._background, self._step = background, step
+    def __init__(self, background: Background, job: Repeated) -> None:
+        self._background, self._job = background, job
 
 
 class Running(_Job):
@@ -22,11 +22,11 @@ class Running(_Job):
 
     def start(self) -> None:
         """Does nothing if it is running in this process."""
-        self._background.start(self._step)
+        self._background.start(self._job)
 
     def stop(self) -> None:
         """Waits for a batch that is being saved, or gives up a filter's build."""
-        run_blocking(self._background.stop(self._step))
+        run_blocking(self._background.stop(self._job))
 
     def __enter__(self) -> Self:
         self.start()
@@ -40,10 +40,10 @@ class AsyncRunning(_Job):
     """`Running`, as a task of the loop that starts it."""
 
     async def start(self) -> None:
-        self._background.start(self._step)
+        self._background.start(self._job)
 
     async def stop(self) -> None:
-        await self._background.stop(self._step)
+        await self._background.stop(self._job)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -57,7 +57,7 @@ class Worker(Running):
     """Saves a buffer's writes to the database. Any number may run."""
 
     def __init__(self, background: Background, drainer: Drainer) -> None:
-        super().__init__(background, drainer.step)
+        super().__init__(background, drainer)
         self._drainer = drainer
 
     def start(self) -> None:
@@ -71,7 +71,7 @@ class Worker(Running):
 
 class AsyncWorker(AsyncRunning):
     def __init__(self, background: Background, drainer: Drainer) -> None:
-        super().__init__(background, drainer.step)
+        super().__init__(background, drainer)
         self._drainer = drainer
 
     async def start(self) -> None:

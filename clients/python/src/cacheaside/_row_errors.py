@@ -16,11 +16,16 @@ _MYSQL_CODES = {
 _AMBIGUOUS_COLUMN = 1052
 _SQLITE_NAMES = ("SQLITE_CONSTRAINT", "SQLITE_MISMATCH", "SQLITE_TOOBIG")
 _DUPLICATES = {"23505", 1062, "SQLITE_CONSTRAINT_PRIMARYKEY", "SQLITE_CONSTRAINT_UNIQUE"}
+_LOCK_TIMEOUTS = {"55P03", 1205}
 _UNPARSED = {"ValueError", "ArithmeticError", "ValidationError", "DataError"}
 
 
 def is_duplicate(error: BaseException) -> bool:
     return not _DUPLICATES.isdisjoint(_codes(_causes(error)))
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return not _LOCK_TIMEOUTS.isdisjoint(_codes(_causes(error)))
 
 
 def is_rows_fault(error: BaseException) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from contextvars import Context
 from typing import Any, ClassVar, Protocol
 
@@ -51,9 +51,13 @@ class Runtime(ABC):
         """Whether the caller has been, even if redis-py has swallowed the error."""
         return False
 
-    def is_closed(self) -> bool:
-        """Whether its jobs have been left on a loop that will never run again."""
+    def has_ended(self) -> bool:
+        """Whether its jobs were cancelled, or left on a loop that will never run again."""
         return False
+
+    async def isolate(self, job: Job[T]) -> T:
+        """Runs a job so that nothing it does to its task shows in the caller's `is_cancelled`."""
+        return await job
 
     def own_databases(self) -> AbstractAsyncContextManager[object]:
         """Goes around a background job, so that `release_databases` closes nobody else's."""
@@ -81,6 +85,11 @@ class Runtime(ABC):
     @abstractmethod
     def spawn(self, job: Job[None], context: Context | None = None) -> None:
         """Runs a job in the background, by default with none of the caller's context variables."""
+
+    async def spawn_or_run(self, job: Job[None]) -> None:
+        with suppress(RuntimeError):  # The interpreter is ending, or has no more threads.
+            return self.spawn(job)
+        await job
 
     @abstractmethod
     async def shield(self, job: Job[T]) -> T:

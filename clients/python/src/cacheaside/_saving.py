@@ -1,7 +1,7 @@
 """Saves one batch in one transaction: steps 2 to 5 of the worker in docs/write-behind.md."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from time import time
@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ._databases import Connection
 from ._errors import CacheError
-from ._row_errors import is_duplicate, is_rows_fault
+from ._row_errors import is_duplicate, is_lock_timeout, is_rows_fault
 from ._stats import described
 from ._tables import INSERT_NAME, Undo, column_key
 
@@ -20,6 +20,7 @@ _NOT_UNDONE = "save failed after changing a table with no transactions, so this 
 _INCOMPLETE_ROLLBACK = 1196
 # Stands for the buffer's key beside a batch's name, until all of its rows are accounted for.
 _UNFINISHED = "#"
+_NAME_WAIT = "10s"
 
 
 class Row(NamedTuple):
@@ -44,8 +45,20 @@ class Batch:
         return int(self.name.partition("-")[0])
 
 
-Rows = list[tuple[int, Row]]
-"""Each with its place in the batch."""
+class Rows:
+    """Those of a batch that can be parsed, by their places in it."""
+
+    def __init__(self, parsed: dict[int, Row], parse: Callable[[int], Row]) -> None:
+        self.places = list(parsed)
+        self._parsed = parsed
+        self._parse = parse
+
+    def take(self, places: list[int]) -> list[Row]:
+        """One that was taken before is parsed again, as `save` may have changed its value."""
+        parsed = self._parsed
+        return [parsed.pop(place) if place in parsed else self._parse(place) for place in places]
+
+
 Dead = dict[int, str]
 """Why each dead row died, by its place."""
 
@@ -80,19 +93,36 @@ class _Attempt:
     def run(self, rows: Rows, unusable: Dead) -> Outcome:
         db, batch = self.db, self.batch
         with suppress(Undo), db.transaction():
-            try:
-                db.execute(INSERT_NAME, batch=batch.name, key=_UNFINISHED, born=batch.born)
-            except Exception as error:
-                if is_duplicate(error):
-                    raise Undo from None
-                raise
+            self._insert_name()
             if batch.born <= self._pruned_through(column_key(batch.key)):
                 return self._finish(self._all(_TOO_OLD))
             dead = dict(unusable)
-            if rows:
-                self._save(rows, dead, self._orphans())
+            if rows.places:
+                self._save(rows, rows.places, dead, self._orphans())
             return self._finish(dead)
         return self._repeated()
+
+    def _insert_name(self) -> None:
+        """Raises Undo if it is there already."""
+        db, batch = self.db, self.batch
+        # PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
+        limited = db.dialect == "postgresql" and db.execute(
+            f"SELECT set_config('lock_timeout', '{_NAME_WAIT}', true)"
+            " WHERE current_setting('lock_timeout') = '0'"
+        )
+        try:
+            db.execute(INSERT_NAME, batch=batch.name, key=_UNFINISHED, born=batch.born)
+        except Exception as error:
+            if is_duplicate(error):
+                raise Undo from None
+            if is_lock_timeout(error):
+                raise CacheError(
+                    f"the batch {batch.name} is locked in cacheaside_batches, probably by the"
+                    " open transaction of another worker that is slow, frozen or cut off"
+                ) from error
+            raise
+        if limited:
+            db.execute("SET LOCAL lock_timeout = 0")
 
     def _repeated(self) -> Outcome:
         """A COMMIT in `save`, or DDL on MySQL, commits the name with only some of the rows."""
@@ -131,12 +161,12 @@ class _Attempt:
             raise CacheError("the buffer's row has gone from cacheaside_buffers")
         return int(found[0][0])
 
-    def _save(self, rows: Rows, dead: Dead, orphans: Counter[Any]) -> None:
+    def _save(self, rows: Rows, places: list[int], dead: Dead, orphans: Counter[Any]) -> None:
         fault = None
         # If the savepoint cannot be gone back to, that error comes out instead.
         with suppress(Undo), self.db.savepoint():
             try:
-                self.db.save([row for _, row in rows])
+                self.db.save(rows.take(places))
                 self._check_deferred(orphans)
             except Exception as error:
                 fault = error
@@ -144,14 +174,14 @@ class _Attempt:
         if fault is None:
             return
         if self._left_changes():
-            dead |= {place: f"{_NOT_UNDONE}: {described(fault)}"[:1000] for place, _ in rows}
+            dead |= dict.fromkeys(places, f"{_NOT_UNDONE}: {described(fault)}"[:1000])
         elif not is_rows_fault(fault):
             raise fault
-        elif len(rows) == 1:
-            dead[rows[0][0]] = described(fault)
+        elif len(places) == 1:
+            dead[places[0]] = described(fault)
         else:
-            self._save(rows[: len(rows) // 2], dead, orphans)
-            self._save(rows[len(rows) // 2 :], dead, orphans)
+            self._save(rows, places[: len(places) // 2], dead, orphans)
+            self._save(rows, places[len(places) // 2 :], dead, orphans)
 
     def _left_changes(self) -> bool:
         """Saving the rows again would then count some twice, as in a MyISAM table."""

@@ -43,6 +43,7 @@ class Sentinel:
             self._reports, self._asked = dict(other._reports), other._asked
 
     async def primary(self) -> Address:
+        due: set[int] = set()
         with self._lock:
             now = monotonic()
             if now >= self._asked + ASK_EVERY:
@@ -51,9 +52,10 @@ class Sentinel:
                     self._awaited = self._idle - self._silent or set(self._idle)
                     self._wait_until = now + (_PATIENCE if self._reports else self._timeout)
                 self._asked = now
-                # Each on its own, so that a silent one delays no other.
-                while self._idle:
-                    self._runtime.spawn(self._ask(self._idle.pop()))
+                due, self._idle = self._idle, set()
+        # Each on its own, so that a silent one delays no other.
+        for index in due:
+            await self._runtime.spawn_or_run(self._ask(index))
         if now < self._wait_until:
             await self._answered.within(self._wait_until - now)
         with self._lock:

@@ -4,6 +4,8 @@ A lease after the write that is always so. SYNC only tells the writer that it ma
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Any, NamedTuple
@@ -11,6 +13,8 @@ from typing import Any, NamedTuple
 from redis import exceptions as errors
 from redis.crc import key_slot
 
+from ._connections import Connections
+from ._outages import FAILURES
 from ._runtime import Command, Event, Job, Runtime
 from ._servers import Servers
 from ._stats import Counters
@@ -21,7 +25,7 @@ _LEASE = 0.5
 _PAUSE = 0.01
 
 
-class _Wait(NamedTuple):
+class _Ask(NamedTuple):
     command: Command
     until: float
 
@@ -30,7 +34,7 @@ class Unsynced:
     """What one writer has yet to wait for. Each time counts from a reply, so waits overlap."""
 
     def __init__(self) -> None:
-        self.waits: dict[str, _Wait] = {}
+        self.waits: dict[str, _Ask] = {}
         """For each server that may let it go sooner. One WAIT covers all of a server's news."""
         self.until = 0.0
         """For those that will not."""
@@ -49,7 +53,7 @@ class Unsynced:
             self.give_up(command, reply, until)
         else:
             earlier = self.waits[node].until if node in self.waits else 0.0
-            self.waits[node] = _Wait((*command, b"WAIT"), max(until, earlier))
+            self.waits[node] = _Ask((*command, b"WAIT"), max(until, earlier))
 
     def wait_out_lease(self) -> None:
         self.until = monotonic() + _LEASE
@@ -85,7 +89,7 @@ class Syncs:
             return [self._servers.node(sync[1] if sync[1:] else b"") for sync in syncs]
 
         before, until = owners(), monotonic() + _LEASE
-        [replies] = await self._side_by_side([(send(), until)])
+        [replies] = await self._side_by_side([(send, until)])
         if isinstance(replies, Exception):
             replies = [replies] * len(syncs)
         for sync, reply, node, after in zip(syncs, replies, before, owners(), strict=True):
@@ -95,40 +99,60 @@ class Syncs:
         """After a purge that a whole cluster has confirmed."""
         primaries = self._servers.primaries()
         command, until = (SYNCPURGE, b"PRIMARIES", len(primaries)), monotonic() + _LEASE
-        jobs = [(self._ask(node, command, until, blocking=False), until) for node in primaries]
-        for node, reply in zip(primaries, await self._side_by_side(jobs), strict=True):
+        asks = dict.fromkeys(primaries, _Ask(command, until))
+        for node, reply in (await self._ask_all(asks, blocking=False)).items():
             unsynced.note(node, command, reply, until)
 
     async def wait(self, unsynced: Unsynced) -> None:
         if not (unsynced.waits or unsynced.until):
             return
         self._counters.add("near_waits")
-        waits = unsynced.waits
-        for wait, reply in zip(waits.values(), await self._send_waits(waits), strict=True):
+        for node, reply in (await self._ask_all(unsynced.waits, blocking=True)).items():
+            wait = unsynced.waits[node]
             if isinstance(reply, errors.TimeoutError):
                 # A frozen watcher's lease ends when the time is up, so silence is no failure.
                 unsynced.until = max(unsynced.until, wait.until)
             elif reply != 0:
                 unsynced.give_up(wait.command, reply, wait.until)
         if unsynced.lost_primary:
-            await self._side_by_side([(self._servers.refresh(), unsynced.until)])
+            await self._side_by_side([(self._servers.refresh, unsynced.until)])
         if (left := unsynced.until - monotonic()) > 0:
             await self._runtime.sleep(left)
 
-    async def _send_waits(self, waits: dict[str, _Wait]) -> list[Any]:
-        # The usual case needs no thread: one server, and a connection that has nothing to do first.
-        if len(waits) == 1:
-            [(node, wait)] = waits.items()
-            pool = self._servers.connections(node, blocking=True)
-            if pool and (connection := pool.take()):
-                if not pool.is_open(connection) or connection.health_check_interval:
+    async def _ask_all(self, asks: dict[str, _Ask], blocking: bool) -> dict[str, Any]:
+        """Each server's reply or error."""
+        replies = await self._ask_if_ready(asks, blocking)
+        # A connection may just have been stale.
+        left = [
+            n for n in asks if n not in replies or isinstance(replies[n], errors.ConnectionError)
+        ]
+        jobs = [
+            (partial(self._ask, node, *asks[node], blocking), asks[node].until) for node in left
+        ]
+        return replies | dict(zip(left, await self._side_by_side(jobs), strict=True))
+
+    async def _ask_if_ready(self, asks: dict[str, _Ask], blocking: bool) -> dict[str, Any]:
+        """The usual case needs no thread: it sends to all, and then reads the replies."""
+        taken: dict[str, tuple[Connections, Any]] = {}
+        for node in asks:
+            pool = self._servers.connections(node, blocking)
+            if not (pool and (connection := pool.take_ready())):
+                for pool, connection in taken.values():
                     pool.idle.append(connection)
-                else:
-                    replies = await pool.exchange(connection, [wait.command], wait.until)
-                    if not isinstance(replies[0], errors.ConnectionError):
-                        return replies
-        jobs = [(self._ask(node, *wait, blocking=True), wait.until) for node, wait in waits.items()]
-        return await self._side_by_side(jobs)
+                return {}
+            taken[node] = pool, connection
+        replies: dict[str, Any] = {}
+        try:
+            with suppress(*FAILURES):
+                for node, (pool, connection) in taken.items():
+                    await pool.send(connection, [asks[node].command])
+                for node, (command, until) in asks.items():
+                    pool, connection = taken.pop(node)
+                    [replies[node]] = await pool.exchange(connection, [command], until, sent=True)
+        finally:
+            for pool, connection in taken.values():
+                await pool.discard(connection)
+        return replies
 
     async def _ask(self, node: str, command: Command, until: float, blocking: bool) -> Any:
         while True:
@@ -144,7 +168,9 @@ class Syncs:
                 return reply
             await self._runtime.sleep(_PAUSE)
 
-    async def _side_by_side(self, jobs: Sequence[tuple[Job[Any], float]]) -> list[Any]:
+    async def _side_by_side(
+        self, jobs: Sequence[tuple[Callable[[], Job[Any]], float]]
+    ) -> list[Any]:
         """Each job's result or error. One that is not done by its time is left to end by itself.
 
         They run in the background, as nothing else limits the time of a name lookup, a connection
@@ -153,19 +179,15 @@ class Syncs:
         results: list[Any] = [errors.TimeoutError("no answer within the near lease")] * len(jobs)
         events = [self._runtime.event() for _ in jobs]
 
-        async def run(index: int, job: Job[Any], done: Event) -> None:
+        async def run(index: int, job: Callable[[], Job[Any]], done: Event) -> None:
             try:
-                results[index] = await job
+                results[index] = await job()
             except Exception as error:
                 results[index] = error
             done.set()
 
         for index, (job, _) in enumerate(jobs):
-            task = run(index, job, events[index])
-            try:
-                self._runtime.spawn(task)
-            except RuntimeError:
-                await task  # The interpreter is ending, or has no more threads.
+            await self._runtime.spawn_or_run(run(index, job, events[index]))
         for (_, until), done in zip(jobs, events, strict=True):
             await done.within(until - monotonic())
         return list(results)

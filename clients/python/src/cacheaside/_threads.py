@@ -91,7 +91,7 @@ class _Threads(Runtime):
 
         futures: list[Future[T]] = [Future() for _ in jobs]
         for job, future in zip(jobs, futures, strict=True):
-            self.spawn(run(job, future))
+            await self.spawn_or_run(run(job, future))
         return [future.result() for future in futures]
 
     async def iterate(self, items: Any) -> AsyncGenerator[Any, None]:
@@ -308,7 +308,7 @@ class Cache(Base[redis.Redis | redis.RedisCluster]):
     ) -> Running:
         """Starts a thread that builds the filter when it is due, unless another process does."""
         keeper = self._keeper(Recipe(prefix, scan, capacity, ttl, error_rate))
-        running = Running(self._background, keeper.step)
+        running = Running(self._background, keeper)
         running.start()
         return running
 

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -16,7 +17,7 @@ from ._buffer import Writer
 from ._changes import Changes, Invalidation
 from ._databases import Connection, Database, check_done
 from ._engine import Engine
-from ._errors import WaitTimeout
+from ._errors import CacheError, WaitTimeout
 from ._keys import readable
 from ._row_errors import is_rows_fault, is_undecodable
 from ._runtime import Event
@@ -46,6 +47,9 @@ class _Round:
         """Of those that were there at first. It leaves out what other workers have saved."""
         self.has_older = False
         """By the server's clock, which takes the rows from a faster one's for younger."""
+        self.progressed = self.began
+        """When any worker was last seen to have saved a batch."""
+        self._rows = 0
 
     async def look(self, engine: Engine, key: bytes) -> bool:
         """False if the buffer is empty."""
@@ -56,12 +60,16 @@ class _Round:
         first = self.rows_left is None
         if first:
             self.rows_left = fields[b"ids"]
+        if fields[b"ids"] < self._rows:
+            self.progressed = monotonic()
+        self._rows = fields[b"ids"]
         # The server counts in whole milliseconds.
         self.has_older = first or fields[b"oldest_ms"] + 2 >= elapsed
         return True
 
     def count(self, batch: Batch) -> None:
         self.rows_left = max(0, (self.rows_left or 0) - len(batch.rows))
+        self.progressed = monotonic()
 
 
 class Drainer:
@@ -107,28 +115,28 @@ class Drainer:
                 await self._finish(engine, claim)
                 round.count(claim.batch)
                 self._backoff.reset()
-        except Exception as error:
-            pause = self._backoff.next()
-            message = "the worker of the buffer %r failed, and tries again in %g s: %s"
-            log.error(message, self._buffer.name, pause, described(error), exc_info=error)
-            engine.counters.add("worker_failures")
-            return pause
         finally:
             if busy:
                 await engine.runtime.release_databases()
         self._backoff.reset()
         return max(0, round.began + self._interval - monotonic())
 
+    def failed(self, error: BaseException) -> float:
+        pause = self._backoff.next()
+        message = "the worker of the buffer %r failed, and tries again in %g s: %s"
+        log.error(message, self._buffer.name, pause, described(error), exc_info=error)
+        with suppress(CacheError):  # The cache has no Redis.
+            self._buffer.engine().counters.add("worker_failures")
+        return pause
+
     async def flush(self, wait: Seconds) -> None:
         patience = millis("wait", wait, 0) / 1000
         engine, key, round, alone = self._buffer.engine(), self._buffer.key, _Round(), True
-        progressed = monotonic()
         while await round.look(engine, key) and (round.has_older or (alone and round.rows_left)):
             if claim := await self._claim(engine, key):
                 await self._finish(engine, claim)
                 round.count(claim.batch)
-                progressed = monotonic()
-            elif monotonic() < progressed + patience:
+            elif monotonic() < round.progressed + patience:
                 alone = False
                 await engine.runtime.sleep(_POLL)
             else:
@@ -173,7 +181,7 @@ class Drainer:
         return outcome.dead | unusable.keys()
 
     def _parse(self, batch: Batch) -> tuple[Rows, Dead]:
-        rows, unusable = [], {}
+        rows, unusable = {}, {}
         for place, raw in enumerate(batch.rows):
             try:
                 row = self._buffer.parse(raw)
@@ -189,8 +197,8 @@ class Drainer:
                 if is_rows_fault(error):
                     unusable[place] = described(error)
                     continue
-            rows.append((place, row))
-        return rows, unusable
+            rows[place] = row
+        return Rows(rows, lambda place: self._buffer.parse(batch.rows[place])), unusable
 
     def _store_in(self, batch: Batch, rows: Rows, unusable: Dead, db: Connection) -> Outcome:
         if self._prepared != batch.key:

@@ -222,3 +222,24 @@ def test_an_orderly_exit_that_skips_atexit_closes_its_watcher(own_server, way, s
     with python(ENDING, own_server.url, way) as process:
         assert process.wait() == status
     assert calls(own_server, "near|close") > 0 == near_info(own_server, "watchers")
+
+
+PRELOADED = """
+import sys, cacheaside
+from gevent import joinall, monkey, spawn
+
+cache = cacheaside.Cache(sys.argv[1], timeout=30, near=True)
+monkey.patch_all(ssl=False)
+
+def copy():
+    while not cache.stats.near_hits:
+        cache.get("a", lambda: 1)
+
+joinall([spawn(copy) for _ in range(8)], raise_error=True)
+"""
+
+
+def test_a_cache_from_before_gevents_patching_does_not_deadlock(own_server):
+    """As with gunicorn's --preload. Its locks then block every greenlet."""
+    with python(PRELOADED, own_server.url) as process:
+        assert process.wait(30) == 0

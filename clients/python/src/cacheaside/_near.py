@@ -159,12 +159,15 @@ class Near:
             if servers not in self._primaries:
                 self._compare(servers)
             watcher = self._watchers.get(node)
-            if watcher is None or watcher.grant.ended:
-                self._start(servers, node)
-            elif option := watcher.option:
-                self._claims.add(claim)
-                claim.grants.update(dict.fromkeys(keys, watcher.grant))
+            if watcher and not watcher.grant.ended:
+                if option := watcher.option:
+                    self._claims.add(claim)
+                    claim.grants.update(dict.fromkeys(keys, watcher.grant))
                 return option
+            watcher = self._add_watcher(servers, node)
+        # Not under the lock, as under gevent this yields to other readers on the same thread.
+        if watcher:
+            self._start(watcher)
         return ()
 
     def keep(self, claim: Claim, answers: Iterable[tuple[bytes, Answer | Any]]) -> None:
@@ -190,22 +193,25 @@ class Near:
                     self.store.add(copy)
             yield
 
-    def _start(self, servers: Servers, node: str) -> None:
+    def _add_watcher(self, servers: Servers, node: str) -> Watcher | None:
         if self._retired or clock() < self._paused_until.get(node, -inf):
-            return
+            return None
         if not (model := servers.model(node)):
-            return
-        watcher = Watcher(self, servers, node, model)
+            return None
+        watcher = self._watchers[node] = Watcher(self, servers, node, model)
+        return watcher
+
+    def _start(self, watcher: Watcher) -> None:
         run = partial(Context().run, self._run_apart, watcher.run)
         thread = threading.Thread(target=run, name="cacheaside-near", daemon=True)
-        # In this order, as `retire` takes no lock: it sees the watcher, or is seen here.
-        self._watchers[node] = watcher
+        # `retire` takes no lock: it has seen the watcher, or is seen here.
         if not self._retired:
             with suppress(RuntimeError):  # The interpreter is ending, or has no more threads.
                 thread.start()
-                self._threads.add(thread)
+                with self._lock:
+                    self._threads.add(thread)
                 return
-        del self._watchers[node]
+        self.end(watcher, None)
 
     def apply(self, grant: Grant, news: News, until: float) -> None:
         store, now = self.store, clock()

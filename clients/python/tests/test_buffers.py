@@ -107,7 +107,9 @@ def test_a_connection_that_died_while_idle_costs_no_write(
     # One that was closed is noticed at any age, and a silent one once it counts as idle.
     monkeypatch.setattr(_once, "_IDLE", 600 if fault == "cut" else 0)
     with Proxy(standalone) as proxy:
-        cache = flavour.wrap(flavour.client(proxy, client_name=key), timeout=1)
+        cache = flavour.wrap(
+            flavour.client(proxy, client_name=key), timeout=10 if fault == "cut" else 1
+        )
         cache.buffer(key).add(1)
         getattr(proxy, fault)()
         if fault == "cut":

@@ -109,7 +109,8 @@ def test_max_age_and_min_version_rule_a_copy_out(plain, key):
 def test_a_copy_ends_with_its_entry_and_is_freed_unread(plain, key):
     copied(plain, key, "old", ttl=0.4, grace=60)
     until(lambda: plain.stats.near_copies == plain.stats.near_bytes == 0)
-    assert plain.get(key, lambda: "new") == "new"
+    # A copy's time counts from when its read was sent, so the entry may last a little longer.
+    until(lambda: plain.get(key, lambda: "new") == "new")
 
 
 def test_a_stale_value_is_not_kept(plain, standalone, key):

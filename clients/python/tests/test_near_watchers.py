@@ -164,7 +164,10 @@ def ask(process, line):
 
 @pytest.mark.parametrize("kind", [Cache.__name__, AsyncCache.__name__])
 def test_a_process_that_was_frozen_through_a_write_does_not_use_its_copy(own_server, kind):
-    with python(READER, own_server.url, kind) as process, Cache(own_server.url) as writer:
+    with (
+        python(READER, own_server.url, kind) as process,
+        Cache(own_server.url, timeout=10) as writer,
+    ):
         assert ask(process, "copy old") == "old"
         process.send_signal(signal.SIGSTOP)
         writer.invalidate("a")

@@ -271,6 +271,8 @@ def test_a_loop_that_ends_as_a_wait_begins_leaves_no_coroutine_behind(standalone
             return asyncio.run(main())
         return True
 
+    gc.collect()
+    recwarn.clear()
     until(ends)
     gc.collect()
     assert [each for each in recwarn if "never awaited" in str(each.message)] == []

@@ -159,11 +159,9 @@ class AnnotationTest {
   }
 
   @OnBoth
-  void anEntryThatNoLongerDecodesIsReplaced(App app, boolean sync) throws InterruptedException {
+  void anEntryThatNoLongerDecodesIsReplaced(App app, boolean sync) {
     long id = Database.newRow("tea");
     app.cache("products").put(id, new FromAnOlderRelease());
-    // MAXAGE passes over the entry, and cannot in the millisecond of its write.
-    Thread.sleep(2);
     assertThat(app.timeToLive("products", id)).isPositive();
     if (app.side == Side.STOCK) {
       assertThatThrownBy(() -> app.read(id, sync)).isInstanceOf(SerializationException.class);

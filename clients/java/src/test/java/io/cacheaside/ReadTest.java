@@ -38,6 +38,18 @@ class ReadTest extends ClientTest {
   }
 
   @Test
+  void anEntryThatDoesNotDecodeIsReplacedEvenInTheMillisecondOfItsWrite() {
+    use(Setup.JEDIS);
+    Region<String> strict = cache.region(ScenarioCall.CODEC);
+    for (int i = 0; i < 200; i++) {
+      setup.nodeOf(key).call("CACHEASIDE.SET", key, "garbage", "FORCE");
+      assertThat((i % 2 == 0 ? strict : strict.lease(Duration.ZERO)).get(key, () -> "new"))
+          .isEqualTo("new");
+      assertThat(peek(key)).isEqualTo("hit new");
+    }
+  }
+
+  @Test
   void aNullRowDoesNotOutliveAShortTtlAndCanBeLeftUncached() {
     use(Setup.LETTUCE);
     texts.ttl(Duration.ofSeconds(20)).get(key, () -> null);

@@ -22,7 +22,7 @@ import org.springframework.util.Assert;
 
 /** A scenario's step that calls the client, with its scripted loader. It starts when it is made. */
 final class ScenarioCall {
-  private static final RedisSerializer<String> CODEC =
+  static final RedisSerializer<String> CODEC =
       new StringRedisSerializer() {
         @Override
         public String deserialize(byte[] bytes) {

@@ -17,6 +17,7 @@ import io.cacheaside.internal.protocol.Command.Verb;
 import io.cacheaside.internal.protocol.Outage;
 import io.cacheaside.internal.protocol.Reply;
 import io.cacheaside.internal.runtime.Counters;
+import io.cacheaside.internal.runtime.Deadline;
 import io.cacheaside.internal.runtime.Logging;
 import io.cacheaside.internal.write.Backlog;
 import java.time.Duration;
@@ -185,8 +186,14 @@ public final class Answers {
    * The request, refusing those values. Unlike an invalidation, that fences no load, so one caller
    * replaces each while the others wait.
    */
-  static <V> Request<V> passingOver(Request<V> request, Collection<Answer> values) {
+  static <V> CompletableFuture<Request<V>> passingOver(
+      Request<V> request, Collection<Answer> values) {
     long youngest = values.stream().mapToLong(Answer::ageMillis).min().orElseThrow();
-    return request.with(options -> options.maxAge = Duration.ofMillis(Math.max(0, youngest - 1)));
+    Request<V> refusing =
+        request.with(options -> options.maxAge = Duration.ofMillis(Math.max(0, youngest - 1)));
+    // MAXAGE cannot refuse a value in the millisecond of its write.
+    return youngest > 0
+        ? completedFuture(refusing)
+        : request.caller().pause(2, Deadline.in(Duration.ofMillis(2))).thenApply(ended -> refusing);
   }
 }

@@ -141,7 +141,8 @@ public final class LeasedReads {
       }
       return isSecond
           ? loads.fetch(request, keys, Map.of(), false).thenAccept(entries::putAll)
-          : new Read<>(Answers.passingOver(request, undecodable.values()), entries, true).all(keys);
+          : Answers.passingOver(request, undecodable.values())
+              .thenCompose(again -> new Read<>(again, entries, true).all(keys));
     }
 
     /** True when all are read, and null for another round. */

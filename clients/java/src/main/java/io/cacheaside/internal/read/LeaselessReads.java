@@ -147,11 +147,9 @@ public final class LeaselessReads {
                   });
               return unusable.isEmpty() || isSecond
                   ? Futures.done()
-                  : ask(
-                      Answers.passingOver(request, unusable.values()),
-                      List.copyOf(unusable.keySet()),
-                      misses,
-                      true);
+                  : Answers.passingOver(request, unusable.values())
+                      .thenCompose(
+                          again -> ask(again, List.copyOf(unusable.keySet()), misses, true));
             });
   }
 

@@ -267,9 +267,9 @@ public final class Region<V> {
   }
 
   /**
-   * Says that no caller changes a value, so that near hits share one object. Otherwise each decodes
-   * its own, unless the serializer is one of Spring's and the client can see that the value is
-   * immutable.
+   * Says that all callers decode a value alike and none changes it, so that near hits share one
+   * object. Otherwise each decodes its own, unless the serializer is Spring's for strings or JDK
+   * serialization, and the client can see that the value is immutable.
    */
   public Region<V> immutable() {
     return immutable(true);

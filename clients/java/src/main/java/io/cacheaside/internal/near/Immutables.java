@@ -36,7 +36,9 @@ final class Immutables {
           BigInteger.class,
           UUID.class);
 
-  /** Fields, because an accessor may return something else. Empty if one cannot be read. */
+  /**
+   * Fields, because an accessor may return something else. Empty for a type that is never shared.
+   */
   private static final ClassValue<Optional<List<Field>>> FIELDS =
       new ClassValue<>() {
         @Override
@@ -48,7 +50,7 @@ final class Immutables {
                           !Modifier.isStatic(field.getModifiers())
                               && !field.getType().isPrimitive())
                   .toList();
-          return fields.stream().allMatch(Field::trySetAccessible)
+          return !decodesItself(type) && fields.stream().allMatch(Field::trySetAccessible)
               ? Optional.of(fields)
               : Optional.empty();
         }
@@ -69,6 +71,12 @@ final class Immutables {
     }
     Stream<?> parts = depth == 0 ? null : partsOf(value);
     return parts != null && parts.allMatch(part -> includes(part, depth - 1));
+  }
+
+  /** These hooks of JDK serialization may give each caller something else. */
+  private static boolean decodesItself(Class<?> record) {
+    return Stream.of("readResolve", "writeReplace")
+        .anyMatch(hook -> ReflectionUtils.findMethod(record, hook) != null);
   }
 
   private static boolean isTime(Object value) {

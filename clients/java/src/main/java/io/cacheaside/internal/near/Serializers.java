@@ -2,24 +2,27 @@ package io.cacheaside.internal.near;
 
 import java.util.Set;
 import org.springframework.beans.DirectFieldAccessor;
+import org.springframework.core.serializer.DefaultDeserializer;
+import org.springframework.core.serializer.support.DeserializingConverter;
+import org.springframework.data.redis.serializer.JdkSerializationRedisSerializer;
 import org.springframework.data.redis.serializer.RedisSerializationContext.SerializationPair;
 import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.data.redis.serializer.StringRedisSerializer;
 
 /**
- * Which serializers give every caller the same result. The application's own may decrypt or mask by
- * the caller's tenant, so what it has decoded for one must not go to another.
+ * Which serializers give every caller the same result. The application's code may decrypt or mask
+ * by the caller's tenant, so what it has decoded for one must not go to another.
+ *
+ * <p>Jackson's are not among them. Modules, mix-ins, handlers and annotations all bring such code
+ * in, and a mapper cannot be asked whether it has any.
  */
 public final class Serializers {
-  // By name, because each version of Spring Data has its own, and Jackson may be missing.
-  private static final Set<String> STOCK =
-      Set.of(
-          "StringRedisSerializer",
-          "GenericToStringSerializer",
-          "JdkSerializationRedisSerializer",
-          "Jackson2JsonRedisSerializer",
-          "JacksonJsonRedisSerializer",
-          "GenericJackson2JsonRedisSerializer",
-          "GenericJacksonJsonRedisSerializer");
+  private static final Set<Class<?>> DECODERS =
+      Set.of(StringRedisSerializer.class, DefaultDeserializer.class);
+
+  /** These are as stock as the deserializer that they were given. */
+  private static final Set<Class<?>> WRAPPERS =
+      Set.of(JdkSerializationRedisSerializer.class, DeserializingConverter.class);
 
   /** A serializer of ours that leaves the decoding to a pair of Spring's. */
   public interface Delegating {
@@ -29,19 +32,24 @@ public final class Serializers {
   private Serializers() {}
 
   static boolean isStock(Object serializer) {
-    return serializer instanceof Delegating ours
-        ? ours.isStock()
-        : isSprings(serializer) && STOCK.contains(serializer.getClass().getSimpleName());
+    if (serializer instanceof Delegating ours) {
+      return ours.isStock();
+    }
+    return serializer != null
+        && (DECODERS.contains(serializer.getClass())
+            || WRAPPERS.contains(serializer.getClass()) && holdsStock(serializer, "deserializer"));
   }
 
-  /** A pair has no getter for its serializer. */
   public static boolean readsWithStock(SerializationPair<?> pair) {
-    if (!isSprings(pair) || !isSprings(pair.getReader())) {
-      return false;
-    }
-    DirectFieldAccessor reader = new DirectFieldAccessor(pair.getReader());
-    return reader.isReadableProperty("serializer")
-        && isStock(reader.getPropertyValue("serializer"));
+    return isSprings(pair)
+        && isSprings(pair.getReader())
+        && holdsStock(pair.getReader(), "serializer");
+  }
+
+  /** Spring has no getters for these fields. */
+  private static boolean holdsStock(Object owner, String field) {
+    DirectFieldAccessor fields = new DirectFieldAccessor(owner);
+    return fields.isReadableProperty(field) && isStock(fields.getPropertyValue(field));
   }
 
   private static boolean isSprings(Object object) {

@@ -2,7 +2,6 @@ package io.cacheaside.internal.near;
 
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
-import io.cacheaside.internal.connection.Link;
 import io.cacheaside.internal.protocol.News;
 import java.util.Comparator;
 import java.util.HashMap;
@@ -23,7 +22,10 @@ import java.util.function.Consumer;
 final class Holdings {
   private static final int STRIPES = 1024;
 
-  volatile long leaseEndNanos = System.nanoTime();
+  /** A read that began before this is older than all the copies, and so may use any. */
+  private final long neverLeased = System.nanoTime();
+
+  volatile long leaseEndNanos = neverLeased;
 
   /** How many answers have been applied. */
   volatile long answers;
@@ -111,9 +113,9 @@ final class Holdings {
     return ended;
   }
 
-  /** Ends the lease for good. */
+  /** Ends the lease for good. An end by the clock would renew it for a read that has stalled. */
   void end() {
     ended = true;
-    leaseEndNanos = System.nanoTime() - Link.NEAR_LEASE.toNanos();
+    leaseEndNanos = neverLeased;
   }
 }

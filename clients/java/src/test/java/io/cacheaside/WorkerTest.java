@@ -368,6 +368,24 @@ class WorkerTest extends WorkerFixture {
   }
 
   @Test
+  void anInterruptInAPauseDoesNotEndTheWorker() {
+    use(Setup.LETTUCE);
+    CompletableFuture<Thread> thread = new CompletableFuture<>();
+    Buffer buffer = cache.buffer(key);
+    buffer.add(1, 1);
+    buffer
+        .worker((rows, batch) -> thread.complete(Thread.currentThread()))
+        .interval(Duration.ofSeconds(2))
+        .start();
+    Waits.until(() -> isDrained() && thread.join().getState() == Thread.State.TIMED_WAITING);
+
+    buffer.add(1, 1);
+    thread.join().interrupt();
+
+    Waits.until(this::isDrained);
+  }
+
+  @Test
   void aFlushEndsWhileWritesKeepComingAndKeepsTheirOrder() {
     use(Setup.LETTUCE);
     Buffer seen = cache.buffer(key);

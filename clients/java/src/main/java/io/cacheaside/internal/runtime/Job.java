@@ -42,15 +42,18 @@ public final class Job {
     }
   }
 
-  private Void repeat(CountDownLatch latch) throws InterruptedException {
+  private void repeat(CountDownLatch latch) {
     BooleanSupplier isStopping = () -> latch.getCount() == 0 || threads.io.isShutdown();
     while (!isStopping.getAsBoolean()) {
       Duration pause = step.run(isStopping);
-      // An interrupt that the application's code has left behind must not end the job.
+      // The application's code may have left an interrupt behind, which would skip the pause.
       Thread.interrupted();
-      latch.await(pause.toNanos(), TimeUnit.NANOSECONDS);
+      try {
+        latch.await(pause.toNanos(), TimeUnit.NANOSECONDS);
+      } catch (InterruptedException e) {
+        // Only a stop ends the job. This may be a late one from a time limit around the step.
+      }
     }
-    return null;
   }
 
   public synchronized boolean isRunning() {

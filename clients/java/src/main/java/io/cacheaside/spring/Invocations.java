@@ -47,9 +47,7 @@ final class Invocations implements MethodInterceptor {
   @Override
   public Object invoke(MethodInvocation call) throws Throwable {
     Class<?> type = AopProxyUtils.ultimateTargetClass(Objects.requireNonNull(call.getThis()));
-    Shape shape =
-        shapes.computeIfAbsent(
-            new MethodClassKey(call.getMethod(), type), key -> shapeOf(call.getMethod(), type));
+    Shape shape = knownShapeOf(call.getMethod(), type);
     Invocation invocation = Invocation.enter(shape.style, shape.caches, shape.puts);
     if (shape.style != Style.PUBLISHER) {
       invocation.started.complete(null);
@@ -148,6 +146,13 @@ final class Invocations implements MethodInterceptor {
     }
     Moment mark = client.link.isCluster() ? null : client.invalidator.mark(client.link);
     return new Invocation.Start(client, mark != null ? mark : Moment.now(), mark != null);
+  }
+
+  /** computeIfAbsent alone would lock on every call of a method that shares its hash bucket. */
+  private Shape knownShapeOf(Method method, Class<?> type) {
+    MethodClassKey key = new MethodClassKey(method, type);
+    Shape known = shapes.get(key);
+    return known != null ? known : shapes.computeIfAbsent(key, same -> shapeOf(method, type));
   }
 
   private Shape shapeOf(Method method, Class<?> type) {

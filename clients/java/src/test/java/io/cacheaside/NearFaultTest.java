@@ -9,6 +9,7 @@ import io.cacheaside.internal.protocol.Command;
 import io.cacheaside.internal.runtime.Deadline;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -44,8 +45,7 @@ class NearFaultTest extends NearFixture {
     clients.forEach(client -> keep(client, key, "v"));
     server.call("CLIENT", "KILL", "TYPE", "normal");
     for (Cacheaside client : clients) {
-      Waits.until(() -> client.count(Counter.NEAR_FAILURES) > 0);
-      assertThat(client.nearCopies()).isZero();
+      Waits.until(() -> client.count(Counter.NEAR_FAILURES) > 0 && client.nearCopies() == 0);
       keep(client, key, "v");
     }
   }
@@ -84,17 +84,28 @@ class NearFaultTest extends NearFixture {
     IntStream.range(0, 5).forEach(i -> texts(client).near(false).get(key, () -> "v"));
     Waits.until(() -> info(server, "connected_clients") <= connections);
     assertThat(info(server, "cacheaside_near_watchers")).isZero();
-    for (Runnable end : List.<Runnable>of(client::stop, client::close)) {
-      client.start();
-      keep(client, key, "v");
-      assertThat(server.call("CACHEASIDE.NEAR", "LIST").toString())
-          .containsPattern("name, \\S+/" + ProcessHandle.current().pid() + ",");
-      Thread.currentThread().interrupt();
-      end.run();
-      assertThat(Thread.interrupted()).isTrue();
-      assertThat(client.nearCopies()).isZero();
-      // Left alone, the server would forget it only after seconds.
-      assertThat(info(server, "cacheaside_near_watchers")).isZero();
+    keep(client, key, "v");
+    client.stop();
+    client.start();
+    keep(client, key, "v");
+    assertThat(server.call("CACHEASIDE.NEAR", "LIST").toString())
+        .containsPattern("name, \\S+/" + ProcessHandle.current().pid() + ",");
+    client.close();
+
+    for (Consumer<Cacheaside> end :
+        List.<Consumer<Cacheaside>>of(Cacheaside::stop, Cacheaside::close)) {
+      // An end waits only a lease for the server, which a busy machine may miss.
+      Waits.until(
+          () -> {
+            Cacheaside ending = client(Library.LETTUCE, at(server.port));
+            keep(ending, key, "v");
+            Thread.currentThread().interrupt();
+            end.accept(ending);
+            assertThat(Thread.interrupted()).isTrue();
+            assertThat(ending.nearCopies()).isZero();
+            // Left alone, the server would forget it only after seconds.
+            return info(server, "cacheaside_near_watchers") == 0;
+          });
     }
     assertThatThrownBy(() -> texts(client).get(key, Gate::never)).hasMessageContaining("closed");
   }

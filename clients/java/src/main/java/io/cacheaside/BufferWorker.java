@@ -11,26 +11,32 @@ import java.time.Duration;
 import java.util.Collection;
 import java.util.Objects;
 import java.util.function.Function;
-import org.springframework.context.SmartLifecycle;
 
 /**
  * Saves a {@link Buffer}'s writes in batches. Any number may run, in any process. As a bean, it
- * starts and stops with the context. Set its options before it starts.
+ * starts and stops with the context. Set its options before it starts. A stop finishes the batch in
+ * hand, and other writes stay in Redis.
  */
-public final class BufferWorker implements AutoCloseable, SmartLifecycle {
+public final class BufferWorker extends BackgroundJob {
   private final Drainer drainer;
-  private final Job job;
 
   BufferWorker(Engine engine, String key, Store store) {
-    drainer =
+    this(
+        engine,
+        key,
         new Drainer(
             engine.link,
             engine.threads,
             engine.counters,
             key,
             store,
-            keys -> engine.invalidate(keys.stream().map(Invalidation::of).toList()));
-    job = new Job(engine.threads, "The worker of the buffer " + Logging.quote(key), drainer::round);
+            keys -> engine.invalidate(keys.stream().map(Invalidation::of).toList())));
+  }
+
+  private BufferWorker(Engine engine, String key, Drainer drainer) {
+    super(
+        new Job(engine.threads, "The worker of the buffer " + Logging.quote(key), drainer::round));
+    this.drainer = drainer;
   }
 
   /** Gives the keys that depend on an id's row, to be invalidated once it is saved. */
@@ -64,32 +70,5 @@ public final class BufferWorker implements AutoCloseable, SmartLifecycle {
    */
   public void flush(Duration wait) {
     drainer.flush(Objects.requireNonNull(wait, "wait"));
-  }
-
-  @Override
-  public void start() {
-    job.start();
-  }
-
-  /** Waits for up to 10 seconds for the batch in hand. Other writes stay in Redis. */
-  @Override
-  public void stop() {
-    job.stop();
-  }
-
-  @Override
-  public boolean isRunning() {
-    return job.isRunning();
-  }
-
-  /** As a bean, it stops after the web server, and just before the client. */
-  @Override
-  public int getPhase() {
-    return Cacheaside.PHASE + 1;
-  }
-
-  @Override
-  public void close() {
-    stop();
   }
 }

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.net.SocketException;
+import java.sql.Connection;
 import java.sql.SQLException;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -17,6 +18,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.springframework.dao.DataAccessException;
 import org.springframework.jdbc.core.JdbcTemplate;
+import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 
 /** The worker's steps, on real databases. */
 class WorkerTest extends WorkerFixture {
@@ -225,6 +227,49 @@ class WorkerTest extends WorkerFixture {
     }
     worker().flush();
     assertThat(counts()).containsExactly(1L, 0L, 0L);
+  }
+
+  @Test
+  void onlyTheWaitForABatchsNameIsLimited() {
+    use(Database.POSTGRES);
+    String limit = "current_setting('lock_timeout')";
+    views.add(1, 1);
+    worker().flush();
+    sql.execute("delete from cacheaside_batches");
+    sql.execute("alter table cacheaside_batches add patience text default " + limit);
+    List<String> limits = new ArrayList<>();
+    views.add(1, 1);
+    views
+        .worker(pool, rows -> limits.add(sql.queryForObject("select " + limit, String.class)))
+        .flush();
+    limits.add(sql.queryForObject("select patience from cacheaside_batches", String.class));
+    assertThat(limits).containsExactly("0", "10s");
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"MARIADB", "POSTGRES"})
+  void aWorkerBehindAFrozenOnesTransactionSaysSo(Database database) throws SQLException {
+    use(database);
+    views.add(1, 1);
+    worker().flush();
+    views.add(1, 1);
+    Object name = ((List<?>) redis("CACHEASIDE.BUFCLAIM", key, "LEASE", "1")).get(0);
+    try (Connection frozen = pool.getConnection();
+        Connection own = pool.getConnection()) {
+      frozen.setAutoCommit(false);
+      frozen
+          .createStatement()
+          .execute("insert into cacheaside_batches values ('" + name + "', '#', 0)");
+      own.createStatement()
+          .execute(
+              database == Database.POSTGRES
+                  ? "set lock_timeout = 100"
+                  : "set innodb_lock_wait_timeout = 0");
+      BufferWorker behind = views.worker(new SingleConnectionDataSource(own, true), this::save);
+      assertThatThrownBy(behind.lease(BRIEF)::flush).hasMessageContaining("another worker");
+    }
+    worker().flush();
+    assertThat(counts()).containsExactly(2L, 0L, 0L);
   }
 
   @Test

@@ -28,6 +28,8 @@ final class RowErrors {
   /** A mistake in the query, which MySQL files in class 23. */
   private static final int MYSQL_AMBIGUOUS_COLUMN = 1052;
 
+  private static final int MYSQL_LOCK_TIMEOUT = 1205;
+
   /** By name, for Jackson's and Gson's. */
   private static final Set<String> UNPARSED =
       Set.of(
@@ -59,6 +61,15 @@ final class RowErrors {
         || causes.stream()
             .flatMap(RowErrors::types)
             .anyMatch(type -> UNPARSED.contains(type.getSimpleName()));
+  }
+
+  static boolean isLockTimeout(Throwable error) {
+    return causes(error).stream()
+        .anyMatch(
+            cause ->
+                cause instanceof SQLException sql
+                    && ("55P03".equals(sql.getSQLState())
+                        || sql.getErrorCode() == MYSQL_LOCK_TIMEOUT));
   }
 
   private static boolean isOutage(Throwable error) {

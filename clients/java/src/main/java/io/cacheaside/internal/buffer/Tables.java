@@ -28,6 +28,10 @@ final class Tables {
   private static final String UNFINISHED = "#";
 
   private static final int MYSQL_PARTIAL_ROLLBACK = 1196;
+  private static final String NAME_WAIT = "10s";
+  private static final String LOCKED =
+      " is locked in cacheaside_batches, probably by the open transaction of another worker"
+          + " that is slow, frozen or cut off";
 
   private final boolean isPostgres;
   private final boolean isMysql;
@@ -142,11 +146,24 @@ final class Tables {
 
   /** False if it is there already. The transaction must then be rolled back. */
   boolean insertName(Batch batch) {
-    return insertNew(
-        "INSERT INTO cacheaside_batches (batch, buffer_key, born) VALUES (?, ?, ?)",
-        batch.name(),
-        UNFINISHED,
-        batch.born());
+    // PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
+    boolean isLimited =
+        isPostgres
+            && finds(
+                "SELECT set_config('lock_timeout', ?, true) WHERE current_setting('lock_timeout') = '0'",
+                NAME_WAIT);
+    try {
+      String insert = "INSERT INTO cacheaside_batches (batch, buffer_key, born) VALUES (?, ?, ?)";
+      boolean isNew = insertNew(insert, batch.name(), UNFINISHED, batch.born());
+      if (isNew && isLimited) {
+        sql.execute("SET LOCAL lock_timeout = 0");
+      }
+      return isNew;
+    } catch (DataAccessException e) {
+      throw RowErrors.isLockTimeout(e)
+          ? new CacheasideException("The batch " + batch.name() + LOCKED, e)
+          : e;
+    }
   }
 
   private boolean insertNew(String insert, Object... values) {

@@ -1,7 +1,11 @@
 import asyncio
+import sqlite3
 import threading
 import time
+import weakref
 from collections import Counter
+from contextlib import closing
+from functools import partial
 
 import pytest
 import redis
@@ -141,6 +145,27 @@ def test_a_later_build_refuses_a_scan_that_is_used_up(flavour, standalone, key, 
     with pytest.raises(CacheError, match="what it had before"):
         cache.build_filter(key, scan, **SIZE)
     assert cache.get(f"{key}:1", lambda: "row") == "row"
+
+
+def test_a_build_keeps_nothing_of_its_scan_and_takes_an_empty_one(standalone, key):
+    rows, cursors = [f"{key}:1"], weakref.WeakSet()
+
+    def scan():
+        cursors.add(cursor := (row for row in rows))
+        return map(str, cursor)
+
+    with Cache(standalone.url, timeout=10) as cache:
+        assert cache.build_filter(key, scan, **SIZE) == 1
+        rows.clear()
+        assert cache.build_filter(key, scan, **SIZE) == 0
+    assert not cursors
+
+
+def test_build_filter_takes_one_cursor_that_is_run_again(standalone, key):
+    with closing(sqlite3.connect(":memory:")) as db, Cache(standalone.url, timeout=10) as cache:
+        db.row_factory = lambda cursor, row: row[0]
+        scan = partial(db.cursor().execute, f"SELECT '{key}:1'")
+        assert [cache.build_filter(key, scan, **SIZE) for _ in range(2)] == [1, 1]
 
 
 def test_a_build_that_fails_has_closed_its_scan(flavour, standalone, key):

@@ -119,6 +119,9 @@ public final class Drainer {
     while (!gaveUp.get() && round.mayHaveMore(isAlone)) {
       if (saveNext(round)) {
         patience = Deadline.in(wait);
+      } else if (round.hasShrunk()) {
+        isAlone = false;
+        patience = Deadline.in(wait);
       } else if (patience.passed()) {
         throw new CacheasideException("Another worker has a batch of " + Logging.quote(key), null);
       } else {

@@ -15,6 +15,8 @@ final class Round {
   private boolean hasLooked;
   private long rowsLeft;
   private boolean hasOlder;
+  private long rows;
+  private boolean hasShrunk;
 
   Round(Supplier<Reply> bufinfo) {
     this.bufinfo = bufinfo;
@@ -34,6 +36,11 @@ final class Round {
     return look() && (hasOlder || isAlone && rowsLeft > 0);
   }
 
+  /** Whether the last look showed that some worker had saved a batch. */
+  boolean hasShrunk() {
+    return hasShrunk;
+  }
+
   void count(Batch saved) {
     rowsLeft -= saved.rows().size();
   }
@@ -47,7 +54,9 @@ final class Round {
     }
     // The server counts in whole milliseconds.
     hasOlder = !hasLooked || field(info, "oldest_ms") + 2 >= elapsed;
-    rowsLeft = hasLooked ? rowsLeft : field(info, "ids");
+    hasShrunk = field(info, "ids") < rows;
+    rows = field(info, "ids");
+    rowsLeft = hasLooked ? rowsLeft : rows;
     hasLooked = true;
     return true;
   }

@@ -30,6 +30,21 @@ class RoundTest {
   }
 
   @Test
+  void aFlushSeesThatAnotherWorkerGetsOn() {
+    var ids = List.of(9L, 9L, 8L, 8L, 10L, 9L).iterator();
+    Round round =
+        new Round(
+            () ->
+                Reply.of(
+                    List.of(
+                        "ids".getBytes(UTF_8), ids.next(), "oldest_ms".getBytes(UTF_8), 60_000L)));
+    for (boolean hasShrunk : List.of(false, false, true, false, false, true)) {
+      assertThat(round.mayHaveMore(false)).isTrue();
+      assertThat(round.hasShrunk()).isEqualTo(hasShrunk);
+    }
+  }
+
+  @Test
   void aWorkerPausesThoughNewWritesSeemOld() {
     Round round = twoRowsAged(3_600_000);
     for (int i = 0; i < 2; i++) {

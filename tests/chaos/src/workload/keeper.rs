@@ -42,6 +42,8 @@ fn rebuild(client: &mut Client, builds: &mut Builds) -> Option<()> {
         return Some(());
     }
     let (began, rows) = (now(), early.unwrap_or_else(|| client.world.table.snapshot()));
+    // Or a short stage, whose only scan is of an empty table, would have no insert in a build.
+    await_inserts(client, 9);
     let slowness = client.one_of(&[2, 10, 10, 60]);
     for chunk in rows.chunks(rows.len() / ADDS_A_SCAN + 1) {
         let names: Vec<_> = chunk.iter().map(|id| id.name()).collect();
@@ -84,8 +86,12 @@ fn begin(client: &mut Client, builds: &mut Builds) -> Option<()> {
 
 /// The control's mistake: rows are inserted between its snapshot and its BEGIN.
 fn scan_too_early(client: &mut Client) -> Vec<Id> {
-    let table = &client.world.table;
-    let (rows, taken) = (table.snapshot(), table.taken());
-    while table.taken() < taken + 30 && client.rest(10) {}
+    let rows = client.world.table.snapshot();
+    await_inserts(client, 30);
     rows
+}
+
+fn await_inserts(client: &mut Client, count: u32) {
+    let enough = client.world.table.taken() + count;
+    while client.world.table.taken() < enough && client.rest(10) {}
 }

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sqlite3
 import threading
 import time
@@ -12,7 +13,7 @@ import redis
 from sqlalchemy import create_engine, text
 from sqlalchemy.orm import Session
 
-from cacheaside import Cache, CacheError, _filters
+from cacheaside import AsyncCache, Cache, CacheError, _filters
 from servers import Cluster, until
 from support import Asyncio, Loader, Threads, answering, filters, never
 
@@ -161,11 +162,78 @@ def test_a_build_keeps_nothing_of_its_scan_and_takes_an_empty_one(standalone, ke
     assert not cursors
 
 
-def test_build_filter_takes_one_cursor_that_is_run_again(standalone, key):
-    with closing(sqlite3.connect(":memory:")) as db, Cache(standalone.url, timeout=10) as cache:
-        db.row_factory = lambda cursor, row: row[0]
-        scan = partial(db.cursor().execute, f"SELECT '{key}:1'")
-        assert [cache.build_filter(key, scan, **SIZE) for _ in range(2)] == [1, 1]
+def cursor_of(keys):
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db.row_factory = lambda cursor, row: row[0]
+    return db.execute("SELECT value FROM json_each(?)", [json.dumps(keys)])
+
+
+@pytest.mark.parametrize("lazy", [cursor_of, iter, partial(map, lambda key: key)])
+def test_a_later_build_refuses_a_scan_that_is_partly_used(flavour, standalone, key, lazy):
+    keys = lazy([f"{key}:1", None, f"{key}:2"])
+    cache, scan = flavour.connect(standalone), flavour.function(lambda: keys)
+    with pytest.raises(TypeError):
+        cache.build_filter(key, scan, **SIZE)
+    for _ in range(2):
+        with pytest.raises(CacheError, match="what it had before"):
+            cache.build_filter(key, scan, **SIZE)
+    assert cache.get(f"{key}:1", lambda: "row") == "row"
+
+
+def test_a_build_refuses_what_is_left_of_a_lost_builds_scan(own_server):
+    def named(n):
+        if n == 1:
+            own_server.admin.execute_command("CACHEASIDE.FILTER", "DROP", "user:")
+        return f"user:{n}"
+
+    keys = map(named, range(7000))
+    with Cache(own_server.url, timeout=10) as cache:
+        with pytest.raises(redis.ResponseError, match=r"^NOBUILD "):
+            cache.build_filter("user:", lambda: keys, **SIZE)
+        with pytest.raises(CacheError, match="what it had before"):
+            cache.build_filter("user:", lambda: keys, **SIZE)
+    assert filters(own_server) == []
+
+
+def test_a_later_build_refuses_a_query_that_remembers_its_rows(flavour, standalone, key):
+    class Query:
+        def __iter__(self):
+            return iter([f"{key}:1"])
+
+    query, cache = Query(), flavour.connect(standalone)
+    assert cache.build_filter(key, lambda: query, **SIZE) == 1
+    with pytest.raises(CacheError, match="what it had before"):
+        cache.build_filter(key, lambda: query, **SIZE)
+
+
+def test_a_later_build_refuses_a_task_that_has_ended(standalone, key):
+    async def build_twice():
+        task = asyncio.create_task(asyncio.sleep(0, [f"{key}:1"]))
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            assert await cache.build_filter(key, lambda: task, **SIZE) == 1
+            with pytest.raises(CacheError, match="what it had before"):
+                await cache.build_filter(key, lambda: task, **SIZE)
+
+    asyncio.run(build_twice())
+
+
+def test_one_cursor_that_is_run_again_will_do_even_after_a_failure(standalone, key):
+    cursor, rows = cursor_of([]), [None, None]
+
+    def scan():
+        return cursor.execute("SELECT value FROM json_each(?)", [json.dumps(rows)])
+
+    with closing(cursor.connection), Cache(standalone.url, timeout=10) as cache:
+        with pytest.raises(TypeError):
+            cache.build_filter(key, scan, **SIZE)
+        rows[:] = f"{key}:1", f"{key}:2"
+        assert [cache.build_filter(key, scan, **SIZE) for _ in range(2)] == [2, 2]
+        cache.keep_filter(key, scan, **SIZE)
+        for _ in range(2):
+            built = protected(standalone, key)
+            cache.drop_filter(key)
+            protected(standalone, key, unlike=built)
+        assert not cache.stats.filter_failures
 
 
 def test_a_build_that_fails_has_closed_its_scan(flavour, standalone, key):

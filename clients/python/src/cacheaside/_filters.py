@@ -1,10 +1,9 @@
 """Builds and drops existence filters: on every primary, from one scan."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
-from weakref import WeakValueDictionary
 
 from . import _views as views
 from ._errors import CacheError
@@ -32,7 +31,6 @@ class Recipe:
     capacity: int
     ttl: Seconds
     error_rate: float
-    used: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
 
     def __post_init__(self) -> None:
         if not callable(self.scan):
@@ -146,8 +144,8 @@ class Build:
             done.set()
 
     async def _add_all(self, stopping: Event | None) -> None:
-        add, batch, recipe = self._namespace.add, [], self._recipe
-        async with scanning(recipe.scan, recipe.used, self._runtime, lambda: self._count) as keys:
+        add, batch = self._namespace.add, []
+        async with scanning(self._recipe.scan, self._runtime, lambda: self._count) as keys:
             async for key in keys:
                 if stopping and stopping.is_set():
                     raise Stopped

@@ -2,6 +2,7 @@ package io.cacheaside;
 
 import io.cacheaside.internal.Engine;
 import io.cacheaside.internal.filter.Build;
+import io.cacheaside.internal.filter.Iterators;
 import io.cacheaside.internal.filter.Keeper;
 import io.cacheaside.internal.filter.Recipe;
 import io.cacheaside.internal.read.Options;
@@ -11,10 +12,8 @@ import io.cacheaside.internal.view.Views;
 import java.time.Duration;
 import java.util.Iterator;
 import java.util.Objects;
-import java.util.Spliterators;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
-import java.util.stream.StreamSupport;
 import org.springframework.util.Assert;
 
 /**
@@ -51,13 +50,10 @@ public final class Filter {
     return new Build(engine.link, engine.threads, recipe(capacity, ttl, scan)).runNow();
   }
 
-  /** Like {@link #build}, from an iterator. */
+  /** Like {@link #build}, from an iterator. One that an earlier build has read is refused. */
   public long buildFromIterator(
       long capacity, Duration ttl, Supplier<? extends Iterator<String>> scan) {
-    return build(
-        capacity,
-        ttl,
-        () -> StreamSupport.stream(Spliterators.spliteratorUnknownSize(scan.get(), 0), false));
+    return build(capacity, ttl, () -> Iterators.readOnce(scan.get()));
   }
 
   /**

@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import java.time.Duration;
+import java.util.Collections;
 import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -129,6 +130,20 @@ class WriteTest extends ClientTest {
     }
     filter.drop();
     assertThat(texts.get(keyOf("absent"), () -> "row")).isEqualTo("row");
+  }
+
+  @Test
+  void anIteratorThatABuildHasReadIsRefused() {
+    use(Setup.LETTUCE);
+    Filter filter = cache.filter(prefix);
+    for (int i = 0; i < 2; i++) {
+      assertThat(filter.buildFromIterator(10, HOUR, Collections::emptyIterator)).isZero();
+    }
+    Iterator<String> keys = List.of(keyOf(1)).iterator();
+    assertThat(filter.buildFromIterator(10, HOUR, () -> keys)).isOne();
+    assertThatThrownBy(() -> filter.buildFromIterator(10, HOUR, () -> keys))
+        .hasMessageContaining("query again");
+    assertThat(texts.get(keyOf(1), () -> "row")).isEqualTo("row");
   }
 
   @Test

@@ -15,6 +15,7 @@ pub enum Report<'a> {
     /// A token or version. It is sent as text, because JavaScript and Lua round big integers.
     Number(u64),
     Bytes(&'a [u8]),
+    Text(String),
     List(Vec<Self>),
     Map(Vec<(&'a [u8], Self)>),
 }
@@ -42,6 +43,7 @@ impl<'a> Report<'a> {
             Self::Bytes(bytes) => {
                 str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex::encode(bytes) }), Json::from)
             }
+            Self::Text(text) => json!(text),
             Self::List(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(fields) => {
                 fields.iter().map(|(name, report)| (String::from_utf8_lossy(name), report.to_json())).collect()

@@ -35,6 +35,18 @@ fn a_batch_that_is_out_never_changes_and_comes_back_under_its_name() {
 }
 
 #[test]
+fn bufinfo_names_the_batch_that_goes_out_next() {
+    let (_server, mut c) = start();
+    c.buf_fill("b", 1500);
+    for _ in 0..2 {
+        let before = c.call("BUFINFO", "b").map()["first_batch"].text();
+        let batch = c.claim("b").unwrap();
+        assert_eq!([before, c.call("BUFINFO", "b").map()["first_batch"].text()], [&*batch.name; 2]);
+        assert_eq!(c.saved("b", &batch), 1);
+    }
+}
+
+#[test]
 fn a_page_closes_at_a_thousand_ids_or_a_mebibyte_but_its_rows_still_grow() {
     let (_server, mut c) = start();
     c.buf_fill("many", 2500);

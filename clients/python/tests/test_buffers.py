@@ -228,12 +228,15 @@ def test_a_flush_waits_for_as_long_as_another_worker_gets_on(standalone, key, mo
     call, now = standalone.admin.execute_command, [time.monotonic()]
     for n in range(5):
         call("CACHEASIDE.BUFAPPLY", key, "ADD", f"{1000 + n}-1", n, 1)
-    batch = call("CACHEASIDE.BUFCLAIM", key)
+    batch, births = call("CACHEASIDE.BUFCLAIM", key), iter(range(2000, 2005))
 
     async def save_a_batch(runtime, seconds):
         nonlocal batch
         now[0] += 40
         call("CACHEASIDE.BUFSAVED", key, batch[0])
+        # As many ids come as go.
+        if born := next(births, None):
+            call("CACHEASIDE.BUFAPPLY", key, "ADD", f"{born}-1", born, 1)
         batch = call("CACHEASIDE.BUFCLAIM", key)
 
     monkeypatch.setattr("cacheaside._worker.monotonic", lambda: now[0])

@@ -228,6 +228,7 @@ impl Cache {
             ("bytes", Report::Int(buffer.share.bytes() as u64)),
             ("generations", Report::Int(buffer.generations.len() as u64)),
             ("oldest_ms", Report::Int(oldest)),
+            ("first_batch", Report::maybe(buffer.pages().next(), |(name, _)| Report::Text(name.to_string()))),
             ("lease_left_ms", Report::maybe(self.out_until(buffer), |until| Report::Int(until.since(now)))),
         ])
     }

@@ -120,6 +120,7 @@ impl Ctx {
             Report::Real(number) => _ = ask!(self, RedisModule_ReplyWithDouble(*number)),
             Report::Number(number) => self.reply_number(Some(*number)),
             Report::Bytes(bytes) => self.reply_bytes(Some(bytes)),
+            Report::Text(text) => self.reply_bytes(Some(text.as_bytes())),
             Report::List(items) => self.reply_each(items.iter(), |item| self.reply_report(item)),
             Report::Map(fields) => {
                 ask!(self, RedisModule_ReplyWithMap(fields.len() as _));

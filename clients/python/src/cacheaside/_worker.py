@@ -49,7 +49,7 @@ class _Round:
         """By the server's clock, which takes the rows from a faster one's for younger."""
         self.progressed = self.began
         """When any worker was last seen to have saved a batch."""
-        self._rows = 0
+        self._first_batch = b""
 
     async def look(self, engine: Engine, key: bytes) -> bool:
         """False if the buffer is empty."""
@@ -60,9 +60,8 @@ class _Round:
         first = self.rows_left is None
         if first:
             self.rows_left = fields[b"ids"]
-        if fields[b"ids"] < self._rows:
-            self.progressed = monotonic()
-        self._rows = fields[b"ids"]
+        if fields[b"first_batch"] != self._first_batch:
+            self._first_batch, self.progressed = fields[b"first_batch"], monotonic()
         # The server counts in whole milliseconds.
         self.has_older = first or fields[b"oldest_ms"] + 2 >= elapsed
         return True

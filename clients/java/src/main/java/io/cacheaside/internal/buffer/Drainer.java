@@ -85,13 +85,15 @@ public final class Drainer {
       counters.add(Counter.WORKER_FAILURES);
       Logging.LOG.error(
           "The worker of the buffer %s failed, and tries again in %d ms: %s"
-              .formatted(
-                  Logging.quote(key),
-                  pause.toMillis(),
-                  Logging.quote(NestedExceptionUtils.getMostSpecificCause(e))),
+              .formatted(Logging.quote(key), pause.toMillis(), Logging.quote(clearest(e))),
           e instanceof Outage ? null : e);
       return pause;
     }
+  }
+
+  private static Throwable clearest(Throwable e) {
+    boolean explains = e instanceof CacheasideException && !(e instanceof Outage);
+    return explains ? e : NestedExceptionUtils.getMostSpecificCause(e);
   }
 
   /** On another thread, as the caller's may have a transaction or a session bound to it. */
@@ -119,7 +121,7 @@ public final class Drainer {
     while (!gaveUp.get() && round.mayHaveMore(isAlone)) {
       if (saveNext(round)) {
         patience = Deadline.in(wait);
-      } else if (round.hasShrunk()) {
+      } else if (round.hasProgressed()) {
         isAlone = false;
         patience = Deadline.in(wait);
       } else if (patience.passed()) {

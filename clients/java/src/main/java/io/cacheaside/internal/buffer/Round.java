@@ -15,8 +15,8 @@ final class Round {
   private boolean hasLooked;
   private long rowsLeft;
   private boolean hasOlder;
-  private long rows;
-  private boolean hasShrunk;
+  private String firstBatch;
+  private boolean hasProgressed;
 
   Round(Supplier<Reply> bufinfo) {
     this.bufinfo = bufinfo;
@@ -37,8 +37,8 @@ final class Round {
   }
 
   /** Whether the last look showed that some worker had saved a batch. */
-  boolean hasShrunk() {
-    return hasShrunk;
+  boolean hasProgressed() {
+    return hasProgressed;
   }
 
   void count(Batch saved) {
@@ -53,18 +53,23 @@ final class Round {
       return false;
     }
     // The server counts in whole milliseconds.
-    hasOlder = !hasLooked || field(info, "oldest_ms") + 2 >= elapsed;
-    hasShrunk = field(info, "ids") < rows;
-    rows = field(info, "ids");
-    rowsLeft = hasLooked ? rowsLeft : rows;
+    hasOlder = !hasLooked || number(info, "oldest_ms") + 2 >= elapsed;
+    String first = info.text(placeOf(info, "first_batch"));
+    hasProgressed = hasLooked && !first.equals(firstBatch);
+    firstBatch = first;
+    rowsLeft = hasLooked ? rowsLeft : number(info, "ids");
     hasLooked = true;
     return true;
   }
 
-  private static long field(Reply info, String name) {
-    for (int at = 0; at + 1 < info.orThrow().size(); at += 2) {
+  private static long number(Reply info, String name) {
+    return (Long) info.fields().get(placeOf(info, name));
+  }
+
+  private static int placeOf(Reply info, String name) {
+    for (int at = 0; at + 1 < info.fields().size(); at += 2) {
       if (name.equals(info.text(at))) {
-        return (Long) info.fields().get(at + 1);
+        return at + 1;
       }
     }
     throw new IllegalStateException("BUFINFO has no " + name);

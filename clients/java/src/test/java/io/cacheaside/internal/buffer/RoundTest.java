@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.cacheaside.Row;
 import io.cacheaside.internal.protocol.Reply;
 import java.util.List;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 /** A round ends in time, and not before, whatever the server's clock does. */
@@ -13,9 +14,15 @@ class RoundTest {
   private static final Batch ONE_ROW =
       new Batch("1-a-0", List.of(new Row(new byte[0], Row.Kind.PUT, new byte[0])));
 
+  private static Reply twoRows(long age, String firstBatch) {
+    return Reply.of(
+        Stream.<Object>of("ids", 2L, "oldest_ms", age, "first_batch", firstBatch)
+            .map(field -> field instanceof String text ? text.getBytes(UTF_8) : field)
+            .toList());
+  }
+
   private static Round twoRowsAged(long millis) {
-    List<Object> info = List.of("ids".getBytes(UTF_8), 2L, "oldest_ms".getBytes(UTF_8), millis);
-    return new Round(() -> Reply.of(info));
+    return new Round(() -> twoRows(millis, ONE_ROW.name()));
   }
 
   @Test
@@ -31,16 +38,11 @@ class RoundTest {
 
   @Test
   void aFlushSeesThatAnotherWorkerGetsOn() {
-    var ids = List.of(9L, 9L, 8L, 8L, 10L, 9L).iterator();
-    Round round =
-        new Round(
-            () ->
-                Reply.of(
-                    List.of(
-                        "ids".getBytes(UTF_8), ids.next(), "oldest_ms".getBytes(UTF_8), 60_000L)));
-    for (boolean hasShrunk : List.of(false, false, true, false, false, true)) {
+    var places = List.of(0, 0, 1, 1, 3).iterator();
+    Round round = new Round(() -> twoRows(60_000, "1-a-" + places.next()));
+    for (boolean hasProgressed : List.of(false, false, true, false, true)) {
       assertThat(round.mayHaveMore(false)).isTrue();
-      assertThat(round.hasShrunk()).isEqualTo(hasShrunk);
+      assertThat(round.hasProgressed()).isEqualTo(hasProgressed);
     }
   }
 

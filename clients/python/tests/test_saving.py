@@ -482,10 +482,18 @@ def test_a_save_that_outlasts_its_lease_is_not_repeated(shop, views, standalone,
 
 
 @on(*[("postgresql", library) for library in LIBRARIES])
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "INSERT INTO cacheaside_batches VALUES ('{}', '#', 0)",
+        "UPDATE cacheaside_buffers SET pruned_through = 1",
+    ],
+    ids=["saving", "pruning"],
+)
 def test_a_worker_behind_a_frozen_ones_transaction_says_so(
-    shop, views, standalone, key, monkeypatch
+    shop, views, standalone, key, monkeypatch, statement
 ):
-    monkeypatch.setattr("cacheaside._saving._NAME_WAIT", "10ms")
+    monkeypatch.setattr("cacheaside._saving._LOCK_WAIT", "10ms")
     limits = []
 
     def save(rows, execute):
@@ -497,7 +505,7 @@ def test_a_worker_behind_a_frozen_ones_transaction_says_so(
     views.add(1)
     name, _ = standalone.admin.execute_command("CACHEASIDE.BUFCLAIM", key, "LEASE", 1)
     with shop.admin.connect() as frozen:
-        frozen.execute(text(f"INSERT INTO cacheaside_batches VALUES ('{name.decode()}', '#', 0)"))
+        frozen.execute(text(statement.format(name.decode())))
         with pytest.raises(CacheError, match="another worker"):
             worker.flush()
     worker.flush()

@@ -20,7 +20,7 @@ _NOT_UNDONE = "save failed after changing a table with no transactions, so this 
 _INCOMPLETE_ROLLBACK = 1196
 # Stands for the buffer's key beside a batch's name, until all of its rows are accounted for.
 _UNFINISHED = "#"
-_NAME_WAIT = "10s"
+_LOCK_WAIT = "10s"
 
 
 class Row(NamedTuple):
@@ -93,8 +93,7 @@ class _Attempt:
     def run(self, rows: Rows, unusable: Dead) -> Outcome:
         db, batch = self.db, self.batch
         with suppress(Undo), db.transaction():
-            self._insert_name()
-            if batch.born <= self._pruned_through(column_key(batch.key)):
+            if batch.born <= self._enter():
                 return self._finish(self._all(_TOO_OLD))
             dead = dict(unusable)
             if rows.places:
@@ -102,27 +101,29 @@ class _Attempt:
             return self._finish(dead)
         return self._repeated()
 
-    def _insert_name(self) -> None:
-        """Raises Undo if it is there already."""
+    def _enter(self) -> int:
+        """Records the batch's name, and answers how far names have been pruned."""
         db, batch = self.db, self.batch
         # PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
         limited = db.dialect == "postgresql" and db.execute(
-            f"SELECT set_config('lock_timeout', '{_NAME_WAIT}', true)"
+            f"SELECT set_config('lock_timeout', '{_LOCK_WAIT}', true)"
             " WHERE current_setting('lock_timeout') = '0'"
         )
         try:
             db.execute(INSERT_NAME, batch=batch.name, key=_UNFINISHED, born=batch.born)
+            pruned_through = self._pruned_through(column_key(batch.key))
         except Exception as error:
             if is_duplicate(error):
                 raise Undo from None
             if is_lock_timeout(error):
                 raise CacheError(
-                    f"the batch {batch.name} is locked in cacheaside_batches, probably by the"
+                    f"the batch {batch.name} is locked out of the worker's tables, probably by the"
                     " open transaction of another worker that is slow, frozen or cut off"
                 ) from error
             raise
         if limited:
             db.execute("SET LOCAL lock_timeout = 0")
+        return pruned_through
 
     def _repeated(self) -> Outcome:
         """A COMMIT in `save`, or DDL on MySQL, commits the name with only some of the rows."""

@@ -15,6 +15,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.springframework.dao.DataAccessException;
 import org.springframework.jdbc.core.JdbcTemplate;
@@ -230,7 +231,7 @@ class WorkerTest extends WorkerFixture {
   }
 
   @Test
-  void onlyTheWaitForABatchsNameIsLimited() {
+  void onlyTheWaitForTheWorkersTablesIsLimited() {
     use(Database.POSTGRES);
     String limit = "current_setting('lock_timeout')";
     views.add(1, 1);
@@ -247,8 +248,9 @@ class WorkerTest extends WorkerFixture {
   }
 
   @ParameterizedTest
-  @EnumSource(names = {"MARIADB", "POSTGRES"})
-  void aWorkerBehindAFrozenOnesTransactionSaysSo(Database database) throws SQLException {
+  @CsvSource({"MARIADB,false", "MARIADB,true", "POSTGRES,false", "POSTGRES,true"})
+  void aWorkerBehindAFrozenOnesTransactionSaysSo(Database database, boolean isPruning)
+      throws SQLException {
     use(database);
     views.add(1, 1);
     worker().flush();
@@ -259,7 +261,10 @@ class WorkerTest extends WorkerFixture {
       frozen.setAutoCommit(false);
       frozen
           .createStatement()
-          .execute("insert into cacheaside_batches values ('" + name + "', '#', 0)");
+          .execute(
+              isPruning
+                  ? "update cacheaside_buffers set pruned_through = 1"
+                  : "insert into cacheaside_batches values ('" + name + "', '#', 0)");
       own.createStatement()
           .execute(
               database == Database.POSTGRES
@@ -267,6 +272,11 @@ class WorkerTest extends WorkerFixture {
                   : "set innodb_lock_wait_timeout = 0");
       BufferWorker behind = views.worker(new SingleConnectionDataSource(own, true), this::save);
       assertThatThrownBy(behind.lease(BRIEF)::flush).hasMessageContaining("another worker");
+      try (Logged log = new Logged()) {
+        behind.start();
+        Waits.until(() -> log.has("another worker"));
+        behind.close();
+      }
     }
     worker().flush();
     assertThat(counts()).containsExactly(2L, 0L, 0L);

@@ -6,6 +6,7 @@ import io.cacheaside.internal.runtime.Futures;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.OptionalLong;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.stream.IntStream;
@@ -83,11 +84,12 @@ final class Saving {
   }
 
   private Outcome attempt() {
-    if (!tables.insertName(batch)) {
+    OptionalLong prunedThrough = tables.enter(batch);
+    if (prunedThrough.isEmpty()) {
       isRepeat = true;
       return startAgain();
     }
-    if (batch.born() <= tables.prunedThrough()) {
+    if (batch.born() <= prunedThrough.getAsLong()) {
       killAll(TOO_OLD);
       return finish();
     }

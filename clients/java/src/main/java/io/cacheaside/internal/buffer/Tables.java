@@ -10,6 +10,7 @@ import java.sql.Connection;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.OptionalLong;
 import java.util.UUID;
 import java.util.regex.Pattern;
 import org.springframework.dao.DataAccessException;
@@ -28,9 +29,9 @@ final class Tables {
   private static final String UNFINISHED = "#";
 
   private static final int MYSQL_PARTIAL_ROLLBACK = 1196;
-  private static final String NAME_WAIT = "10s";
+  private static final String LOCK_WAIT = "10s";
   private static final String LOCKED =
-      " is locked in cacheaside_batches, probably by the open transaction of another worker"
+      " is locked out of the worker's tables, probably by the open transaction of another worker"
           + " that is slow, frozen or cut off";
 
   private final boolean isPostgres;
@@ -144,26 +145,36 @@ final class Tables {
     }
   }
 
-  /** False if it is there already. The transaction must then be rolled back. */
-  boolean insertName(Batch batch) {
+  /**
+   * Records the batch's name, and answers how far names have been pruned. Empty if the name is
+   * there already: the transaction must then be rolled back.
+   */
+  OptionalLong enter(Batch batch) {
     // PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
     boolean isLimited =
         isPostgres
             && finds(
                 "SELECT set_config('lock_timeout', ?, true) WHERE current_setting('lock_timeout') = '0'",
-                NAME_WAIT);
+                LOCK_WAIT);
     try {
-      String insert = "INSERT INTO cacheaside_batches (batch, buffer_key, born) VALUES (?, ?, ?)";
-      boolean isNew = insertNew(insert, batch.name(), UNFINISHED, batch.born());
-      if (isNew && isLimited) {
+      if (!insertName(batch)) {
+        return OptionalLong.empty();
+      }
+      long prunedThrough = prunedThrough();
+      if (isLimited) {
         sql.execute("SET LOCAL lock_timeout = 0");
       }
-      return isNew;
+      return OptionalLong.of(prunedThrough);
     } catch (DataAccessException e) {
       throw RowErrors.isLockTimeout(e)
           ? new CacheasideException("The batch " + batch.name() + LOCKED, e)
           : e;
     }
+  }
+
+  private boolean insertName(Batch batch) {
+    String insert = "INSERT INTO cacheaside_batches (batch, buffer_key, born) VALUES (?, ?, ?)";
+    return insertNew(insert, batch.name(), UNFINISHED, batch.born());
   }
 
   private boolean insertNew(String insert, Object... values) {
@@ -202,7 +213,7 @@ final class Tables {
   }
 
   /** A locking read sees the latest commit, or fails. */
-  long prunedThrough() {
+  private long prunedThrough() {
     return sql.queryForObject(
         "SELECT pruned_through FROM cacheaside_buffers WHERE buffer_key = ? FOR UPDATE",
         Long.class,

@@ -91,7 +91,8 @@ fn a_dump_restores_whole_and_a_damaged_one_is_refused() {
     for end in 1..body.len() - 1 {
         assert!(c.restore("cut", &[&body[..end], footer].concat()).is_error(), "{end}");
     }
-    assert_eq!(c.metric("buffers"), 1);
+    // Valkey frees the replaced buffer on another thread.
+    eventually("only the small buffer is left", || c.metric("buffers") == 1);
 }
 
 #[test]

@@ -5,7 +5,6 @@ import threading
 import time
 import weakref
 from collections import Counter
-from contextlib import closing
 from functools import partial
 
 import pytest
@@ -217,23 +216,61 @@ def test_a_later_build_refuses_a_task_that_has_ended(standalone, key):
     asyncio.run(build_twice())
 
 
-def test_one_cursor_that_is_run_again_will_do_even_after_a_failure(standalone, key):
-    cursor, rows = cursor_of([]), [None, None]
+def test_a_later_build_refuses_an_iterator_that_goes_on_after_its_end(standalone, key):
+    rows = [f"{key}:1"]
 
-    def scan():
-        return cursor.execute("SELECT value FROM json_each(?)", [json.dumps(rows)])
+    class Pager:
+        def __iter__(self):
+            return self
 
-    with closing(cursor.connection), Cache(standalone.url, timeout=10) as cache:
-        with pytest.raises(TypeError):
-            cache.build_filter(key, scan, **SIZE)
-        rows[:] = f"{key}:1", f"{key}:2"
-        assert [cache.build_filter(key, scan, **SIZE) for _ in range(2)] == [2, 2]
-        cache.keep_filter(key, scan, **SIZE)
-        for _ in range(2):
-            built = protected(standalone, key)
-            cache.drop_filter(key)
-            protected(standalone, key, unlike=built)
-        assert not cache.stats.filter_failures
+        def __next__(self):
+            if rows:
+                return rows.pop()
+            raise StopIteration
+
+    with Cache(standalone.url, timeout=10) as cache:
+        pager = Pager()
+        assert cache.build_filter(key, lambda: pager, **SIZE) == 1
+        rows.append(f"{key}:2")
+        with pytest.raises(CacheError, match="what it had before"):
+            cache.build_filter(key, lambda: pager, **SIZE)
+
+
+@pytest.mark.parametrize("lazy", [lambda keys: (key for key in keys), iter])
+def test_two_builds_at_once_do_not_share_an_iterator(standalone, key, lazy):
+    keys = lazy([f"{key}:{n}" for n in range(20_000)])
+
+    async def build_both():
+        async with AsyncCache(standalone.url, timeout=10) as cache:
+            builds = [cache.build_filter(each, lambda: keys, **SIZE) for each in (key, f"{key}:")]
+            return await asyncio.gather(*builds, return_exceptions=True)
+
+    results = asyncio.run(build_both())
+    results.remove(20_000)
+    assert "what it had before" in str(results[0])
+
+
+def test_a_query_may_be_awaited_for_itself(standalone, key):
+    class Query:
+        def __await__(self):
+            yield
+            return self
+
+        def __iter__(self):
+            yield f"{key}:1"
+
+    with Asyncio() as flavour:
+        assert flavour.connect(standalone).build_filter(key, Query, **SIZE) == 1
+
+
+@pytest.mark.parametrize("lazy", [cursor_of, iter])
+def test_a_scan_that_queries_afresh_will_do_after_a_failure(flavour, standalone, key, lazy):
+    cache, rows = flavour.connect(standalone), [None]
+    scan = flavour.function(lambda: lazy(rows))
+    with pytest.raises(TypeError):
+        cache.build_filter(key, scan, **SIZE)
+    rows[:] = f"{key}:1", f"{key}:2"
+    assert [cache.build_filter(key, scan, **SIZE) for _ in range(2)] == [2, 2]
 
 
 def test_a_build_that_fails_has_closed_its_scan(flavour, standalone, key):

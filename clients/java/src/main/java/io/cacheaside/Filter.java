@@ -50,7 +50,7 @@ public final class Filter {
     return new Build(engine.link, engine.threads, recipe(capacity, ttl, scan)).runNow();
   }
 
-  /** Like {@link #build}, from an iterator. One that an earlier build has read is refused. */
+  /** Like {@link #build}, from an iterator. One that gave keys to an earlier build is refused. */
   public long buildFromIterator(
       long capacity, Duration ttl, Supplier<? extends Iterator<String>> scan) {
     return build(capacity, ttl, () -> Iterators.readOnce(scan.get()));

@@ -493,7 +493,7 @@ def test_a_save_that_outlasts_its_lease_is_not_repeated(shop, views, standalone,
 def test_a_worker_behind_a_frozen_ones_transaction_says_so(
     shop, views, standalone, key, monkeypatch, statement
 ):
-    monkeypatch.setattr("cacheaside._saving._LOCK_WAIT", "10ms")
+    monkeypatch.setattr("cacheaside._tables._LOCK_WAIT", "10ms")
     limits = []
 
     def save(rows, execute):
@@ -510,6 +510,18 @@ def test_a_worker_behind_a_frozen_ones_transaction_says_so(
             worker.flush()
     worker.flush()
     assert limits == [0, 0]
+
+
+@on(("postgresql", "sqlalchemy"))
+def test_pruning_gives_way_to_a_frozen_worker(shop, views, standalone, key, monkeypatch, caplog):
+    monkeypatch.setattr("cacheaside._tables._LOCK_WAIT", "10ms")
+    write_old(standalone, key, 1000, 1)
+    shop.worker(views).flush()
+    views.add(1)
+    with shop.admin.connect() as frozen:
+        frozen.execute(text("SELECT 1 FROM cacheaside_batches FOR UPDATE"))
+        shop.worker(views).flush()
+    assert "not pruned" in caplog.text and shop.views == {1: 2}
 
 
 @on(("postgresql", "sqlalchemy"))

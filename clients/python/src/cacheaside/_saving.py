@@ -11,7 +11,7 @@ from ._databases import Connection
 from ._errors import CacheError
 from ._row_errors import is_duplicate, is_lock_timeout, is_rows_fault
 from ._stats import described
-from ._tables import INSERT_NAME, Undo, column_key
+from ._tables import INSERT_NAME, Undo, column_key, limit_lock_waits
 
 _TOO_OLD = "the batch is older than the record of saved batches, so it may have been saved"
 _CUT_SHORT = "save committed the worker's transaction, so this row may have been saved"
@@ -20,7 +20,6 @@ _NOT_UNDONE = "save failed after changing a table with no transactions, so this 
 _INCOMPLETE_ROLLBACK = 1196
 # Stands for the buffer's key beside a batch's name, until all of its rows are accounted for.
 _UNFINISHED = "#"
-_LOCK_WAIT = "10s"
 
 
 class Row(NamedTuple):
@@ -104,11 +103,7 @@ class _Attempt:
     def _enter(self) -> int:
         """Records the batch's name, and answers how far names have been pruned."""
         db, batch = self.db, self.batch
-        # PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
-        limited = db.dialect == "postgresql" and db.execute(
-            f"SELECT set_config('lock_timeout', '{_LOCK_WAIT}', true)"
-            " WHERE current_setting('lock_timeout') = '0'"
-        )
+        limited = limit_lock_waits(db)
         try:
             db.execute(INSERT_NAME, batch=batch.name, key=_UNFINISHED, born=batch.born)
             pruned_through = self._pruned_through(column_key(batch.key))

@@ -9,6 +9,7 @@ from ._databases import Connection
 from ._errors import CacheError
 from ._row_errors import is_duplicate
 
+_LOCK_WAIT = "10s"
 _COLUMNS = {
     "cacheaside_batches": "batch VARCHAR(64) NOT NULL PRIMARY KEY,"
     " buffer_key VARCHAR(255) NOT NULL, born BIGINT NOT NULL{index}",
@@ -97,6 +98,17 @@ def _check_rollback(db: Connection) -> None:
         )
 
 
+def limit_lock_waits(db: Connection) -> bool:
+    """Until the transaction ends. False if they have a limit already."""
+    # PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
+    return db.dialect == "postgresql" and bool(
+        db.execute(
+            f"SELECT set_config('lock_timeout', '{_LOCK_WAIT}', true)"
+            " WHERE current_setting('lock_timeout') = '0'"
+        )
+    )
+
+
 def prune(db: Connection, key: str, before: int) -> None:
     old = "FROM cacheaside_batches WHERE buffer_key = :key AND born <= :born"
     # Apart, as SQLite does not wait for a lock in a transaction that has read.
@@ -104,6 +116,7 @@ def prune(db: Connection, key: str, before: int) -> None:
         [[latest]] = db.execute(f"SELECT MAX(born) {old}", key=key, born=before - 1)
     if latest is not None:
         with db.transaction():
+            limit_lock_waits(db)
             db.execute(
                 "UPDATE cacheaside_buffers SET pruned_through = :born"
                 " WHERE buffer_key = :key AND pruned_through < :born",

@@ -244,7 +244,14 @@ class WorkerTest extends WorkerFixture {
         .worker(pool, rows -> limits.add(sql.queryForObject("select " + limit, String.class)))
         .flush();
     limits.add(sql.queryForObject("select patience from cacheaside_batches", String.class));
+
+    sql.update("update cacheaside_batches set born = 1000");
+    sql.execute("alter table cacheaside_buffers add check (" + limit + " = '10s') not valid");
+    views.add(1, 1);
+    worker().flush();
     assertThat(limits).containsExactly("0", "10s");
+    assertThat(sql.queryForObject("select pruned_through from cacheaside_buffers", Long.class))
+        .isEqualTo(1000);
   }
 
   @ParameterizedTest

@@ -150,12 +150,7 @@ final class Tables {
    * there already: the transaction must then be rolled back.
    */
   OptionalLong enter(Batch batch) {
-    // PostgreSQL would wait in silence for as long as a frozen worker's connection lasts.
-    boolean isLimited =
-        isPostgres
-            && finds(
-                "SELECT set_config('lock_timeout', ?, true) WHERE current_setting('lock_timeout') = '0'",
-                LOCK_WAIT);
+    boolean isLimited = limitLockWaits();
     try {
       if (!insertName(batch)) {
         return OptionalLong.empty();
@@ -170,6 +165,14 @@ final class Tables {
           ? new CacheasideException("The batch " + batch.name() + LOCKED, e)
           : e;
     }
+  }
+
+  /** PostgreSQL would wait in silence for as long as a frozen worker's connection lasts. */
+  private boolean limitLockWaits() {
+    return isPostgres
+        && finds(
+            "SELECT set_config('lock_timeout', ?, true) WHERE current_setting('lock_timeout') = '0'",
+            LOCK_WAIT);
   }
 
   private boolean insertName(Batch batch) {
@@ -251,6 +254,7 @@ final class Tables {
     if (latest != null) {
       transaction.executeWithoutResult(
           status -> {
+            limitLockWaits();
             sql.update(
                 "UPDATE cacheaside_buffers SET pruned_through = ?"
                     + " WHERE buffer_key = ? AND pruned_through < ?",

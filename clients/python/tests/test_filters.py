@@ -167,7 +167,17 @@ def cursor_of(keys):
     return db.execute("SELECT value FROM json_each(?)", [json.dumps(keys)])
 
 
-@pytest.mark.parametrize("lazy", [cursor_of, iter, partial(map, lambda key: key)])
+class Slotted:
+    __slots__ = ("cursor",)
+
+    def __init__(self, keys):
+        self.cursor = iter(keys)
+
+    def __iter__(self):
+        return self.cursor
+
+
+@pytest.mark.parametrize("lazy", [cursor_of, iter, partial(map, lambda key: key), Slotted])
 def test_a_later_build_refuses_a_scan_that_is_partly_used(flavour, standalone, key, lazy):
     keys = lazy([f"{key}:1", None, f"{key}:2"])
     cache, scan = flavour.connect(standalone), flavour.function(lambda: keys)
@@ -263,7 +273,7 @@ def test_a_query_may_be_awaited_for_itself(standalone, key):
         assert flavour.connect(standalone).build_filter(key, Query, **SIZE) == 1
 
 
-@pytest.mark.parametrize("lazy", [cursor_of, iter])
+@pytest.mark.parametrize("lazy", [cursor_of, iter, Slotted])
 def test_a_scan_that_queries_afresh_will_do_after_a_failure(flavour, standalone, key, lazy):
     cache, rows = flavour.connect(standalone), [None]
     scan = flavour.function(lambda: lazy(rows))

@@ -6,7 +6,7 @@ connection.
 """
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 from weakref import WeakValueDictionary
@@ -26,16 +26,16 @@ async def scanning(
     """`count` says how many keys have been taken."""
     each: Any
     async with _called(scan, runtime) as keys, aclosing(runtime.iterate(keys)) as each:
-        is_iterator = isinstance(keys, Iterator | AsyncIterator)
+        is_lazy = not isinstance(keys, Collection)
         doubtful = id(keys) in _partly_read
-        if is_iterator and _used.get(id(keys)) is not keys:
+        if is_lazy and _used.get(id(keys)) is not keys:
             _partly_read.add(id(keys))
         yield each
-        if is_iterator and each.ag_frame is None:
+        if is_lazy and each.ag_frame is None:
             _partly_read.discard(id(keys))
             if doubtful or not count():
                 async with _called(scan, runtime):
-                    pass  # It raises unless the scan gives another iterator.
+                    pass  # It raises unless the scan gives another result.
 
 
 @asynccontextmanager

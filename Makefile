@@ -12,7 +12,7 @@ export CACHEASIDE_SERVER := $(SERVER)
 export CACHEASIDE_MODULE := $(MODULE)
 
 .PHONY: build server run test test-servers test-clients lint demo bench chaos chaos-near chaos-buffer example install package clean
-.PHONY: follower follow test-follower chaos-follower install-follower
+.PHONY: test-python test-java test-examples follower follow test-follower chaos-follower install-follower
 
 build:
 	@scripts/need.sh cc:build-essential libclang:libclang-dev
@@ -37,10 +37,16 @@ test-servers: build server
 		CACHEASIDE_SERVER=$$server cargo test --locked --test server; \
 	done
 
-test-clients: build server
+test-clients: test-python test-java test-examples
+
+test-python: build server
 	clients/python/check
+
+test-java: build server
 	clients/java/check
 	clients/java/differential/check
+
+test-examples: build server
 	examples/check
 	examples/spring/check
 

@@ -24,7 +24,8 @@ install="${sudo}apt-get update -qq && ${sudo}env DEBIAN_FRONTEND=noninteractive 
 
 if command -v apt-get >/dev/null; then
   echo "Installing what is missing: ${missing[*]}" >&2
-  sh -c "$install" >&2 && exit 0
+  # A second apt-get would fail, so it takes its turn.
+  flock --close "$0" sh -c "$install" >&2 && exit 0
   echo "That failed. Run this, then try again: $install" >&2
   exit 1
 fi

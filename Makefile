@@ -37,7 +37,9 @@ test-servers: build server
 		CACHEASIDE_SERVER=$$server cargo test --locked --test server; \
 	done
 
-test-clients: test-python test-java test-examples
+# One at a time, as the last two build the same jar.
+test-clients:
+	@$(MAKE) --no-print-directory --jobs=1 test-python test-java test-examples
 
 test-python: build server
 	clients/python/check

@@ -32,9 +32,14 @@ def until(condition, seconds=20):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
+    """Below the ports that the kernel hands out, and apart from those of the Java tests."""
+    ports = set()
+    while len(ports) < count:
+        port = 12_000 + secrets.randbelow(10_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind((HOST, port))
+            ports.add(port)
+    return list(ports)
 
 
 class Server:
@@ -234,7 +239,7 @@ class MariaDB(ExitStack):
         self.password = secrets.token_hex(8)
         directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="cacheaside-")))
         options = ["--no-defaults", f"--datadir={directory}/data", f"--user={getpass.getuser()}"]
-        options += ["--innodb-log-file-size=8M", "--skip-name-resolve"]
+        options += ["--innodb-log-file-size=8M", "--skip-name-resolve", f"--tmpdir={directory}"]
         install = ["mariadb-install-db", *options, "--skip-test-db"]
         subprocess.run(install, check=True, capture_output=True)
         (directory / "init.sql").write_text(

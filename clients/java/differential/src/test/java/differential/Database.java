@@ -59,6 +59,7 @@ final class Database {
 
   private static void start() throws IOException {
     String data = "--datadir=" + Processes.DIRECTORY.resolve("data");
+    String temporary = "--tmpdir=" + Processes.DIRECTORY;
     String user = "--user=" + System.getProperty("user.name");
     String small = "--innodb-log-file-size=8M";
     Processes.run(
@@ -66,6 +67,7 @@ final class Database {
             "mariadb-install-db",
             "--no-defaults",
             data,
+            temporary,
             user,
             small,
             "--skip-test-db",
@@ -80,6 +82,7 @@ final class Database {
             "mariadbd",
             "--no-defaults",
             data,
+            temporary,
             user,
             small,
             "--skip-name-resolve",

@@ -59,6 +59,7 @@ enum Database {
         List.of(
             "--no-defaults",
             "--datadir=" + home.resolve("data"),
+            "--tmpdir=" + home,
             "--user=" + USER,
             "--innodb-log-file-size=8M",
             "--skip-name-resolve");

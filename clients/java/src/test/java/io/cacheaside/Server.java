@@ -3,6 +3,7 @@ package io.cacheaside;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.net.BindException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Files;
@@ -10,6 +11,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.concurrent.ThreadLocalRandom;
 import org.springframework.util.Assert;
 import org.springframework.util.FileSystemUtils;
 import redis.clients.jedis.Jedis;
@@ -171,11 +173,17 @@ final class Server implements AutoCloseable {
     FileSystemUtils.deleteRecursively(directory.toFile());
   }
 
+  /** Below the ports that the kernel hands out, and apart from those of the Python tests. */
   static int freePort() {
     return unchecked(
         () -> {
-          try (ServerSocket socket = new ServerSocket(0, 1, InetAddress.getByName(HOST))) {
-            return socket.getLocalPort();
+          while (true) {
+            int port = ThreadLocalRandom.current().nextInt(22_000, 32_000);
+            try (ServerSocket socket = new ServerSocket(port, 1, InetAddress.getByName(HOST))) {
+              return socket.getLocalPort();
+            } catch (BindException taken) {
+              continue;
+            }
           }
         });
   }

@@ -52,7 +52,7 @@ fn a_row_inserted_while_its_slot_was_away_is_not_hidden() {
         move_to(0);
         assert!(!home.hides(&key));
         assert_eq!(home.peek(&key).status, "miss");
-        assert!(home.listed("slots_missed").int() > 0);
+        eventually("the node has noticed the slot", || home.listed("slots_missed").int() > 0);
         eventually("the filter is due", || is_due(&mut home));
     }
 }

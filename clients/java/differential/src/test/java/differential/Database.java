@@ -7,6 +7,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.stream.Stream;
 import org.springframework.jdbc.core.JdbcTemplate;
 import org.springframework.jdbc.datasource.SingleConnectionDataSource;
 
@@ -58,39 +59,33 @@ final class Database {
   }
 
   private static void start() throws IOException {
-    String data = "--datadir=" + Processes.DIRECTORY.resolve("data");
-    String temporary = "--tmpdir=" + Processes.DIRECTORY;
-    String user = "--user=" + System.getProperty("user.name");
-    String small = "--innodb-log-file-size=8M";
-    Processes.run(
-        List.of(
-            "mariadb-install-db",
-            "--no-defaults",
-            data,
-            temporary,
-            user,
-            small,
-            "--skip-test-db",
-            "--skip-name-resolve"));
+    Processes.run(command("mariadb-install-db", "--skip-test-db"));
     Path init =
         Files.writeString(
             Processes.DIRECTORY.resolve("init.sql"),
             "create database shop;%ngrant all on shop.* to shop@'%s' identified by '%s';%n"
                 .formatted(Processes.HOST, PASSWORD));
     Processes.serve(
-        List.of(
+        command(
             "mariadbd",
-            "--no-defaults",
-            data,
-            temporary,
-            user,
-            small,
-            "--skip-name-resolve",
             "--innodb-flush-log-at-trx-commit=0",
             "--bind-address=" + Processes.HOST,
             "--port=" + PORT,
             "--socket=" + Processes.DIRECTORY.resolve("socket"),
             "--init-file=" + init),
         "ready for connections");
+  }
+
+  private static List<String> command(String program, String... own) {
+    Stream<String> common =
+        Stream.of(
+            program,
+            "--no-defaults",
+            "--datadir=" + Processes.DIRECTORY.resolve("data"),
+            "--tmpdir=" + Processes.DIRECTORY,
+            "--user=" + System.getProperty("user.name"),
+            "--innodb-log-file-size=8M",
+            "--skip-name-resolve");
+    return Stream.concat(common, Stream.of(own)).toList();
   }
 }
